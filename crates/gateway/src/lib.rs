@@ -1,0 +1,1 @@
+//! The async shell: listeners, relay, backends and admin API.

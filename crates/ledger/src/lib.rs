@@ -1,0 +1,1 @@
+//! Stores, samples, rolls up and queries records and signals.

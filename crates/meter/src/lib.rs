@@ -1,0 +1,1 @@
+//! Turns a request's events into its phases and its blame.

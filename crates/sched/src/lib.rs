@@ -1,0 +1,1 @@
+//! Decides who goes next, where, and who is refused.

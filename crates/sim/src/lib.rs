@@ -1,0 +1,1 @@
+//! An engine model, workloads, and a runner in virtual time.

@@ -1,0 +1,55 @@
+//! One module a command.
+
+mod audit;
+mod check;
+mod demo;
+mod load;
+mod probe;
+mod query;
+mod report;
+mod serve;
+mod sim_engine;
+mod why;
+
+use std::process::ExitCode;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Run the gateway
+    Serve(serve::Args),
+    /// Watch a scripted incident on simulated engines; needs no GPU, network or config
+    Demo(demo::Args),
+    /// Validate a config file and its timeout budget
+    Check(check::Args),
+    /// Explain one request: its phases, what held it, and who it waited behind
+    Why(why::Args),
+    /// Percentiles, tokens and soft failures for a time range
+    Report(report::Args),
+    /// Run read-only SQL over the ledger
+    Query(query::Args),
+    /// Read an engine's metrics once: the signals, the series behind each, and what is missing
+    Probe(probe::Args),
+    /// Find stale or misused metrics in Grafana dashboards and Prometheus rules
+    Audit(audit::Args),
+    /// Send open-loop load to any OpenAI-compatible URL
+    Load(load::Args),
+    /// Serve a simulated engine
+    SimEngine(sim_engine::Args),
+}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Serve(args) => serve::run(args),
+            Self::Demo(args) => demo::run(args),
+            Self::Check(args) => check::run(args),
+            Self::Why(args) => why::run(args),
+            Self::Report(args) => report::run(args),
+            Self::Query(args) => query::run(args),
+            Self::Probe(args) => probe::run(args),
+            Self::Audit(args) => audit::run(args),
+            Self::Load(args) => load::run(args),
+            Self::SimEngine(args) => sim_engine::run(args),
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! The shared words: record, outcome, engine signals, tokens and time.
+
+mod outcome;
+mod phases;
+mod prompt;
+mod record;
+mod signals;
+mod time;
+mod usage;
+mod word;
+
+pub use outcome::{HeldBy, Outcome, Reason};
+pub use phases::{Phase, Phases};
+pub use prompt::{PrefixMark, PromptShape};
+pub use record::{Blame, CacheUse, Record, Route, Source};
+pub use signals::{EngineEvent, EngineEventKind, EngineLoad, EngineSample, Freshness, OwnLoad, Signals};
+pub use time::{Moment, millis};
+pub use usage::{Objective, Usage};
+pub use word::UnknownWord;
+
+/// A short string that is cheap to clone: a tenant, class, model, backend or id.
+pub type Name = smol_str::SmolStr;

@@ -1,0 +1,106 @@
+//! How a request ended, and what kept it waiting.
+
+use crate::word::words;
+
+words! {
+    /// How a request really ended, whatever its HTTP status said.
+    Outcome {
+        Complete = "complete",
+        Truncated = "truncated",
+        ClientGone = "client_gone",
+        StreamBroken = "stream_broken",
+        UpstreamError = "upstream_error",
+        Timeout = "timeout",
+        Refused = "refused",
+        Invalid = "invalid",
+    }
+}
+
+impl Outcome {
+    /// Whether the client got everything that the engine meant to say.
+    pub fn is_whole(self) -> bool {
+        matches!(self, Self::Complete | Self::Truncated)
+    }
+}
+
+words! {
+    /// The detail behind an outcome. An enum, because an engine's error text can quote the prompt.
+    Reason {
+        // truncated
+        LengthLimit = "length_limit",
+        // client_gone
+        LeftWhileSending = "left_while_sending",
+        LeftQueue = "left_queue",
+        LeftBeforeFirstToken = "left_before_first_token",
+        LeftMidAnswer = "left_mid_answer",
+        StoppedReading = "stopped_reading",
+        // stream_broken, or upstream_error when no answer had begun
+        ErrorEvent = "error_event",
+        EndedEarly = "ended_early",
+        EngineAborted = "engine_aborted",
+        ConnectionLost = "connection_lost",
+        BackendStalled = "backend_stalled",
+        // upstream_error
+        ConnectFailed = "connect_failed",
+        EngineError = "engine_error",
+        EngineOverloaded = "engine_overloaded",
+        // timeout
+        ReceiveTimeout = "receive_timeout",
+        InferenceTimeout = "inference_timeout",
+        TotalTimeout = "total_timeout",
+        IdleTimeout = "idle_timeout",
+        // refused
+        QueueFull = "queue_full",
+        QueueTimeout = "queue_timeout",
+        PatienceExpired = "patience_expired",
+        WouldBeLate = "would_be_late",
+        PoolFull = "pool_full",
+        TenantRate = "tenant_rate_limit",
+        TenantConcurrency = "tenant_concurrency_limit",
+        NoBackend = "no_backend",
+        // refused, or stream_broken when the drain ran out of time
+        ShuttingDown = "shutting_down",
+        // invalid
+        MalformedBody = "malformed_body",
+        BodyTooLarge = "body_too_large",
+        BadHeader = "bad_header",
+        UnknownClass = "unknown_class",
+        UnknownModel = "unknown_model",
+        TooLargeForPools = "too_large_for_pools",
+        EngineRejected = "engine_rejected",
+    }
+}
+
+words! {
+    /// The limit that kept a request in the queue.
+    HeldBy {
+        PrefillWindow = "prefill_window",
+        Pace = "pace",
+        Slots = "slots",
+        KvCache = "kv_cache",
+        EngineQueue = "engine_queue",
+        MaxConcurrency = "max_concurrency",
+        Pool = "pool",
+        TenantConcurrency = "tenant_concurrency",
+        Priority = "priority",
+        NoBackend = "no_backend",
+    }
+}
+
+impl HeldBy {
+    /// Completes "it waited because ...".
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::PrefillWindow => "the engine was still reading earlier prompts",
+            Self::Pace => "running streams were near their minimum speed",
+            Self::Slots => "the engine's sequence slots were full",
+            Self::KvCache => "the engine's KV cache was full",
+            Self::EngineQueue => "the engine's own queue was not empty",
+            Self::MaxConcurrency => "the backend was at its max_concurrency",
+            Self::Pool => "its pool was full",
+            Self::TenantConcurrency => "its tenant was at its concurrency limit",
+            Self::Priority => "more urgent requests went first",
+            Self::NoBackend => "no backend was healthy",
+        }
+    }
+}

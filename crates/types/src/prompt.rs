@@ -1,0 +1,29 @@
+//! What is known of a prompt without a tokenizer, and without keeping its text.
+
+/// Counts from which a prompt's tokens are estimated.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct PromptShape {
+    /// ASCII letters and spaces: prose, about four to a token.
+    pub word_bytes: u32,
+    /// Other ASCII: digits and punctuation, which code and tool schemas are full of.
+    pub symbol_bytes: u32,
+    /// Bytes beyond ASCII, as UTF-8, also where the JSON spells them as escapes.
+    pub wide_bytes: u32,
+    /// Chat messages or separate inputs, each of which gains a template's tokens.
+    pub messages: u32,
+    /// Images, audio and files. Their bytes count nowhere else.
+    pub attachments: u32,
+    /// Tokens that were sent as ids.
+    pub token_ids: u32,
+    /// In rising order of `offset`.
+    pub marks: Vec<PrefixMark>,
+    /// The prompt's whole length, in the unit of the marks' `offset`.
+    pub length: u32,
+}
+
+/// Two prompts with the same mark are the same up to its offset.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PrefixMark {
+    pub hash: u64,
+    pub offset: u32,
+}

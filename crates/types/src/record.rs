@@ -1,0 +1,196 @@
+//! The one account of a request, from which rows, metrics and logs all derive.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::word::words;
+use crate::{HeldBy, Name, Outcome, Phases, Reason};
+
+words! {
+    /// The routes that are admitted and recorded.
+    Route {
+        Chat = "/v1/chat/completions",
+        Completions = "/v1/completions",
+        Responses = "/v1/responses",
+        Messages = "/v1/messages",
+        Embeddings = "/v1/embeddings",
+        Rerank = "/v1/rerank",
+    }
+}
+
+impl Route {
+    /// Whether the engine decodes tokens after it has read the prompt.
+    pub fn generates(self) -> bool {
+        !matches!(self, Self::Embeddings | Self::Rerank)
+    }
+}
+
+words! {
+    /// Where a figure came from.
+    Source {
+        Reported = "reported",
+        Estimated = "estimated",
+    }
+}
+
+words! {
+    /// How a request was answered without work of its own.
+    CacheUse {
+        Joined = "joined",
+        Hit = "hit",
+        Similar = "similar",
+    }
+}
+
+/// One tenant's part in the work that the engine did while a request waited.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Blame {
+    pub tenant: Name,
+    /// Of all prompt and output tokens worked on in that time.
+    pub share: f64,
+    /// Its requests that were in the engine in that time.
+    pub requests: u32,
+    pub mean_prompt_tokens: u32,
+}
+
+/// Each field is described in `docs/ledger.md`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub uid: Name,
+    pub id: Name,
+    pub trace_id: Option<Name>,
+    pub arrived_at: Timestamp,
+
+    pub tenant: Name,
+    pub user: Option<Name>,
+    pub class: Name,
+    pub pool: Option<Name>,
+    pub tags: BTreeMap<Name, Name>,
+    /// The client's own count, from 0.
+    pub attempt: u32,
+
+    pub gateway: Name,
+    pub route: Route,
+    pub streamed: bool,
+    pub model: Option<Name>,
+    pub max_tokens: Option<u32>,
+    pub backend: Option<Name>,
+    pub engine_version: Option<Name>,
+    /// Flights that failed before the one that `backend` names.
+    pub failovers: u32,
+
+    /// `None` while the request has not ended.
+    pub outcome: Option<Outcome>,
+    pub reason: Option<Reason>,
+    pub finish_reason: Option<Name>,
+    /// `None` if the client left before any was sent.
+    pub status: Option<u16>,
+    /// `None` while the request has not ended, and for an invalid one.
+    pub within_objective: Option<bool>,
+    pub first_token_late: bool,
+
+    /// `None` if the body could not be read.
+    pub prompt_tokens: Option<u32>,
+    pub output_tokens: u32,
+    pub cached_tokens: Option<u32>,
+    pub reasoning_tokens: Option<u32>,
+    /// `None` without a price for the model.
+    pub cost: Option<f64>,
+    pub tokens_source: Source,
+
+    #[serde(flatten)]
+    pub phases: Phases,
+    pub total_ms: f64,
+    pub split_source: Source,
+    pub ttft_ms: Option<f64>,
+    pub tpot_ms: Option<f64>,
+    pub max_gap_ms: Option<f64>,
+    pub network_ms: Option<f64>,
+
+    pub held_by: Option<HeldBy>,
+    pub blame: Vec<Blame>,
+    /// Requests ahead of it. Only a request that is still waiting has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place_in_line: Option<u32>,
+
+    pub cache: Option<CacheUse>,
+    pub joined_to: Option<Name>,
+    pub degraded: bool,
+    /// How many requests this row stands for.
+    pub weight: f64,
+}
+
+impl Record {
+    /// A request that has just arrived, and of which nothing else is known yet.
+    pub fn new(uid: Name, arrived_at: Timestamp, route: Route) -> Self {
+        Self {
+            id: uid.clone(),
+            uid,
+            trace_id: None,
+            arrived_at,
+            tenant: Name::new_static("default"),
+            user: None,
+            class: Name::new_static("standard"),
+            pool: None,
+            tags: BTreeMap::new(),
+            attempt: 0,
+            gateway: Name::default(),
+            route,
+            streamed: false,
+            model: None,
+            max_tokens: None,
+            backend: None,
+            engine_version: None,
+            failovers: 0,
+            outcome: None,
+            reason: None,
+            finish_reason: None,
+            status: None,
+            within_objective: None,
+            first_token_late: false,
+            prompt_tokens: None,
+            output_tokens: 0,
+            cached_tokens: None,
+            reasoning_tokens: None,
+            cost: None,
+            tokens_source: Source::Estimated,
+            phases: Phases::default(),
+            total_ms: 0.0,
+            split_source: Source::Estimated,
+            ttft_ms: None,
+            tpot_ms: None,
+            max_gap_ms: None,
+            network_ms: None,
+            held_by: None,
+            blame: Vec::new(),
+            place_in_line: None,
+            cache: None,
+            joined_to: None,
+            degraded: false,
+            weight: 1.0,
+        }
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.outcome.is_some_and(Outcome::is_whole)
+    }
+
+    /// Prompt and output tokens of an answer that the client received, whole or in part.
+    pub fn received_tokens(&self) -> (u64, u64) {
+        let received = self.is_whole() || (self.streamed && self.output_tokens > 0);
+        if received { self.tokens() } else { (0, 0) }
+    }
+
+    /// Prompt and output tokens that an engine took on for an answer that nobody received whole.
+    pub fn wasted_tokens(&self) -> (u64, u64) {
+        let cut_short =
+            matches!(self.outcome, Some(Outcome::ClientGone | Outcome::StreamBroken | Outcome::Timeout));
+        if cut_short && self.backend.is_some() { self.tokens() } else { (0, 0) }
+    }
+
+    fn tokens(&self) -> (u64, u64) {
+        (self.prompt_tokens.unwrap_or(0).into(), self.output_tokens.into())
+    }
+}

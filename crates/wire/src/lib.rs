@@ -1,0 +1,1 @@
+//! Reads bytes: request fields, stream events and engine metrics.
