@@ -1,6 +1,7 @@
 //! The command line.
 
 mod commands;
+mod fetch;
 
 use std::io;
 use std::process::ExitCode;

@@ -4,6 +4,7 @@ mod audit;
 mod check;
 mod demo;
 mod load;
+mod note;
 mod probe;
 mod query;
 mod report;
@@ -27,6 +28,8 @@ pub enum Command {
     Report(report::Args),
     /// Run read-only SQL over the ledger
     Query(query::Args),
+    /// Add a note, such as a deploy, to the events of a running gateway
+    Note(note::Args),
     /// Read an engine's metrics once: the signals, the series behind each, and what is missing
     Probe(probe::Args),
     /// Find stale or misused metrics in Grafana dashboards and Prometheus rules
@@ -46,6 +49,7 @@ impl Command {
             Self::Why(args) => why::run(args),
             Self::Report(args) => report::run(args),
             Self::Query(args) => query::run(args),
+            Self::Note(args) => note::run(args),
             Self::Probe(args) => probe::run(args),
             Self::Audit(args) => audit::run(args),
             Self::Load(args) => load::run(args),

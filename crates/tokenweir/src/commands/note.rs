@@ -1,0 +1,38 @@
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::bail;
+use serde_json::{Value, json};
+
+use crate::fetch;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What happened, such as a new image digest or launch flags
+    text: String,
+    /// The backend that it is about [default: the whole service]
+    #[arg(long, value_name = "NAME")]
+    backend: Option<String>,
+    /// The running gateway's admin address
+    #[arg(long, value_name = "ADDR", env = "TOKENWEIR_ADMIN", default_value = "127.0.0.1:8401")]
+    admin: String,
+    /// Print the event as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let url = format!("{}/api/v1/events", args.admin.trim_end_matches('/'));
+    let (status, body) = fetch::post_json(&url, &json!({"text": args.text, "backend": args.backend}))?;
+    let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+    if status != 201 {
+        let cause = answer["error"]["message"].as_str().unwrap_or("is this a gateway's admin port?");
+        bail!("{url} answered {status}: {cause}");
+    }
+    if args.json {
+        writeln!(io::stdout(), "{answer}")?;
+    } else {
+        writeln!(io::stdout(), "Noted at {}.", answer["at"].as_str().unwrap_or_default())?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
