@@ -1,0 +1,98 @@
+//! What an engine's steps cost, and how much it holds.
+
+use std::str::FromStr;
+
+use weir_types::UnknownWord;
+
+/// The GPU profiles are rounded from published fits for an 8B model; none was measured here.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Profile {
+    pub name: &'static str,
+    /// What every step costs.
+    pub step_seconds: f64,
+    /// Added for each token that the step computes, prompt or output.
+    pub token_seconds: f64,
+    /// Added for each sequence in the step.
+    pub sequence_seconds: f64,
+    /// Added for each token of context that the step's sequences attend to.
+    pub kv_token_seconds: f64,
+    pub step_tokens: u32,
+    pub max_sequences: u32,
+    pub kv_tokens: u32,
+    /// The longest sequence, where the KV cache allows it.
+    pub context_tokens: u32,
+    pub prefix_cache: bool,
+    /// The delay before a request is queued, as for tokenising it.
+    pub intake_seconds: f64,
+    pub intake_token_seconds: f64,
+    /// The standard deviation of a step's time, as a share of it.
+    pub noise: f64,
+}
+
+impl Profile {
+    pub const A100: Self = Self {
+        name: "a100",
+        step_seconds: 12e-3,
+        token_seconds: 60e-6,
+        sequence_seconds: 0.0,
+        kv_token_seconds: 65e-9,
+        step_tokens: 2048,
+        max_sequences: 256,
+        kv_tokens: 400_000,
+        context_tokens: 262_144,
+        prefix_cache: true,
+        intake_seconds: 0.0,
+        intake_token_seconds: 0.0,
+        noise: 0.0,
+    };
+    pub const H100: Self = Self {
+        name: "h100",
+        step_seconds: 6e-3,
+        token_seconds: 18e-6,
+        kv_token_seconds: 40e-9,
+        step_tokens: 8192,
+        max_sequences: 1024,
+        kv_tokens: 467_000,
+        ..Self::A100
+    };
+    pub const TIGHT_KV: Self = Self { name: "tight-kv", kv_tokens: 40_000, ..Self::A100 };
+    pub const FEW_SLOTS: Self = Self { name: "few-slots", max_sequences: 16, ..Self::A100 };
+    /// vLLM with SmolLM2-135M on two cores: 31 ms a step, 1.5 ms a decoding sequence, 850 prompt tokens a second.
+    pub const CPU: Self = Self {
+        name: "cpu",
+        step_seconds: 31e-3,
+        token_seconds: 1.0 / 850.0,
+        sequence_seconds: 1.5e-3 - 1.0 / 850.0,
+        kv_token_seconds: 0.0,
+        max_sequences: 128,
+        kv_tokens: 93_000,
+        context_tokens: 4096,
+        ..Self::A100
+    };
+
+    pub const GPUS: [Self; 4] = [Self::A100, Self::H100, Self::TIGHT_KV, Self::FEW_SLOTS];
+    pub const ALL: [Self; 5] = [Self::A100, Self::H100, Self::TIGHT_KV, Self::FEW_SLOTS, Self::CPU];
+    pub const NAMES: [&'static str; 5] = ["a100", "h100", "tight-kv", "few-slots", "cpu"];
+
+    /// The most prompt and output tokens that one request can have.
+    pub fn longest_sequence_tokens(&self) -> u32 {
+        self.context_tokens.min(self.kv_tokens)
+    }
+
+    /// A step's time at full speed and without noise.
+    pub fn seconds_for(&self, tokens: u32, sequences: u32, context_tokens: u64) -> f64 {
+        self.step_seconds
+            + self.token_seconds * f64::from(tokens)
+            + self.sequence_seconds * f64::from(sequences)
+            + self.kv_token_seconds * context_tokens as f64
+    }
+}
+
+impl FromStr for Profile {
+    type Err = UnknownWord;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let known = Self::ALL.into_iter().find(|profile| profile.name == name);
+        known.ok_or_else(|| UnknownWord { given: name.to_owned(), known: &Self::NAMES })
+    }
+}

@@ -1,0 +1,89 @@
+//! JSON lines: Mooncake's, or our own records.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use weir_types::{Outcome, Route};
+
+use super::TraceError;
+use crate::{Job, Prefix};
+
+const MOONCAKE_BLOCK_TOKENS: u32 = 512;
+/// Keeps one odd row from asking for all memory.
+const MAX_WEIGHT: f64 = 1000.0;
+
+#[derive(Deserialize)]
+struct Row {
+    /// Mooncake's time, in milliseconds.
+    timestamp: Option<f64>,
+    arrived_at: Option<Timestamp>,
+    #[serde(alias = "input_length")]
+    prompt_tokens: Option<u32>,
+    #[serde(alias = "output_length")]
+    output_tokens: u32,
+    #[serde(default)]
+    hash_ids: Vec<u64>,
+    route: Option<Route>,
+    outcome: Option<Outcome>,
+    weight: Option<f64>,
+}
+
+/// Each job with its time in seconds.
+pub(super) fn read(text: &str) -> Result<Vec<(f64, Job)>, TraceError> {
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Row>();
+    let (mut ticked, mut records) = (Vec::new(), Vec::new());
+    while let Some(row) = stream.next() {
+        let row = row.map_err(|error| {
+            let message = error.to_string();
+            TraceError::at(error.line(), message.split(" at line ").next().unwrap_or_default())
+        })?;
+        match (row.arrived_at, row.timestamp, row.prompt_tokens) {
+            (Some(at), _, _) => records.push((at.as_duration().as_secs_f64(), row)),
+            (None, Some(at_ms), Some(prompt_tokens)) => {
+                let prefix = Prefix { block_tokens: MOONCAKE_BLOCK_TOKENS, blocks: row.hash_ids.into() };
+                ticked.push((at_ms / 1e3, Job { prefix, ..Job::new(prompt_tokens, row.output_tokens) }));
+            }
+            _ => {
+                let line = text[..stream.byte_offset()].lines().count();
+                return Err(TraceError::at(line, "it needs `timestamp` and `input_length`, or `arrived_at`"));
+            }
+        }
+    }
+    spread_within_ticks(&mut ticked);
+    ticked.extend(offered(&records));
+    Ok(ticked)
+}
+
+/// A coarse clock puts many requests at one instant, which would be a burst that never happened.
+fn spread_within_ticks(jobs: &mut [(f64, Job)]) {
+    jobs.sort_by(|(a, _), (b, _)| a.total_cmp(b));
+    let mut gaps: Vec<f64> =
+        jobs.windows(2).map(|pair| pair[1].0 - pair[0].0).filter(|gap| *gap > 0.0).collect();
+    gaps.sort_by(f64::total_cmp);
+    let tick = gaps.get(gaps.len() / 10).copied().unwrap_or(0.0);
+    for group in jobs.chunk_by_mut(|a, b| a.0 == b.0) {
+        let spacing = tick / group.len() as f64;
+        group.iter_mut().enumerate().for_each(|(place, (at, _))| *at += spacing * place as f64);
+    }
+}
+
+/// The load that was offered, not only the part that was served: a sampled row repeats by its weight, and a
+/// request that was refused or cut short borrows the length of a whole answer.
+fn offered(records: &[(f64, Row)]) -> Vec<(f64, Job)> {
+    let is_whole = |row: &Row| row.outcome.is_none_or(Outcome::is_whole);
+    let decodes = |row: &Row| row.route.is_none_or(Route::generates);
+    let rows = records.iter().map(|(_, row)| row);
+    let mut answers = rows.filter(|row| is_whole(row) && decodes(row)).map(|row| row.output_tokens).cycle();
+    let (mut jobs, mut owed) = (Vec::new(), 0.0);
+    for (at, row) in records.iter().filter(|(_, row)| row.outcome != Some(Outcome::Invalid)) {
+        let Some(prompt_tokens) = row.prompt_tokens else { continue };
+        let output_tokens = match (decodes(row), is_whole(row)) {
+            (false, _) => 0,
+            (true, true) => row.output_tokens.max(1),
+            (true, false) => answers.next().unwrap_or(1).max(row.output_tokens).max(1),
+        };
+        owed += row.weight.unwrap_or(1.0).clamp(0.0, MAX_WEIGHT);
+        jobs.extend(std::iter::repeat_n((*at, Job::new(prompt_tokens, output_tokens)), owed as usize));
+        owed = owed.fract();
+    }
+    jobs
+}

@@ -1,0 +1,49 @@
+//! Reads traces: Azure's CSV, Mooncake's JSON lines, our own records, and a table as a spreadsheet saves it.
+
+mod json;
+mod number;
+mod table;
+#[cfg(test)]
+mod tests;
+mod time;
+
+use weir_types::Moment;
+
+use crate::Job;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum TraceError {
+    #[error("it holds no requests")]
+    Empty,
+    #[error("line {line}: {cause}")]
+    Line { line: usize, cause: String },
+}
+
+impl TraceError {
+    fn at(line: usize, cause: impl Into<String>) -> Self {
+        Self::Line { line, cause: cause.into() }
+    }
+}
+
+/// The jobs in a file's bytes, in order of arrival, with the first at the start of time.
+pub fn read_trace(bytes: &[u8]) -> Result<Vec<Job>, TraceError> {
+    let text = decode(bytes).replace("\r\n", "\n").replace('\r', "\n").replace(['\u{feff}', '\u{1a}'], "");
+    let mut timed = match text.trim_start().chars().next() {
+        None => return Err(TraceError::Empty),
+        Some('{') => json::read(&text)?,
+        Some(_) => table::read(&text)?,
+    };
+    timed.sort_by(|(a, _), (b, _)| a.total_cmp(b));
+    let first = timed.first().ok_or(TraceError::Empty)?.0;
+    Ok(timed.into_iter().map(|(at, job)| Job { arrival: Moment::from_seconds(at - first), ..job }).collect())
+}
+
+/// UTF-16 shows by its mark or its zero bytes. All that we read is ASCII, so any other encoding will do as it is.
+fn decode(bytes: &[u8]) -> String {
+    let unit: fn([u8; 2]) -> u16 = match bytes {
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => u16::from_be_bytes,
+        _ => return String::from_utf8_lossy(bytes).into_owned(),
+    };
+    String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+}

@@ -1,0 +1,69 @@
+use weir_types::{Outcome, Record, Route};
+
+use super::*;
+
+/// Milliseconds, prompt tokens and output tokens.
+fn read(text: impl AsRef<[u8]>) -> Vec<(u64, u32, u32)> {
+    let brief = |job: &Job| ((job.arrival.micros() + 500) / 1000, job.prompt_tokens, job.output_tokens);
+    read_trace(text.as_ref()).unwrap().iter().map(brief).collect()
+}
+
+#[test]
+fn a_table_reads_the_same_however_it_was_saved() {
+    let spellings = [
+        "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 23:59:59.0000000,1200,44\n2023-11-17 00:00:00.5,90,7",
+        "\u{feff}Traffic, November\r\n\r\nTime;Prompt Tokens;Output Tokens\r\n;;\r\n0;1.200;44\r\n1,5;90;7\r\n",
+        "sep=,\noutput_tokens,time_ms,input_tokens\n7,1500,90\n44,0,\"1,200\"\nTotal,,\n",
+        "time\tprompt\toutput\r11/16/2023 11:59:59 PM\t1200.0\t44\r11/17/2023 12:00:00.5 AM\t90.0\t7\r",
+        "Date,Time,Prompt,Output\n01.02.24,10:00:00,1 200,44\n01.02.24,10:00:01.5,90,7\n",
+        "time,prompt,output\n2024-01-31T10:00:00Z,1200,44\n\"Jan 31, 2024 11:00:01.5 +01:00\",90,7\n",
+        "1700000000000,1200,44\n1700000001500,90,7\n",
+    ];
+    for text in spellings {
+        let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(read(text), [(0, 1200, 44), (1500, 90, 7)], "{text}");
+        assert_eq!(read(utf16), read(text), "{text}");
+    }
+}
+
+#[test]
+fn an_unclear_file_is_refused_with_its_line_and_cause() {
+    let cases = [
+        ("time,prompt,output\n01/02/2024 10:00,1,1\n\n02/02/2024 10:00,1,1\n", "line 4", "day or month"),
+        ("time,prompt,output\n45246.76,1,1\n", "line 2", "seconds or days"),
+        ("time;prompt;output\n1,500;1;1\n", "line 2", "decimals or thousands"),
+        ("time,prompt,output\n0,1,200,44\n", "line 2", "more cells"),
+        ("time,prompt,output\n0,1,1\n1,-5,1", "line 3", "whole number"),
+        ("time,prompt,output\n15:46.7,1,1\n", "line 2", "not a time"),
+        ("a,b,c\n", "line 1", "no header"),
+        ("{\"timestamp\":0,\"input_length\":1,\"output_length\":1}\n{\"timestamp\":1}", "line 2", "missing"),
+        ("time,prompt,output\n", "", "no requests"),
+    ];
+    for (text, line, cause) in cases {
+        let message = read_trace(text.as_bytes()).unwrap_err().to_string();
+        assert!(message.starts_with(line) && message.contains(cause), "{text}: {message}");
+    }
+}
+
+#[test]
+fn mooncake_arrivals_are_spread_within_their_tick() {
+    let row = |at: u32| {
+        format!("{{\"timestamp\":{at},\"input_length\":600,\"output_length\":5,\"hash_ids\":[7,8]}}\n")
+    };
+    let text = [0, 0, 0, 3000, 3000].map(row).concat();
+    assert_eq!(read(&text).iter().map(|job| job.0).collect::<Vec<_>>(), [0, 1000, 2000, 3000, 4500]);
+    assert_eq!(read_trace(text.as_bytes()).unwrap()[0].whole_blocks(), [7]);
+}
+
+#[test]
+fn our_records_give_the_load_that_was_offered() {
+    let line = |second, outcome, output_tokens, weight| {
+        let new = Record::new("a".into(), jiff::Timestamp::from_second(second).unwrap(), Route::Chat);
+        let record = Record { outcome: Some(outcome), prompt_tokens: Some(9), output_tokens, weight, ..new };
+        serde_json::to_string(&record).unwrap() + "\n"
+    };
+    let text = line(5, Outcome::Complete, 30, 2.0)
+        + &line(6, Outcome::Invalid, 0, 1.0)
+        + &line(7, Outcome::Refused, 0, 1.0);
+    assert_eq!(read(text), [(0, 9, 30), (0, 9, 30), (2000, 9, 30)]);
+}
