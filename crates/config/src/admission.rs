@@ -6,6 +6,8 @@ use std::time::Duration;
 use serde::Deserialize;
 use weir_types::{Name, Objective};
 
+use crate::KeySource;
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Class {
     /// Higher goes first.
@@ -77,6 +79,8 @@ pub struct Pool {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Tenant {
+    /// Once any tenant has a key, every caller needs one.
+    pub keys: Vec<KeySource>,
     pub weight: f64,
     /// Its default class.
     pub class: Option<Name>,
@@ -88,13 +92,19 @@ pub struct Tenant {
 
 impl Default for Tenant {
     fn default() -> Self {
-        Self { weight: 1.0, class: None, max_class: None, tokens_per_minute: None, max_concurrency: None }
+        Self {
+            keys: Vec::new(),
+            weight: 1.0,
+            class: None,
+            max_class: None,
+            tokens_per_minute: None,
+            max_concurrency: None,
+        }
     }
 }
 
 /// Pins for the values that the gates otherwise learn.
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Gates {
     /// With `false`, only `max_concurrency`, pools and tenant limits hold work back.
     pub enabled: bool,

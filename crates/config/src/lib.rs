@@ -1,7 +1,24 @@
 //! Parses, defaults and validates the settings.
+//!
+//! `file` is the TOML as written, `merge` lays it and the flags over the defaults, and [`Config`] is the result.
 
 mod admission;
+mod budget;
+mod error;
+mod file;
+mod keys;
+mod merge;
+mod rules;
 mod settings;
+mod text;
+mod values;
 
 pub use admission::{Class, Gates, Order, Pool, Tenant};
-pub use settings::{Backend, Config, Timeouts};
+pub use error::{ConfigError, Problem};
+pub use keys::{KeyError, KeySource};
+pub use merge::Overrides;
+pub use rules::{Match, Pattern, Rule, TenantFrom};
+pub use settings::{
+    Backend, Config, LedgerSettings, Limits, MetricsSettings, MetricsSource, Price, Timeouts,
+};
+pub use values::{parse_address, parse_backend_url};

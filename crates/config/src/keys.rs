@@ -1,0 +1,67 @@
+//! API keys: where each is kept, and reading it from there.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
+/// Written as the key itself, `env:NAME` or `file:PATH`. It prints without the key.
+#[derive(Clone, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum KeySource {
+    Inline(String),
+    Env(String),
+    File(PathBuf),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read the key {source_name}: {cause}")]
+pub struct KeyError {
+    source_name: String,
+    cause: String,
+}
+
+impl KeySource {
+    /// The keys kept there, one a line. There is at least one.
+    pub fn read(&self) -> Result<Vec<String>, KeyError> {
+        let fail = |cause: &str| KeyError { source_name: format!("{self:?}"), cause: cause.to_owned() };
+        let text = match self {
+            Self::Inline(key) => key.clone(),
+            Self::Env(name) => std::env::var(name).map_err(|_| fail("the variable is not set"))?,
+            Self::File(path) => crate::text::read(path).map_err(|error| fail(&error.to_string()))?,
+        };
+        let keys: Vec<_> =
+            text.lines().map(str::trim).filter(|key| !key.is_empty()).map(Into::into).collect();
+        if keys.is_empty() {
+            return Err(fail("it is empty"));
+        }
+        if keys.iter().any(|key: &String| !key.bytes().all(|byte| byte.is_ascii_graphic())) {
+            return Err(fail("a key must be printable ASCII without spaces"));
+        }
+        Ok(keys)
+    }
+}
+
+impl TryFrom<String> for KeySource {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        match text.trim().split_once(':') {
+            Some(("env" | "file", "")) => Err("give a name after env: or a path after file:"),
+            Some(("env", name)) => Ok(Self::Env(name.trim().into())),
+            Some(("file", path)) => Ok(Self::File(path.trim().into())),
+            _ if text.trim().is_empty() => Err("a key cannot be empty"),
+            _ => Ok(Self::Inline(text)),
+        }
+    }
+}
+
+impl fmt::Debug for KeySource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Inline(_) => f.write_str("given inline"),
+            Self::Env(name) => write!(f, "env:{name}"),
+            Self::File(path) => write!(f, "file:{}", path.display()),
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! Single values. Each checks itself as it is read, so that its error carries its line.
+
+use std::time::Duration;
+
+use http::{HeaderName, Uri};
+use serde::de::{Deserialize, Deserializer, Error};
+use toml::Value;
+use weir_types::{Name, Route};
+
+use crate::error::unknown;
+use crate::{MetricsSource, Pattern, TenantFrom};
+
+/// Far beyond any real setting, and far short of what overflows a clock.
+const LONGEST: Duration = Duration::from_hours(100 * 365 * 24);
+
+pub trait FromValue: Sized {
+    fn from_value(value: &Value) -> Result<Self, String>;
+}
+
+/// Lets serde read a [`FromValue`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Valid<T>(pub T);
+
+impl<'de, T: FromValue> Deserialize<'de> for Valid<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        T::from_value(&Value::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
+    }
+}
+
+fn is_off(value: &Value) -> bool {
+    value.as_str() == Some("off") || value.as_bool() == Some(false)
+}
+
+fn text(value: &Value) -> Result<&str, String> {
+    value.as_str().ok_or_else(|| format!("expected text in quotes, found {}", value.type_str()))
+}
+
+fn number(value: &Value) -> Option<f64> {
+    value.as_float().or(value.as_integer().map(|whole| whole as f64)).filter(|number| number.is_finite())
+}
+
+/// A setting that `"off"` turns off.
+impl<T: FromValue> FromValue for Option<T> {
+    fn from_value(value: &Value) -> Result<Self, String> {
+        if is_off(value) {
+            return Ok(None);
+        }
+        T::from_value(value).map(Some).map_err(|message| format!("{message} (or \"off\")"))
+    }
+}
+
+impl FromValue for Duration {
+    fn from_value(value: &Value) -> Result<Self, String> {
+        let span = value.as_str().and_then(|text| humantime::parse_duration(text.trim()).ok());
+        match span {
+            None => Err(format!("{value} is not a duration; write one like \"500ms\", \"2s\" or \"14d\"")),
+            Some(Self::ZERO) => Err("must be longer than zero".into()),
+            Some(span) if span > LONGEST => Err("must be under 100 years".into()),
+            Some(span) => Ok(span),
+        }
+    }
+}
+
+impl FromValue for u64 {
+    fn from_value(value: &Value) -> Result<Self, String> {
+        let count = value.as_integer().and_then(|count| Self::try_from(count).ok());
+        count.filter(|&count| count > 0).ok_or_else(|| format!("{value} is not a whole number above 0"))
+    }
+}
+
+impl FromValue for u32 {
+    fn from_value(value: &Value) -> Result<Self, String> {
+        Self::try_from(u64::from_value(value)?).map_err(|_| format!("must be at most {}", Self::MAX))
+    }
+}
+
+/// A rate or a weight.
+impl FromValue for f64 {
+    fn from_value(value: &Value) -> Result<Self, String> {
+        let number = number(value).filter(|number| (1e-6..=1e12).contains(number));
+        number.ok_or_else(|| format!("{value} is not a number above 0 (from 1e-6 to 1e12)"))
+    }
+}
+
+pub struct Share(pub f64);
+
+impl FromValue for Share {
+    fn from_value(value: &Value) -> Result<Self, String> {
+        let share = number(value).filter(|share| (0.0..1.0).contains(share));
+        share.map(Self).ok_or_else(|| format!("{value} is not a share, at least 0 and below 1"))
+    }
+}
+
+pub struct Money(pub f64);
+
+impl FromValue for Money {
+    fn from_value(value: &Value) -> Result<Self, String> {
+        let price = number(value).filter(|price| (0.0..=1e15).contains(price));
+        price.map(Self).ok_or_else(|| format!("{value} is not a price of 0 or more"))
+    }
+}
+
+pub struct Size(pub u64);
+
+impl FromValue for Size {
+    fn from_value(value: &Value) -> Result<Self, String> {
+        let written = value.as_str().and_then(|text| text.trim().parse::<bytesize::ByteSize>().ok());
+        let bytes = written.map(|size| size.as_u64()).or(u64::from_value(value).ok()).filter(|&n| n > 0);
+        bytes.map(Self).ok_or_else(|| format!("{value} is not a size above 0; write one like \"32MiB\""))
+    }
+}
+
+impl FromValue for Name {
+    fn from_value(value: &Value) -> Result<Self, String> {
+        let name = text(value)?;
+        if name.is_empty() || name.len() > 256 || name.trim() != name || name.contains(char::is_control) {
+            return Err(format!(
+                "{name:?} is not a name: 1 to 256 bytes of text, with no space at either end"
+            ));
+        }
+        Ok(name.into())
+    }
+}
+
+impl FromValue for HeaderName {
+    fn from_value(value: &Value) -> Result<Self, String> {
+        header_name(text(value)?)
+    }
+}
+
+fn header_name(name: &str) -> Result<HeaderName, String> {
+    name.trim().parse().map_err(|_| format!("{name:?} is not a header's name"))
+}
+
+impl FromValue for Route {
+    fn from_value(value: &Value) -> Result<Self, String> {
+        let route = text(value)?;
+        route.parse().map_err(|_| unknown("route", route, Self::ALL.into_iter().map(Self::as_str)))
+    }
+}
+
+impl FromValue for TenantFrom {
+    fn from_value(value: &Value) -> Result<Self, String> {
+        let from = text(value)?;
+        let Some(header) = from.strip_prefix("header:") else {
+            return (from == "user")
+                .then_some(Self::User)
+                .ok_or_else(|| format!("{from:?} is neither \"user\" nor \"header:NAME\""));
+        };
+        let header = header_name(header)?;
+        if ["authorization", "x-api-key", "cookie"].contains(&header.as_str()) {
+            return Err(format!("{header} holds a credential, and tenants' names are stored"));
+        }
+        Ok(Self::Header(header))
+    }
+}
+
+/// A path to pass through.
+impl FromValue for Pattern {
+    fn from_value(value: &Value) -> Result<Self, String> {
+        let path = text(value)?;
+        path.starts_with('/').then(|| Self::new(path)).ok_or_else(|| format!("{path:?} must start with /"))
+    }
+}
+
+impl FromValue for MetricsSource {
+    fn from_value(value: &Value) -> Result<Self, String> {
+        if value.as_bool() == Some(true) {
+            return Ok(Self::Detect);
+        }
+        Ok(Option::<Url>::from_value(value)?.map_or(Self::Off, |url| Self::Url(url.0)))
+    }
+}
+
+pub struct Url(pub String);
+
+impl FromValue for Url {
+    fn from_value(value: &Value) -> Result<Self, String> {
+        parse_url(text(value)?).map(|uri| Self(uri.to_string()))
+    }
+}
+
+pub struct BackendUrl(pub String);
+
+impl FromValue for BackendUrl {
+    fn from_value(value: &Value) -> Result<Self, String> {
+        parse_backend_url(text(value)?).map(Self)
+    }
+}
+
+pub struct Address(pub String);
+
+impl FromValue for Address {
+    fn from_value(value: &Value) -> Result<Self, String> {
+        parse_address(text(value)?).map(Self)
+    }
+}
+
+fn parse_url(url: &str) -> Result<Uri, String> {
+    let url = url.trim();
+    if url.contains('@') {
+        return Err("a URL cannot hold a credential; set the backend's api_key".into());
+    }
+    let full = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
+    let malformed = || format!("{url:?} is not a URL like http://127.0.0.1:8000");
+    let uri: Uri = full.parse().map_err(|_| malformed())?;
+    if uri.scheme_str() != Some("http") {
+        return Err(format!("{url:?}: only http:// is supported"));
+    }
+    let (Some(host), Some(authority)) = (uri.host(), uri.authority()) else { return Err(malformed()) };
+    let port_is_valid = authority.as_str() == host || uri.port_u16().is_some_and(|port| port > 0);
+    if host.is_empty() || !port_is_valid { Err(malformed()) } else { Ok(uri) }
+}
+
+/// An engine's base URL, with `http://` and without a trailing `/v1`.
+pub fn parse_backend_url(url: &str) -> Result<String, String> {
+    let uri = parse_url(url)?;
+    if uri.query().is_some() {
+        return Err("a backend's URL cannot have a query".into());
+    }
+    let path = uri.path().trim_end_matches('/');
+    let authority = uri.authority().map_or("", |authority| authority.as_str());
+    Ok(format!("http://{authority}{}", path.strip_suffix("/v1").unwrap_or(path)))
+}
+
+/// `HOST:PORT` to listen on, where `:PORT` is every interface.
+pub fn parse_address(address: &str) -> Result<String, String> {
+    match address.trim().rsplit_once(':') {
+        Some((host, port)) if port.parse::<u16>().is_ok() && !host.contains('/') => {
+            Ok(format!("{}:{port}", if host.is_empty() { "0.0.0.0" } else { host }))
+        }
+        _ => Err(format!("{address:?} is not an address like 127.0.0.1:8400")),
+    }
+}
