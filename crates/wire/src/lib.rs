@@ -1,1 +1,14 @@
 //! Reads bytes: request fields, stream events and engine metrics.
+
+mod json;
+mod models;
+mod reply;
+mod request;
+mod saved;
+
+pub use models::{Model, ModelListError, merge_models, read_models};
+pub use reply::{BodyReader, Ending, Relayed, ReplySummary, StreamReader, error_event};
+pub use request::{RequestError, RequestFields, read_request};
+pub use saved::{SavedReply, read_saved_reply};
+
+const BOM: &[u8] = b"\xEF\xBB\xBF";

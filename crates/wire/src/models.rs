@@ -1,0 +1,75 @@
+//! The list at `/v1/models`.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use serde_json::{Value, json};
+use weir_types::Name;
+
+const MAX_MODELS: usize = 10_000;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Model {
+    pub id: Name,
+    /// Other names that it answers to.
+    pub aliases: Vec<Name>,
+    /// The most prompt and output tokens that one request may hold.
+    pub context_tokens: Option<u32>,
+    /// Often names the engine: `vllm`, `sglang`, `llamacpp`.
+    pub owned_by: Option<Name>,
+    /// As the engine listed it.
+    entry: Value,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ModelListError {
+    #[error("the model list is not JSON: {0}")]
+    NotJson(#[from] serde_json::Error),
+    #[error("the model list has no \"data\" array")]
+    NoData,
+}
+
+pub fn read_models(body: &[u8]) -> Result<Vec<Model>, ModelListError> {
+    let list: Value = serde_json::from_slice(body)?;
+    let entries = match list.get("data") {
+        Some(Value::Array(entries)) => entries.as_slice(),
+        // Ollama, before any model is pulled.
+        Some(Value::Null) => &[],
+        _ => return Err(ModelListError::NoData),
+    };
+    let context_of = |entry: &Value| {
+        let limit = entry["max_model_len"].as_u64().or(entry["meta"]["n_ctx"].as_u64())?;
+        u32::try_from(limit).ok().filter(|limit| *limit > 0)
+    };
+    // A LoRA adapter has no limit of its own, and takes its parent's.
+    let limits: HashMap<_, _> =
+        entries.iter().filter_map(|entry| entry["id"].as_str().zip(context_of(entry))).collect();
+    let read = |entry: &Value| {
+        let id = entry["id"].as_str()?;
+        let aliases = entry["aliases"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        Some(Model {
+            id: id.into(),
+            aliases: aliases.filter(|alias| *alias != id).map(Name::new).collect(),
+            context_tokens: context_of(entry).or_else(|| limits.get(entry["parent"].as_str()?).copied()),
+            owned_by: entry["owned_by"].as_str().map(Name::new),
+            entry: entry.clone(),
+        })
+    };
+    Ok(entries.iter().filter_map(read).take(MAX_MODELS).collect())
+}
+
+/// One list for several backends. Where they share a model, the entry with the longest context stands.
+pub fn merge_models<'a>(models: impl IntoIterator<Item = &'a Model>) -> Bytes {
+    let mut merged: Vec<&Model> = Vec::new();
+    let mut places = HashMap::new();
+    for model in models {
+        let place = *places.entry(&model.id).or_insert(merged.len());
+        match merged.get_mut(place) {
+            Some(kept) if kept.context_tokens < model.context_tokens => *kept = model,
+            Some(_) => {}
+            None => merged.push(model),
+        }
+    }
+    let entries: Vec<_> = merged.iter().map(|model| &model.entry).collect();
+    Bytes::from(json!({"object": "list", "data": entries}).to_string())
+}

@@ -1,0 +1,108 @@
+//! Measures an unstreamed reply in bounded memory.
+
+use memchr::memmem;
+
+use super::ReplySummary;
+use super::facts::Facts;
+use super::tally::Tally;
+use crate::RequestFields;
+use crate::json::{Fault, Json};
+
+/// A generated answer up to this size is read whole.
+const HEAD_BYTES: usize = 256 << 10;
+/// Vectors and scores say nothing that we need.
+const POOLING_HEAD_BYTES: usize = 1 << 10;
+const TAIL_BYTES: usize = 16 << 10;
+
+/// Keeps a reply's head and tail, which is where engines put their usage. The caller relays the bytes.
+#[derive(Debug)]
+pub struct BodyReader {
+    tally: Tally,
+    head_limit: usize,
+    head: Vec<u8>,
+    /// Empty until the head is full. Then it ends with at least the last `TAIL_BYTES` of the reply.
+    tail: Vec<u8>,
+    total_bytes: u64,
+}
+
+impl BodyReader {
+    pub fn new(request: &RequestFields) -> Self {
+        Self {
+            tally: Tally::new(request),
+            head_limit: if request.route.generates() { HEAD_BYTES } else { POOLING_HEAD_BYTES },
+            head: Vec::new(),
+            tail: Vec::new(),
+            total_bytes: 0,
+        }
+    }
+
+    pub fn feed(&mut self, piece: &[u8]) {
+        self.total_bytes += piece.len() as u64;
+        let (head, rest) = piece.split_at(piece.len().min(self.head_limit - self.head.len()));
+        self.head.extend_from_slice(head);
+        if rest.is_empty() {
+            return;
+        }
+        if self.tail.is_empty() {
+            self.tail.extend_from_slice(last(&self.head, TAIL_BYTES));
+        }
+        if rest.len() >= TAIL_BYTES {
+            self.tail.clear();
+        } else if self.tail.len() > 2 * TAIL_BYTES {
+            self.tail.drain(..self.tail.len() - TAIL_BYTES);
+        }
+        self.tail.extend_from_slice(last(rest, TAIL_BYTES));
+    }
+
+    /// A reply that is not JSON counts as complete, since HTTP's framing is then the only judge.
+    pub fn finish(mut self) -> ReplySummary {
+        let mut facts = Facts::default();
+        let head = self.head.strip_prefix(crate::BOM).unwrap_or(&self.head);
+        let ends_early = facts.read_from(head) == Err(Fault::EndsEarly);
+        if !self.tail.is_empty() {
+            read_tail(last(&self.tail, TAIL_BYTES), &mut facts);
+        }
+        self.tally.add(&facts);
+        let is_cut = ends_early && self.tail.is_empty();
+        if !is_cut {
+            self.tally.close();
+        }
+        let mut summary = self.tally.summary();
+        if is_cut {
+            summary.ending = super::Ending::EndedEarly;
+        } else if ends_early && self.head_limit == HEAD_BYTES && facts.output_bytes == 0 {
+            // One text outran the head, so it is most of the reply.
+            summary.output_bytes = self.total_bytes;
+        }
+        summary
+    }
+}
+
+/// Inside a string every quote is escaped, so a bare `"usage":` is a key wherever the tail begins.
+fn read_tail<'a>(tail: &'a [u8], facts: &mut Facts<'a>) {
+    for quoted in [
+        r#""usage""#,
+        r#""timings""#,
+        r#""metrics""#,
+        r#""finish_reason""#,
+        r#""status""#,
+        r#""incomplete_details""#,
+        r#""stop_reason""#,
+    ] {
+        // In the OpenAI dialects, vLLM's `stop_reason` is the client's stop string.
+        if quoted == r#""stop_reason""# && facts.kind != b"message" {
+            continue;
+        }
+        let value = memmem::rfind_iter(tail, quoted)
+            .filter(|at| !tail[..*at].ends_with(b"\\"))
+            .find_map(|at| tail[at + quoted.len()..].trim_ascii_start().strip_prefix(b":"));
+        if let Some(value) = value {
+            // A value that cannot be read leaves its fact missing.
+            let _ = facts.read_member(&mut Json::new(value), quoted.trim_matches('"').as_bytes());
+        }
+    }
+}
+
+fn last(bytes: &[u8], count: usize) -> &[u8] {
+    &bytes[bytes.len().saturating_sub(count)..]
+}

@@ -1,0 +1,189 @@
+//! What one JSON object of an answer says, be it a stream event or a whole reply.
+//!
+//! The OpenAI and Anthropic dialects use different keys for different things, so one reader serves all.
+
+use std::time::Duration;
+
+use weir_types::Usage;
+
+use crate::json::{Json, Read, Text};
+
+#[derive(Default)]
+pub(super) struct Facts<'a> {
+    /// The `type` of an event in the Responses and Messages dialects.
+    pub kind: &'a [u8],
+    pub id: Option<Text<'a>>,
+    /// How many `choices` there were.
+    pub choices: u32,
+    pub output_bytes: usize,
+    /// How many choices finished here, and the worst of their reasons.
+    pub finished: u32,
+    pub finish_reason: Option<&'a [u8]>,
+    pub status: Option<&'a [u8]>,
+    /// Whether the engine has `incomplete_details` at all, and so would tell of a length limit.
+    pub tells_incomplete: bool,
+    pub is_error: bool,
+    pub usage: Option<&'a [u8]>,
+    /// llama.cpp's account of one choice.
+    pub timings: Option<&'a [u8]>,
+    /// vLLM's per-request times.
+    pub metrics: Option<&'a [u8]>,
+}
+
+impl<'a> Facts<'a> {
+    #[inline]
+    pub fn read(object: &'a [u8]) -> Read<Self> {
+        let mut facts = Self::default();
+        facts.read_from(object).map(|()| facts)
+    }
+
+    /// On a fault, keeps what came before it.
+    pub fn read_from(&mut self, object: &'a [u8]) -> Read {
+        Json::new(object).members(|json, key| self.read_member(json, key))
+    }
+
+    pub fn is_only_usage(&self) -> bool {
+        self.usage.is_some() && self.choices == 0 && !self.is_error
+    }
+
+    pub fn read_member(&mut self, json: &mut Json<'a>, key: &[u8]) -> Read {
+        match key {
+            b"choices" => json.items(|json| self.read_choice(json))?,
+            b"id" => self.id = json.text()?,
+            b"type" => self.kind = word(json)?.unwrap_or_default(),
+            b"object" => self.is_error |= word(json)? == Some(b"error"),
+            b"error" => self.is_error |= !matches!(json.raw()?, b"null" | b"false" | b"{}" | b"\"\""),
+            b"usage" => self.usage = object(json)?,
+            b"timings" => self.timings = object(json)?,
+            b"metrics" => self.metrics = object(json)?,
+            b"delta" | b"content_block" | b"content" | b"output" => self.read_output(json)?,
+            b"finish_reason" | b"stop_reason" => self.read_finish_reason(json)?,
+            b"status" => self.status = word(json)?,
+            b"incomplete_details" => {
+                self.tells_incomplete = true;
+                json.member(b"reason", |json| self.read_finish_reason(json))?;
+            }
+            b"response" | b"message" => json.members(|json, key| match key {
+                // The last event repeats the whole answer.
+                b"type" | b"output" => json.skip(),
+                _ => self.read_member(json, key),
+            })?,
+            _ => json.skip()?,
+        }
+        Ok(())
+    }
+
+    fn read_choice(&mut self, json: &mut Json<'a>) -> Read {
+        self.choices = self.choices.saturating_add(1);
+        json.members(|json, key| match key {
+            b"delta" | b"message" | b"text" => self.read_output(json),
+            b"finish_reason" => self.read_finish_reason(json),
+            _ => json.skip(),
+        })
+    }
+
+    fn read_output(&mut self, json: &mut Json<'a>) -> Read {
+        // Some vLLM releases send the same reasoning under both of its names.
+        let mut reasoning_bytes = 0;
+        match json.peek() {
+            Some(b'{') => json.members(|json, key| match key {
+                b"content" | b"text" | b"thinking" | b"refusal" | b"summary" | b"tool_calls"
+                | b"function" | b"function_call" | b"name" | b"arguments" | b"partial_json" => {
+                    self.read_output(json)
+                }
+                b"reasoning" | b"reasoning_content" => {
+                    text_bytes(json).map(|bytes| reasoning_bytes = bytes.max(reasoning_bytes))
+                }
+                b"input" => json.raw().map(|input| self.output_bytes += input.len().saturating_sub(2)),
+                b"stop_reason" => self.read_finish_reason(json),
+                _ => json.skip(),
+            })?,
+            Some(b'[') => json.items(|json| self.read_output(json))?,
+            _ => self.output_bytes += text_bytes(json)?,
+        }
+        self.output_bytes += reasoning_bytes;
+        Ok(())
+    }
+
+    fn read_finish_reason(&mut self, json: &mut Json<'a>) -> Read {
+        if let Some(reason) = word(json)? {
+            self.finished = self.finished.saturating_add(1);
+            self.finish_reason = self.finish_reason.into_iter().chain([reason]).max_by_key(|r| ending_of(r));
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn ending_of(finish_reason: &[u8]) -> super::Ending {
+    match finish_reason {
+        b"length"
+        | b"max_tokens"
+        | b"max_output_tokens"
+        | b"model_length"
+        | b"model_context_window_exceeded"
+        | b"incomplete" => super::Ending::Truncated,
+        b"abort" | b"error" | b"server_interrupted" | b"cancelled" => super::Ending::Aborted,
+        b"failed" => super::Ending::ErrorEvent,
+        _ => super::Ending::Complete,
+    }
+}
+
+/// Reads `timings`, `metrics` and `usage`. Where two give the same figure, the later one wins.
+pub(super) fn read_usage(facts: &Facts<'_>) -> Read<Usage> {
+    let mut usage = Usage::default();
+    let (mut uncached, mut cache_read, mut cache_written, mut total) = (None, None, None, None);
+    for part in [facts.timings, facts.metrics, facts.usage].into_iter().flatten() {
+        Json::new(part).members(|json, key| {
+            let count = match key {
+                b"prompt_tokens" | b"input_tokens" => &mut usage.prompt_tokens,
+                b"completion_tokens" | b"output_tokens" | b"predicted_n" => &mut usage.output_tokens,
+                b"reasoning_tokens" => &mut usage.reasoning_tokens,
+                b"cache_n" => &mut usage.cached_tokens,
+                b"prompt_n" => &mut uncached,
+                b"cache_read_input_tokens" => &mut cache_read,
+                b"cache_creation_input_tokens" => &mut cache_written,
+                b"total_tokens" => &mut total,
+                b"prompt_tokens_details" | b"input_tokens_details" => {
+                    return json.member(b"cached_tokens", |json| keep_count(json, &mut usage.cached_tokens));
+                }
+                b"completion_tokens_details" | b"output_tokens_details" => {
+                    let reasoning = &mut usage.reasoning_tokens;
+                    return json.member(b"reasoning_tokens", |json| keep_count(json, reasoning));
+                }
+                b"prompt_ms" | b"time_to_first_token_ms" => return span(json).map(|s| usage.prefill = s),
+                b"predicted_ms" | b"generation_time_ms" => return span(json).map(|s| usage.decode = s),
+                _ => return json.skip(),
+            };
+            keep_count(json, count)
+        })?;
+    }
+    let plus = |tokens: u32, more: Option<u32>| tokens.saturating_add(more.unwrap_or(0));
+    // Anthropic's `input_tokens` leaves out what was read from the cache or written to it.
+    usage.prompt_tokens = (usage.prompt_tokens.map(|tokens| plus(plus(tokens, cache_read), cache_written)))
+        .or(uncached.map(|tokens| plus(tokens, usage.cached_tokens)))
+        .or(total.map(|total| total.saturating_sub(usage.output_tokens.unwrap_or(0))));
+    usage.cached_tokens = cache_read.or(usage.cached_tokens);
+    Ok(usage)
+}
+
+fn keep_count(json: &mut Json<'_>, count: &mut Option<u32>) -> Read {
+    json.count().map(|read| *count = read.or(*count))
+}
+
+fn span(json: &mut Json<'_>) -> Read<Option<Duration>> {
+    Ok(json.number()?.and_then(|ms| Duration::try_from_secs_f64(ms / 1e3).ok()))
+}
+
+#[inline]
+fn word<'a>(json: &mut Json<'a>) -> Read<Option<&'a [u8]>> {
+    Ok(json.text()?.map(Text::raw).filter(|word| !word.is_empty()))
+}
+
+#[inline]
+fn text_bytes(json: &mut Json<'_>) -> Read<usize> {
+    Ok(json.text()?.map_or(0, Text::decoded_bytes))
+}
+
+fn object<'a>(json: &mut Json<'a>) -> Read<Option<&'a [u8]>> {
+    Ok(Some(json.raw()?).filter(|value| value.starts_with(b"{")))
+}

@@ -1,0 +1,57 @@
+//! Reads an engine's answer as it passes: tokens, usage, and how it really ended.
+
+mod body;
+mod error_event;
+mod facts;
+mod sse;
+mod stream;
+mod tally;
+
+use weir_types::{Name, Outcome, Reason, Usage};
+
+pub use body::BodyReader;
+pub use error_event::error_event;
+pub use stream::{Relayed, StreamReader};
+
+/// How an answer ended by its own account, whatever its HTTP status was.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Ending {
+    Complete,
+    /// A length limit ended it.
+    Truncated,
+    /// The engine gave up, and said so in the finish reason.
+    Aborted,
+    /// The engine sent an error, which the client has seen.
+    ErrorEvent,
+    /// It stops without an ending. SDKs take that for success, so a stream needs an error event of ours.
+    EndedEarly,
+}
+
+/// What an answer held so far.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ReplySummary {
+    pub ending: Ending,
+    pub usage: Usage,
+    /// The engine's word, or `other` if it is not a short plain word. Of several choices, the worst.
+    pub finish_reason: Option<Name>,
+    /// On `/v1/responses`, the id that a follow-up will name.
+    pub response_id: Option<Name>,
+    /// Stream events that held text, reasoning or part of a tool call. Each is at least one token.
+    pub token_events: u32,
+    /// The generated text as UTF-8, to estimate from where there is no usage.
+    pub output_bytes: u64,
+}
+
+impl ReplySummary {
+    /// The outcome of an answer that came with a status of success and was relayed to its end.
+    pub fn outcome(&self) -> (Outcome, Option<Reason>) {
+        let failure = if self.token_events > 0 { Outcome::StreamBroken } else { Outcome::UpstreamError };
+        match self.ending {
+            Ending::Complete => (Outcome::Complete, None),
+            Ending::Truncated => (Outcome::Truncated, Some(Reason::LengthLimit)),
+            Ending::Aborted => (failure, Some(Reason::EngineAborted)),
+            Ending::ErrorEvent => (failure, Some(Reason::ErrorEvent)),
+            Ending::EndedEarly => (failure, Some(Reason::EndedEarly)),
+        }
+    }
+}

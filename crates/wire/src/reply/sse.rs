@@ -1,0 +1,78 @@
+//! Server-sent events: where one ends, and what its fields say.
+
+use std::borrow::Cow;
+
+use memchr::memchr2;
+
+/// Finds the blank line that ends an event, across reads. Lines end in LF, CRLF or CR.
+#[derive(Debug, Default)]
+pub(super) struct Framer {
+    mid_line: bool,
+    /// The last read ended in CR, which an LF may yet complete.
+    after_cr: bool,
+}
+
+impl Framer {
+    /// Whether a read opens with the second half of a CRLF. Call it first on each read that is not empty.
+    pub fn completes_crlf(&mut self, read: &[u8]) -> bool {
+        std::mem::take(&mut self.after_cr) && read.first() == Some(&b'\n')
+    }
+
+    /// How many of these bytes finish the current event. `None` if all belong to it and it goes on.
+    pub fn event_end(&mut self, bytes: &[u8]) -> Option<usize> {
+        let mut at = 0;
+        while at < bytes.len() {
+            let Some(line_bytes) = line_end(&bytes[at..]) else {
+                self.mid_line = true;
+                break;
+            };
+            at += line_bytes;
+            self.after_cr = bytes[at..] == *b"\r";
+            at += if bytes[at..].starts_with(b"\r\n") { 2 } else { 1 };
+            if !std::mem::take(&mut self.mid_line) && line_bytes == 0 {
+                return Some(at);
+            }
+        }
+        None
+    }
+}
+
+#[inline]
+fn line_end(bytes: &[u8]) -> Option<usize> {
+    if matches!(bytes.first(), Some(b'\n' | b'\r')) { Some(0) } else { memchr2(b'\n', b'\r', bytes) }
+}
+
+#[derive(Default)]
+pub(super) struct Event<'a> {
+    pub data: Cow<'a, [u8]>,
+    /// Named `error`, or with the bare `error:` field of older llama.cpp builds.
+    pub is_error: bool,
+}
+
+impl<'a> Event<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Self {
+        let mut event = Self::default();
+        let mut rest = bytes.strip_prefix(crate::BOM).unwrap_or(bytes);
+        while !rest.is_empty() {
+            let (line, after) = rest.split_at(line_end(rest).unwrap_or(rest.len()));
+            rest = after.get(1..).unwrap_or_default();
+            if let Some(data) = line.strip_prefix(b"data:") {
+                event.add_data(data.trim_ascii());
+            } else if let Some(name) = line.strip_prefix(b"event:") {
+                event.is_error |= name.trim_ascii() == b"error";
+            } else {
+                event.is_error |= line.starts_with(b"error:");
+            }
+        }
+        event
+    }
+
+    fn add_data(&mut self, line: &'a [u8]) {
+        if self.data.is_empty() {
+            self.data = Cow::Borrowed(line);
+        } else {
+            self.data.to_mut().push(b'\n');
+            self.data.to_mut().extend_from_slice(line);
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Relays a stream of events, and measures it on the way.
+
+use std::mem::take;
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::facts::Facts;
+use super::sse::{Event, Framer};
+use super::tally::Tally;
+use super::{Ending, ReplySummary};
+use crate::RequestFields;
+
+/// A larger event is relayed as it comes, unread.
+const MAX_EVENT_BYTES: usize = 1 << 20;
+
+/// What one network read comes to.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Relayed {
+    /// To send on; may be empty. Whole events only, unless one is oversized.
+    pub bytes: Bytes,
+    /// How many of them held text, reasoning or part of a tool call.
+    pub token_events: u32,
+}
+
+#[derive(Debug)]
+pub struct StreamReader {
+    tally: Tally,
+    hides_usage: bool,
+    framer: Framer,
+    /// The start of an event whose end has not come.
+    held: Vec<u8>,
+    /// Part of the current event has been sent on already.
+    oversized: bool,
+    last_was_hidden: bool,
+}
+
+impl StreamReader {
+    /// `usage_added` says that the body was sent as [`RequestFields::ask_for_usage`] edits it.
+    pub fn new(request: &RequestFields, usage_added: bool) -> Self {
+        Self {
+            tally: Tally::new(request),
+            hides_usage: usage_added && !request.asked_for_usage,
+            framer: Framer::default(),
+            held: Vec::new(),
+            oversized: false,
+            last_was_hidden: false,
+        }
+    }
+
+    /// A read of whole events, none of them hidden, comes back without a copy.
+    pub fn feed(&mut self, read: Bytes) -> Relayed {
+        let events_before = self.tally.token_events();
+        let mut output = Output { read, copied: Vec::new(), run: 0..0 };
+        let mut at = 0;
+        if !output.read.is_empty() && self.framer.completes_crlf(&output.read) {
+            at = 1;
+            if !self.held.is_empty() {
+                self.held.push(b'\n');
+            } else if self.oversized || !self.last_was_hidden {
+                output.pass(0..1);
+            }
+        }
+        while let Some(length) = self.framer.event_end(&output.read[at..]) {
+            self.end_event(&mut output, at..at + length);
+            at += length;
+        }
+        self.hold(&mut output, at);
+        Relayed { bytes: output.into_bytes(), token_events: self.tally.token_events() - events_before }
+    }
+
+    /// Call when the stream ends, for whatever cause. After the bytes that it returns, an
+    /// [`error_event`](super::error_event) can follow cleanly: half an event is dropped.
+    pub fn finish(&mut self) -> Relayed {
+        let events_before = self.tally.token_events();
+        let mut rest = take(&mut self.held);
+        let is_whole =
+            matches!(&*Event::parse(&rest).data, data if data == b"[DONE]" || Facts::read(data).is_ok());
+        if is_whole && !self.measure(&rest) {
+            rest.clear();
+        }
+        if self.summary().ending == Ending::EndedEarly {
+            if !is_whole {
+                rest.clear();
+            }
+            if take(&mut self.oversized) || !rest.is_empty() {
+                rest.extend_from_slice(b"\n\n");
+            }
+        }
+        Relayed { bytes: rest.into(), token_events: self.tally.token_events() - events_before }
+    }
+
+    /// Whether the engine has sent its last event, so that a client who leaves now has missed nothing.
+    pub fn is_done(&self) -> bool {
+        self.tally.is_closed()
+    }
+
+    /// As if the stream ended here.
+    pub fn summary(&self) -> ReplySummary {
+        self.tally.summary()
+    }
+
+    fn end_event(&mut self, output: &mut Output, end: Range<usize>) {
+        let mut held = take(&mut self.held);
+        if take(&mut self.oversized) || held.len() + end.len() > MAX_EVENT_BYTES {
+            self.tally.skip_unread_event();
+            self.last_was_hidden = false;
+            output.pass_held(held);
+            output.pass(end);
+        } else if held.is_empty() {
+            if self.measure(&output.read[end.clone()]) {
+                output.pass(end);
+            }
+        } else {
+            held.extend_from_slice(&output.read[end]);
+            if self.measure(&held) {
+                output.pass_held(held);
+            }
+        }
+    }
+
+    fn hold(&mut self, output: &mut Output, from: usize) {
+        let rest = from..output.read.len();
+        self.oversized |= self.held.len() + rest.len() > MAX_EVENT_BYTES;
+        if self.oversized {
+            output.pass_held(take(&mut self.held));
+            output.pass(rest);
+        } else {
+            self.held.extend_from_slice(&output.read[rest]);
+        }
+    }
+
+    /// Whether the client gets this event.
+    fn measure(&mut self, event: &[u8]) -> bool {
+        let event = Event::parse(event);
+        self.last_was_hidden = false;
+        if event.is_error {
+            self.tally.fail();
+        } else if *event.data == *b"[DONE]" {
+            self.tally.close();
+        } else if let Ok(facts) = Facts::read(&event.data) {
+            self.tally.add_event(&facts);
+            self.last_was_hidden = self.hides_usage && facts.is_only_usage();
+        }
+        !self.last_was_hidden
+    }
+}
+
+/// What goes on from one read: `copied`, then `run`. It copies only what is not one stretch of the read.
+struct Output {
+    read: Bytes,
+    copied: Vec<u8>,
+    run: Range<usize>,
+}
+
+impl Output {
+    fn pass(&mut self, part: Range<usize>) {
+        if part.start != self.run.end {
+            self.copy_run();
+            self.run.start = part.start;
+        }
+        self.run.end = part.end;
+    }
+
+    /// Bytes held from earlier reads always come first.
+    fn pass_held(&mut self, held: Vec<u8>) {
+        if !held.is_empty() {
+            self.copied = held;
+        }
+    }
+
+    fn copy_run(&mut self) {
+        self.copied.extend_from_slice(&self.read[take(&mut self.run)]);
+    }
+
+    fn into_bytes(mut self) -> Bytes {
+        if !self.copied.is_empty() {
+            self.copy_run();
+            self.copied.into()
+        } else if self.run.len() == self.read.len() {
+            self.read
+        } else {
+            self.read.slice(self.run)
+        }
+    }
+}

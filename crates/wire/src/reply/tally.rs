@@ -1,0 +1,182 @@
+//! Adds up the facts of one answer.
+
+use weir_types::{Name, Route, Usage};
+
+use super::facts::{Facts, ending_of, read_usage};
+use super::{Ending, ReplySummary};
+use crate::RequestFields;
+use crate::json::Text;
+
+const MAX_REASON_BYTES: usize = 32;
+
+#[derive(Debug)]
+pub(super) struct Tally {
+    route: Route,
+    choices: u32,
+    prompts: u32,
+    max_tokens: Option<u32>,
+    /// `ending` is the worst that the engine has reported so far.
+    seen: ReplySummary,
+    finished_choices: u32,
+    /// How many choices llama.cpp has accounted for, each on its own.
+    accounted_choices: u32,
+    closed: bool,
+    last_event_unread: bool,
+}
+
+impl Tally {
+    pub fn new(request: &RequestFields) -> Self {
+        Self {
+            route: request.route,
+            choices: request.choices,
+            prompts: request.prompts,
+            max_tokens: request.max_tokens,
+            seen: ReplySummary {
+                ending: Ending::Complete,
+                usage: Usage::default(),
+                finish_reason: None,
+                response_id: None,
+                token_events: 0,
+                output_bytes: 0,
+            },
+            finished_choices: 0,
+            accounted_choices: 0,
+            closed: false,
+            last_event_unread: false,
+        }
+    }
+
+    pub fn token_events(&self) -> u32 {
+        self.seen.token_events
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed
+    }
+
+    pub fn close(&mut self) {
+        self.closed = true;
+    }
+
+    pub fn fail(&mut self) {
+        self.seen.ending = Ending::ErrorEvent;
+    }
+
+    /// The last event of `/v1/responses` repeats the request and the answer, and may be too large to read.
+    pub fn skip_unread_event(&mut self) {
+        self.last_event_unread = self.route == Route::Responses && self.seen.token_events > 0;
+    }
+
+    pub fn add_event(&mut self, facts: &Facts<'_>) {
+        self.last_event_unread = false;
+        self.seen.token_events = self.seen.token_events.saturating_add(u32::from(facts.output_bytes > 0));
+        match facts.kind {
+            b"message_stop" | b"response.completed" | b"response.incomplete" => self.close(),
+            b"error" | b"response.error" | b"response.failed" => self.fail(),
+            _ => {}
+        }
+        self.add(facts);
+    }
+
+    pub fn add(&mut self, facts: &Facts<'_>) {
+        self.seen.output_bytes += facts.output_bytes as u64;
+        self.finished_choices = self.finished_choices.saturating_add(facts.finished);
+        // Before a choice ends, llama.cpp's timings can be those of the slot's previous request.
+        if facts.usage.is_some() || facts.finished > 0 {
+            self.add_usage(facts);
+        }
+        if let Some(reason) = facts.finish_reason {
+            self.finish(reason);
+        }
+        if self.route == Route::Responses {
+            self.add_response(facts);
+        }
+        if facts.is_error {
+            self.fail();
+        }
+    }
+
+    pub fn summary(&self) -> ReplySummary {
+        let mut summary = self.seen.clone();
+        let has_ended = self.closed || self.last_event_unread || self.finished_choices >= self.choices;
+        if !has_ended && summary.ending != Ending::ErrorEvent {
+            summary.ending = Ending::EndedEarly;
+        }
+        let usage = &mut summary.usage;
+        if summary.ending > Ending::Truncated {
+            // A running count that the stream has since overtaken is no account of it.
+            usage.output_tokens = usage.output_tokens.filter(|tokens| *tokens >= summary.token_events);
+        }
+        if self.accounted_choices > 1 {
+            // The samples of one prompt each report that prompt.
+            let repeats = (self.choices / self.prompts).clamp(1, self.accounted_choices);
+            usage.prompt_tokens = usage.prompt_tokens.map(|tokens| tokens / repeats);
+            usage.cached_tokens = usage.cached_tokens.map(|tokens| tokens / repeats);
+        }
+        if !self.route.generates() && usage.prompt_tokens.is_some() {
+            usage.output_tokens = Some(0);
+        }
+        summary
+    }
+
+    /// Usage is cumulative, so the latest wins, except that llama.cpp reports each choice apart.
+    fn add_usage(&mut self, facts: &Facts<'_>) {
+        let Ok(mut new) = read_usage(facts) else { return };
+        if facts.kind == b"message_start" {
+            new.output_tokens = None;
+        }
+        let is_one_choice = facts.timings.is_some() && self.choices > 1;
+        self.accounted_choices = self.accounted_choices.saturating_add(u32::from(is_one_choice));
+        let usage = &mut self.seen.usage;
+        // Anthropic's last usage may repeat `input_tokens` without the cached part.
+        let omits_cache = self.route == Route::Messages && new.cached_tokens.is_none();
+        if omits_cache && usage.cached_tokens.is_some() {
+            new.prompt_tokens = new.prompt_tokens.max(usage.prompt_tokens);
+        }
+        for (total, new) in [
+            (&mut usage.prompt_tokens, new.prompt_tokens),
+            (&mut usage.output_tokens, new.output_tokens),
+            (&mut usage.cached_tokens, new.cached_tokens),
+            (&mut usage.reasoning_tokens, new.reasoning_tokens),
+        ] {
+            let earlier = total.filter(|_| is_one_choice).unwrap_or(0);
+            *total = new.map(|new| new.saturating_add(earlier)).or(*total);
+        }
+        usage.prefill = new.prefill.or(usage.prefill);
+        usage.decode = new.decode.or(usage.decode);
+    }
+
+    fn add_response(&mut self, facts: &Facts<'_>) {
+        if self.seen.response_id.is_none() {
+            self.seen.response_id = facts.id.and_then(Text::to_name);
+        }
+        let Some(status) = facts.status.filter(|status| !matches!(*status, b"in_progress" | b"queued"))
+        else {
+            return;
+        };
+        if facts.finish_reason.is_none() {
+            self.finish(status);
+        }
+        // llama.cpp says "completed" even where the limit cut the answer short.
+        let at_limit =
+            self.seen.usage.output_tokens.zip(self.max_tokens).is_some_and(|(got, max)| got >= max);
+        if at_limit && !facts.tells_incomplete {
+            self.seen.ending = self.seen.ending.max(Ending::Truncated);
+        }
+    }
+
+    fn finish(&mut self, reason: &[u8]) {
+        let ending = ending_of(reason);
+        if ending > self.seen.ending || self.seen.finish_reason.is_none() {
+            self.seen.ending = self.seen.ending.max(ending);
+            self.seen.finish_reason = Some(plain_word(reason));
+        }
+    }
+}
+
+/// Some engines put free text here, such as the stop string, and a record must hold none.
+fn plain_word(reason: &[u8]) -> Name {
+    let is_plain = reason.len() <= MAX_REASON_BYTES
+        && reason.iter().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'));
+    Name::new(str::from_utf8(reason).ok().filter(|_| is_plain).unwrap_or("other"))
+}

@@ -1,0 +1,152 @@
+//! The few fields of a request that admission and accounting need.
+//!
+//! A field of an odd type counts as absent: the engine judges it, in its own words.
+
+mod prompt;
+mod shape;
+mod usage_edit;
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use weir_types::{Name, PromptShape, Route};
+
+use crate::json::{Fault, Json, Read, Text};
+use prompt::PromptParts;
+use usage_edit::UsageEdit;
+
+/// Kept strings are cut at 256 bytes.
+#[derive(Debug, Clone, PartialEq)]
+pub struct RequestFields {
+    pub route: Route,
+    pub model: Option<Name>,
+    pub streamed: bool,
+    /// The limit for each choice.
+    pub max_tokens: Option<u32>,
+    /// How many answers are generated: `n` for each prompt. At least 1.
+    pub choices: u32,
+    /// How many prompts a batched completion holds. At least 1.
+    pub prompts: u32,
+    pub user: Option<Name>,
+    /// Whether the client itself set `stream_options.include_usage`.
+    pub asked_for_usage: bool,
+    pub previous_response_id: Option<Name>,
+    pub prompt: PromptShape,
+    usage_edit: Option<UsageEdit>,
+}
+
+impl RequestFields {
+    /// The body that was read, edited to ask for usage, as slices to send in order.
+    /// `None` where the engine reports usage without the edit.
+    pub fn ask_for_usage(&self, body: &Bytes) -> Option<[Bytes; 3]> {
+        self.usage_edit.as_ref()?.apply(body)
+    }
+}
+
+/// Names the cause and its place, and never quotes the body.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("the request body is not a JSON object: {cause} (at byte {offset})")]
+pub struct RequestError {
+    cause: Fault,
+    offset: usize,
+}
+
+pub fn read_request(route: Route, body: &[u8]) -> Result<RequestFields, RequestError> {
+    simdutf8::compat::from_utf8(body)
+        .map_err(|error| RequestError { cause: Fault::NotUtf8, offset: error.valid_up_to() })?;
+    let mut json = Json::strict(body, if body.starts_with(crate::BOM) { crate::BOM.len() } else { 0 });
+    Members::read(&mut json)
+        .and_then(|members| members.into_fields(route, body))
+        .map_err(|cause| RequestError { cause, offset: json.position() })
+}
+
+/// The top-level members. Of two with one name the last wins, as in the engines' parsers.
+#[derive(Default)]
+struct Members<'a> {
+    model: Option<Text<'a>>,
+    stream: Option<bool>,
+    stream_options: Option<Range<usize>>,
+    max_tokens: Option<u32>,
+    max_completion_tokens: Option<u32>,
+    max_output_tokens: Option<u32>,
+    n_predict: Option<u32>,
+    n: Option<u32>,
+    user: Option<Text<'a>>,
+    metadata: Option<&'a [u8]>,
+    previous_response_id: Option<Text<'a>>,
+    prompt: PromptParts<'a>,
+    closing_brace: usize,
+}
+
+impl<'a> Members<'a> {
+    fn read(json: &mut Json<'a>) -> Read<Self> {
+        if json.peek().ok_or(Fault::Empty)? != b'{' {
+            return Err(Fault::NotAnObject);
+        }
+        let mut members = Self::default();
+        json.members(|json, key| members.read_one(json, key))?;
+        members.closing_brace = json.position() - 1;
+        if json.peek().is_some() { Err(Fault::TrailingText) } else { Ok(members) }
+    }
+
+    fn read_one(&mut self, json: &mut Json<'a>, key: &[u8]) -> Read {
+        match key {
+            b"model" => self.model = json.text()?,
+            b"stream" => self.stream = json.flag()?,
+            b"stream_options" => self.stream_options = Some(json.span()?),
+            b"max_tokens" => self.max_tokens = json.count()?,
+            b"max_completion_tokens" => self.max_completion_tokens = json.count()?,
+            b"max_output_tokens" => self.max_output_tokens = json.count()?,
+            b"n_predict" => self.n_predict = json.count()?,
+            b"n" => self.n = json.count()?,
+            b"user" => self.user = json.text()?,
+            b"metadata" => self.metadata = Some(json.raw()?),
+            b"previous_response_id" => self.previous_response_id = json.text()?,
+            _ => self.prompt.keep(key, json.raw()?),
+        }
+        Ok(())
+    }
+
+    fn into_fields(self, route: Route, body: &[u8]) -> Read<RequestFields> {
+        let model = self.model.and_then(Text::to_name);
+        let (prompt, prompts) = self.prompt.measure(route, model.as_deref())?;
+        let streamed = route.generates() && self.stream == Some(true);
+        let has_choices = matches!(route, Route::Chat | Route::Completions);
+        let (asked_for_usage, usage_edit) = if streamed && has_choices {
+            usage_edit::plan(body, self.stream_options.clone(), self.closing_brace)?
+        } else {
+            (false, None)
+        };
+        Ok(RequestFields {
+            route,
+            model,
+            streamed,
+            max_tokens: self.output_limit(route),
+            choices: self.n.filter(|_| has_choices).unwrap_or(1).max(1).saturating_mul(prompts),
+            prompts,
+            user: self.end_user(route)?,
+            asked_for_usage,
+            previous_response_id: self.previous_response_id.and_then(Text::to_name),
+            prompt,
+            usage_edit,
+        })
+    }
+
+    fn output_limit(&self, route: Route) -> Option<u32> {
+        match route {
+            Route::Chat => self.max_completion_tokens.or(self.max_tokens).or(self.n_predict),
+            Route::Completions => self.max_tokens.or(self.n_predict),
+            Route::Responses => self.max_output_tokens,
+            Route::Messages => self.max_tokens,
+            Route::Embeddings | Route::Rerank => None,
+        }
+    }
+
+    fn end_user(&self, route: Route) -> Read<Option<Name>> {
+        let mut user = None;
+        if let (Route::Messages, Some(metadata)) = (route, self.metadata) {
+            Json::new(metadata).member(b"user_id", |json| json.text().map(|text| user = text))?;
+        }
+        Ok(user.or(self.user).and_then(Text::to_name))
+    }
+}

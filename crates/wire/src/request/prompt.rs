@@ -1,0 +1,158 @@
+//! Finds the text of a prompt, in the order in which a chat template lays it out.
+
+use weir_types::{PromptShape, Route};
+
+use super::shape::Shaper;
+use crate::json::{Json, Read};
+
+/// The members that hold a prompt, still as JSON.
+#[derive(Default)]
+pub(super) struct PromptParts<'a> {
+    cache_salt: Option<&'a [u8]>,
+    tools: Option<&'a [u8]>,
+    system: Option<&'a [u8]>,
+    messages: Option<&'a [u8]>,
+    input: Option<&'a [u8]>,
+    prompt: Option<&'a [u8]>,
+    query: Option<&'a [u8]>,
+    documents: Option<&'a [u8]>,
+}
+
+impl<'a> PromptParts<'a> {
+    pub fn keep(&mut self, key: &[u8], value: &'a [u8]) {
+        let part = match key {
+            b"cache_salt" => &mut self.cache_salt,
+            b"tools" | b"functions" => &mut self.tools,
+            b"system" | b"instructions" => &mut self.system,
+            b"messages" => &mut self.messages,
+            b"input" => &mut self.input,
+            b"prompt" => &mut self.prompt,
+            b"query" => &mut self.query,
+            b"documents" | b"texts" => &mut self.documents,
+            _ => return,
+        };
+        *part = Some(value).filter(|value| !matches!(*value, b"null" | b"[]"));
+    }
+
+    /// The shape, and how many prompts are answered separately.
+    pub fn measure(&self, route: Route, model: Option<&str>) -> Read<(PromptShape, u32)> {
+        let mut shaper = Shaper::new(route.generates());
+        shaper.mix(model.unwrap_or_default().as_bytes());
+        shaper.mix(self.cache_salt.unwrap_or_default());
+        if let Some(tools) = self.tools {
+            as_json(&mut Json::new(tools), &mut shaper)?;
+        }
+        if let Some(system) = self.system {
+            message(&mut Json::new(system), &mut shaper)?;
+        }
+        let lists = match route {
+            Route::Chat => [self.documents, self.messages],
+            Route::Messages => [self.messages, None],
+            Route::Completions => [self.prompt, None],
+            Route::Responses => [self.input, None],
+            Route::Embeddings => [self.input, self.messages],
+            Route::Rerank => [self.documents, None],
+        };
+        for list in lists.into_iter().flatten() {
+            one_or_many(list, &mut shaper)?;
+        }
+        let mut shape = shaper.finish();
+        if let (Route::Rerank, Some(query)) = (route, self.query) {
+            add_query(query, &mut shape)?;
+        }
+        let prompts = if route == Route::Completions { shape.messages.max(1) } else { 1 };
+        Ok((shape, prompts))
+    }
+}
+
+/// A reranker reads the query again with every document.
+fn add_query(query: &[u8], shape: &mut PromptShape) -> Read {
+    let mut shaper = Shaper::new(false);
+    content(&mut Json::new(query), &mut shaper)?;
+    let (query, times) = (shaper.finish(), shape.messages.max(1));
+    for (total, once) in [
+        (&mut shape.word_bytes, query.word_bytes),
+        (&mut shape.symbol_bytes, query.symbol_bytes),
+        (&mut shape.wide_bytes, query.wide_bytes),
+        (&mut shape.attachments, query.attachments),
+        (&mut shape.length, query.length),
+    ] {
+        *total = total.saturating_add(once.saturating_mul(times));
+    }
+    Ok(())
+}
+
+/// A list holds messages or inputs, unless it holds numbers: then it is one input, as token ids.
+fn one_or_many(value: &[u8], shaper: &mut Shaper) -> Read {
+    let first_item = value.strip_prefix(b"[").and_then(|items| Json::new(items).peek());
+    let mut json = Json::new(value);
+    match first_item {
+        None | Some(b'0'..=b'9') => message(&mut json, shaper),
+        Some(_) => json.items(|json| message(json, shaper)),
+    }
+}
+
+fn message(json: &mut Json<'_>, shaper: &mut Shaper) -> Read {
+    shaper.begin_message();
+    content(json, shaper)
+}
+
+/// Goes by keys, which the three APIs largely share. Ids, types and `cache_control` are left out:
+/// a template does not show them, and clients move them from turn to turn.
+fn content(json: &mut Json<'_>, shaper: &mut Shaper) -> Read {
+    match json.peek() {
+        Some(b'[') => json.items(|json| content(json, shaper)),
+        Some(b'0'..=b'9') => json.raw().map(|digits| shaper.token_id(digits)),
+        Some(b'{') => json.members(|json, key| match key {
+            b"content" | b"text" | b"thinking" | b"reasoning" | b"reasoning_content" | b"refusal"
+            | b"summary" | b"output" | b"title" | b"name" | b"tool_calls" | b"function"
+            | b"function_call" => content(json, shaper),
+            b"arguments" | b"input" => as_json(json, shaper),
+            b"role" => json.raw().map(|role| shaper.mix(role)),
+            b"image_url" | b"audio_url" | b"video_url" | b"input_audio" | b"image" | b"image_embeds"
+            | b"file" | b"file_data" | b"file_url" | b"file_id" => attachment(json, shaper),
+            b"images" => json.items(|json| attachment(json, shaper)),
+            b"source" => source(json.raw()?, shaper),
+            _ => json.skip(),
+        }),
+        _ => json.text().map(|text| shaper.text(text.unwrap_or_default())),
+    }
+}
+
+fn attachment(json: &mut Json<'_>, shaper: &mut Shaper) -> Read {
+    match json.raw()? {
+        b"null" => {}
+        bytes => shaper.attachment(bytes),
+    }
+    Ok(())
+}
+
+/// Anthropic's images and documents. A document may be plain text.
+fn source(source: &[u8], shaper: &mut Shaper) -> Read {
+    let mut kind = None;
+    Json::new(source).member(b"type", |json| json.text().map(|text| kind = text))?;
+    let mut json = Json::new(source);
+    match kind.map(|kind| kind.raw()) {
+        Some(b"text") => json.member(b"data", |json| content(json, shaper)),
+        Some(b"content") | None => content(&mut json, shaper),
+        Some(_) => attachment(&mut json, shaper),
+    }
+}
+
+/// Tool schemas and arguments reach the model as JSON, so their syntax counts, though not their layout.
+fn as_json(json: &mut Json<'_>, shaper: &mut Shaper) -> Read {
+    match json.peek() {
+        Some(b'{') => json.members(|json, key| {
+            if key == b"cache_control" {
+                return json.skip();
+            }
+            shaper.push(b"\"");
+            shaper.push(key);
+            shaper.push(b"\":");
+            as_json(json, shaper).map(|()| shaper.push(b","))
+        }),
+        Some(b'[') => json.items(|json| as_json(json, shaper).map(|()| shaper.push(b","))),
+        Some(b'"') => content(json, shaper).map(|()| shaper.push(b"\"")),
+        _ => json.raw().map(|scalar| shaper.push(scalar)),
+    }
+}

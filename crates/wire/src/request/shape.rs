@@ -1,0 +1,115 @@
+//! Counts and hashes a prompt's text, a block at a time.
+
+use weir_types::{PrefixMark, PromptShape};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::json::Text;
+
+const MIN_BLOCK_BYTES: usize = 512;
+/// Blocks grow with the offset, so a match is found to within 1% and a huge prompt has few marks.
+const BLOCKS_PER_OFFSET: usize = 128;
+const ATTACHMENT_OFFSET_BYTES: usize = 64;
+
+pub(super) struct Shaper {
+    shape: PromptShape,
+    /// Covers the blocks before this one, and whatever was mixed in since. `None` if no marks are wanted.
+    hash: Option<u64>,
+    block: Vec<u8>,
+    block_bytes: usize,
+    /// Spaces that were added to move the offset, and are no text.
+    padding_bytes: u32,
+}
+
+impl Shaper {
+    pub fn new(wants_marks: bool) -> Self {
+        Self {
+            shape: PromptShape::default(),
+            hash: wants_marks.then_some(0),
+            block: Vec::with_capacity(MIN_BLOCK_BYTES),
+            block_bytes: MIN_BLOCK_BYTES,
+            padding_bytes: 0,
+        }
+    }
+
+    pub fn text(&mut self, text: Text<'_>) {
+        text.decode(|piece| self.push(piece));
+    }
+
+    #[inline]
+    pub fn push(&mut self, bytes: &[u8]) {
+        if bytes.len() < self.block_bytes - self.block.len() {
+            self.block.extend_from_slice(bytes);
+        } else {
+            self.push_across_blocks(bytes);
+        }
+    }
+
+    /// Makes every later mark depend on `bytes` and their place, without counting them.
+    pub fn mix(&mut self, bytes: &[u8]) {
+        self.hash = self.hash.map(|hash| xxh3_64_with_seed(bytes, hash ^ self.block.len() as u64));
+    }
+
+    pub fn begin_message(&mut self) {
+        self.shape.messages = self.shape.messages.saturating_add(1);
+        self.mix(b"");
+    }
+
+    pub fn attachment(&mut self, bytes: &[u8]) {
+        self.shape.attachments = self.shape.attachments.saturating_add(1);
+        self.mix(bytes);
+        self.pad(&[b' '; ATTACHMENT_OFFSET_BYTES]);
+    }
+
+    /// Moves the offset as far as a token of prose would.
+    pub fn token_id(&mut self, digits: &[u8]) {
+        self.shape.token_ids = self.shape.token_ids.saturating_add(1);
+        self.mix(digits);
+        self.pad(b"    ");
+    }
+
+    pub fn finish(mut self) -> PromptShape {
+        count(&mut self.shape, &self.block);
+        self.shape.word_bytes = self.shape.word_bytes.saturating_sub(self.padding_bytes);
+        self.shape
+    }
+
+    fn pad(&mut self, spaces: &[u8]) {
+        self.padding_bytes = self.padding_bytes.saturating_add(spaces.len() as u32);
+        self.push(spaces);
+    }
+
+    fn push_across_blocks(&mut self, mut bytes: &[u8]) {
+        while let Some((filling, rest)) = bytes.split_at_checked(self.block_bytes - self.block.len()) {
+            let block = if self.block.is_empty() {
+                filling
+            } else {
+                self.block.extend_from_slice(filling);
+                &self.block
+            };
+            count(&mut self.shape, block);
+            if let Some(hash) = &mut self.hash {
+                *hash = xxh3_64_with_seed(block, *hash);
+                self.shape.marks.push(PrefixMark { hash: *hash, offset: self.shape.length });
+            }
+            self.block.clear();
+            self.block_bytes = MIN_BLOCK_BYTES.max(self.shape.length as usize / BLOCKS_PER_OFFSET);
+            bytes = rest;
+        }
+        self.block.extend_from_slice(bytes);
+    }
+}
+
+fn count(shape: &mut PromptShape, text: &[u8]) {
+    // Sums of at most 255 fit a byte, which lets the compiler take a whole vector of text at once.
+    for run in text.chunks(224) {
+        let (words, wide) = run.iter().fold((0_u8, 0_u8), |(words, wide), &byte| {
+            let is_word = ((byte | 0x20).wrapping_sub(b'a') < 26) | (byte == b' ');
+            (words.wrapping_add(u8::from(is_word)), wide.wrapping_add(byte >> 7))
+        });
+        let (words, wide, all) = (u32::from(words), u32::from(wide), run.len() as u32);
+        shape.word_bytes = shape.word_bytes.saturating_add(words);
+        shape.wide_bytes = shape.wide_bytes.saturating_add(wide);
+        shape.symbol_bytes = shape.symbol_bytes.saturating_add(all - words - wide);
+        shape.length = shape.length.saturating_add(all);
+    }
+}
