@@ -1,1 +1,21 @@
 //! Stores, samples, rolls up and queries records and signals.
+//!
+//! [`Ledger`] is the gateway's handle for writing, and [`Reader`] reads from any process.
+
+mod dimension;
+mod error;
+mod length;
+mod options;
+mod read;
+mod rollup;
+mod selection;
+mod store;
+mod write;
+
+pub use dimension::Dimension;
+pub use error::Error;
+pub use length::{LengthBucket, LengthEdges};
+pub use options::Options;
+pub use read::{ListQuery, Order, Reader};
+pub use selection::{Range, Selection};
+pub use write::{AccessLogHealth, Health, Ledger, State, Totals};

@@ -1,0 +1,38 @@
+//! Reading a ledger, from any process and whether or not it is being written.
+
+mod filter;
+mod requests;
+
+use std::path::Path;
+
+use rusqlite::Connection;
+
+pub use self::requests::{ListQuery, Order};
+use crate::error::Result;
+use crate::store::{head, open};
+use crate::{LengthEdges, Totals};
+
+/// A view of the ledger as it was when opened, so that the parts of one answer agree.
+///
+/// Opening is cheap. Drop it soon: while it lives, the writer cannot trim its write-ahead log.
+pub struct Reader {
+    connection: Connection,
+    head: head::Head,
+}
+
+impl Reader {
+    pub fn open(data_dir: &Path) -> Result<Self> {
+        let connection = open::for_reading(data_dir)?;
+        connection.execute_batch("BEGIN")?;
+        Ok(Self { head: head::read(&connection)?, connection })
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.head.totals
+    }
+
+    /// Those that the ledger was last written with.
+    pub fn output_length_edges(&self) -> &LengthEdges {
+        &self.head.output_length_edges
+    }
+}

@@ -1,0 +1,76 @@
+//! The dimensions that rollups keep apart.
+
+use serde::{Deserialize, Serialize};
+use weir_types::{CacheUse, HeldBy, Name, Outcome, Reason, Record, Route};
+
+use crate::{LengthBucket, LengthEdges};
+
+/// Stands for the names that a rollup had no room for.
+pub const OTHER: Name = Name::new_static("(other)");
+
+/// Stored as JSON, so that a later version can add a dimension and still read the old series.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Series {
+    pub outcome: Option<Outcome>,
+    pub output_length: Option<LengthBucket>,
+    pub prompt_length: Option<LengthBucket>,
+
+    pub tenant: Option<Name>,
+    pub class: Option<Name>,
+    pub pool: Option<Name>,
+    pub model: Option<Name>,
+    pub backend: Option<Name>,
+    pub gateway: Option<Name>,
+    pub engine_version: Option<Name>,
+    pub route: Option<Route>,
+    pub streamed: Option<bool>,
+    pub reason: Option<Reason>,
+    pub status: Option<u16>,
+    pub held_by: Option<HeldBy>,
+    pub cache: Option<CacheUse>,
+    pub degraded: Option<bool>,
+
+    /// It holds requests whose own series found no room, and only the outline is known of them.
+    pub overflow: bool,
+}
+
+impl Series {
+    pub fn of(record: &Record, output_edges: &LengthEdges) -> Self {
+        Self {
+            outcome: record.outcome,
+            output_length: Some(output_edges.bucket(record.output_tokens)),
+            prompt_length: record.prompt_tokens.map(|tokens| LengthEdges::of_prompts().bucket(tokens)),
+            tenant: Some(record.tenant.clone()),
+            class: Some(record.class.clone()),
+            pool: record.pool.clone(),
+            model: record.model.clone(),
+            backend: record.backend.clone(),
+            gateway: Some(record.gateway.clone()),
+            engine_version: record.engine_version.clone(),
+            route: Some(record.route),
+            streamed: Some(record.streamed),
+            reason: record.reason,
+            status: record.status,
+            held_by: record.held_by,
+            cache: record.cache,
+            degraded: Some(record.degraded),
+            overflow: false,
+        }
+    }
+
+    /// Only the outcome and the lengths, of which there are few whatever the traffic.
+    pub fn outline(&self) -> Self {
+        let Self { outcome, output_length, prompt_length, .. } = *self;
+        Self { outcome, output_length, prompt_length, ..Self::default() }
+    }
+
+    /// Without the tenant, which is what usually makes series many.
+    pub fn among_other_tenants(&self) -> Self {
+        Self { tenant: Some(OTHER), ..self.clone() }
+    }
+
+    pub fn overflowed(&self) -> Self {
+        Self { overflow: true, ..self.outline() }
+    }
+}

@@ -1,0 +1,111 @@
+//! A mergeable sketch with logarithmic bins, after DDSketch (Masson et al., VLDB 2019).
+//!
+//! It is our own because its bytes are part of the stored format, because most cells hold a handful of
+//! values and so must be sparse, and because its ranks must be the nearest ranks that exact results use.
+
+use super::codec::{put_integer, put_number, take_integer, take_number};
+use super::tally::Distribution;
+
+/// Each bin is e^0.0196 times as wide as the one before, so its middle is within 0.98% of all in it.
+const LN_GROWTH: f64 = 0.0196;
+/// Smaller values count as zero, which has bin 0.
+const SMALLEST: f64 = 1e-6;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Sketch {
+    /// Bins in order, each with its weight.
+    bins: Vec<(u16, f64)>,
+    sum: f64,
+    max: f64,
+}
+
+impl Distribution for Sketch {
+    fn add(&mut self, value: f64, weight: f64) {
+        let bin = if value < SMALLEST { 0 } else { ((value / SMALLEST).ln() / LN_GROWTH + 1.0) as u16 };
+        self.add_to_bin(0, bin, weight);
+        self.sum += value * weight;
+        self.max = self.max.max(value);
+    }
+}
+
+impl Sketch {
+    /// Looks from position `from` on, and returns the position after the bin.
+    fn add_to_bin(&mut self, from: usize, bin: u16, weight: f64) -> usize {
+        let rest = &self.bins[from..];
+        let is_next = rest.first().is_some_and(|&(next, _)| next >= bin);
+        let position = from + if is_next { 0 } else { rest.partition_point(|&(known, _)| known < bin) };
+        match self.bins.get_mut(position) {
+            Some((known, total)) if *known == bin => *total += weight,
+            _ => self.bins.insert(position, (bin, weight)),
+        }
+        position + 1
+    }
+
+    pub fn bins_used(&self) -> usize {
+        self.bins.len()
+    }
+
+    pub fn weight(&self) -> f64 {
+        self.bins.iter().map(|(_, weight)| weight).sum()
+    }
+
+    /// The values that stand for the bins, in order, each with its weight.
+    pub fn values(&self) -> impl Iterator<Item = (f64, f64)> + Clone {
+        self.bins.iter().map(|&(bin, weight)| {
+            let low = SMALLEST * ((f64::from(bin) - 1.0) * LN_GROWTH).exp();
+            let middle = 2.0 * low / (1.0 + (-LN_GROWTH).exp());
+            (if bin == 0 { 0.0 } else { middle.min(self.max) }, weight)
+        })
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.bins.iter().fold(0, |from, &(bin, weight)| self.add_to_bin(from, bin, weight));
+        self.sum += other.sum;
+        self.max = self.max.max(other.max);
+    }
+
+    /// Stored sketches count whole requests, so their weights are integers.
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        put_integer(out, self.bins.len() as u64);
+        if self.bins.is_empty() {
+            return;
+        }
+        put_number(out, self.sum);
+        put_number(out, self.max);
+        let mut previous = 0;
+        for &(bin, weight) in &self.bins {
+            put_integer(out, u64::from(bin - previous));
+            put_integer(out, weight as u64);
+            previous = bin;
+        }
+    }
+
+    pub fn merge_encoded(&mut self, bytes: &mut &[u8]) -> Option<()> {
+        let bins = take_integer(bytes)?;
+        if bins > 0 {
+            self.sum += take_number(bytes)?;
+            self.max = self.max.max(take_number(bytes)?);
+        }
+        let (mut bin, mut from) = (0_u16, 0);
+        for _ in 0..bins {
+            bin = bin.checked_add(u16::try_from(take_integer(bytes)?).ok()?)?;
+            from = self.add_to_bin(from, bin, take_integer(bytes)? as f64);
+        }
+        Some(())
+    }
+}
+
+/// The value at rank ceil(percent / 100 x total), among sorted values with weights.
+///
+/// It multiplies and never divides: 0.07 x 100 is 7.000000000000001 in floating point, which has the wrong ceiling.
+pub fn nearest_rank(sorted: impl Iterator<Item = (f64, f64)>, total: f64, percent: u8) -> Option<f64> {
+    let (mut seen, mut last) = (0.0, None);
+    for (value, weight) in sorted {
+        seen += weight;
+        last = Some(value);
+        if seen * 100.0 >= total * f64::from(percent) {
+            break;
+        }
+    }
+    last
+}

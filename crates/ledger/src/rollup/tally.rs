@@ -1,0 +1,253 @@
+//! What is added up about a set of requests. Rows and rollups share it, so they cannot disagree on a definition.
+
+use std::ops::{Index, IndexMut};
+
+use weir_types::{Name, Outcome, Record, Source};
+
+use super::Cell;
+use super::codec::{put_integer, put_number, put_text, take_integer, take_number, take_text};
+use super::series::OTHER;
+
+/// The order is part of the stored format: add at the end.
+#[derive(Debug, Clone, Copy)]
+pub enum Count {
+    Requests,
+    Complete,
+    Truncated,
+    ClientGone,
+    StreamBroken,
+    UpstreamError,
+    Timeout,
+    Refused,
+    Invalid,
+    HttpErrors,
+    SoftFailures,
+    FirstTokenLate,
+    Judged,
+    WithinObjective,
+    Retries,
+    Failovers,
+    PromptTokens,
+    OutputTokens,
+    OfferedPromptTokens,
+    WastedPromptTokens,
+    WastedOutputTokens,
+    WithCachedTokens,
+    CachedTokens,
+    WithReasoningTokens,
+    ReasoningTokens,
+    WithCost,
+    Cost,
+    EstimatedTokens,
+    EstimatedSplit,
+}
+
+const COUNTS: usize = Count::EstimatedSplit as usize + 1;
+
+impl From<Outcome> for Count {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Complete => Self::Complete,
+            Outcome::Truncated => Self::Truncated,
+            Outcome::ClientGone => Self::ClientGone,
+            Outcome::StreamBroken => Self::StreamBroken,
+            Outcome::UpstreamError => Self::UpstreamError,
+            Outcome::Timeout => Self::Timeout,
+            Outcome::Refused => Self::Refused,
+            Outcome::Invalid => Self::Invalid,
+        }
+    }
+}
+
+/// All but the last are of whole answers only. The order is part of the stored format: add at the end.
+#[derive(Debug, Clone, Copy)]
+pub enum Measure {
+    Ttft,
+    Tpot,
+    Total,
+    Receive,
+    Prepare,
+    Queue,
+    EngineWait,
+    Prefill,
+    Decode,
+    Deliver,
+    MaxGap,
+    PromptTokens,
+    OutputTokens,
+    FailedTotal,
+}
+
+const MEASURES: usize = Measure::FailedTotal as usize + 1;
+
+/// Tenants that one tally blames by name.
+const MAX_BLAMED: usize = 32;
+
+pub trait Distribution: Default {
+    fn add(&mut self, value: f64, weight: f64);
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Tally<D> {
+    counts: [f64; COUNTS],
+    pub measures: [D; MEASURES],
+    /// The milliseconds that these requests waited behind each tenant.
+    pub blamed: Vec<(Name, f64)>,
+}
+
+impl<D> Index<Count> for Tally<D> {
+    type Output = f64;
+
+    fn index(&self, count: Count) -> &f64 {
+        &self.counts[count as usize]
+    }
+}
+
+impl<D> IndexMut<Count> for Tally<D> {
+    fn index_mut(&mut self, count: Count) -> &mut f64 {
+        &mut self.counts[count as usize]
+    }
+}
+
+impl<D: Distribution> Tally<D> {
+    pub fn add(&mut self, record: &Record) {
+        self.count(record);
+        self.measure(record);
+        let waited_ms = record.phases.queue_ms + record.phases.engine_wait_ms;
+        for blame in &record.blame {
+            self.blame(&blame.tenant, waited_ms * blame.share * record.weight);
+        }
+    }
+
+    fn count(&mut self, record: &Record) {
+        let (received, wasted) = (record.received_tokens(), record.wasted_tokens());
+        let http_error = record.status.is_some_and(|status| status >= 400);
+        let flawed = record.outcome != Some(Outcome::Complete) || record.first_token_late;
+        let mut add = |count: Count, amount: f64| {
+            if amount.is_finite() {
+                self[count] += amount * record.weight;
+            }
+        };
+        add(Count::Requests, 1.0);
+        if let Some(outcome) = record.outcome {
+            add(outcome.into(), 1.0);
+        }
+        add(Count::HttpErrors, http_error.into());
+        add(Count::SoftFailures, (flawed && !http_error).into());
+        add(Count::FirstTokenLate, record.first_token_late.into());
+        add(Count::Judged, record.within_objective.is_some().into());
+        add(Count::WithinObjective, (record.within_objective == Some(true)).into());
+        add(Count::Retries, (record.attempt > 0).into());
+        add(Count::Failovers, record.failovers.into());
+        add(Count::PromptTokens, received.0 as f64);
+        add(Count::OutputTokens, received.1 as f64);
+        add(Count::OfferedPromptTokens, record.prompt_tokens.unwrap_or(0).into());
+        add(Count::WastedPromptTokens, wasted.0 as f64);
+        add(Count::WastedOutputTokens, wasted.1 as f64);
+        add(Count::WithCachedTokens, record.cached_tokens.is_some().into());
+        add(Count::CachedTokens, record.cached_tokens.unwrap_or(0).into());
+        add(Count::WithReasoningTokens, record.reasoning_tokens.is_some().into());
+        add(Count::ReasoningTokens, record.reasoning_tokens.unwrap_or(0).into());
+        add(Count::WithCost, record.cost.is_some().into());
+        add(Count::Cost, record.cost.unwrap_or(0.0));
+        let counted = received != (0, 0) || wasted != (0, 0);
+        add(Count::EstimatedTokens, (counted && record.tokens_source == Source::Estimated).into());
+        add(Count::EstimatedSplit, (record.is_whole() && record.split_source == Source::Estimated).into());
+    }
+
+    fn measure(&mut self, record: &Record) {
+        let mut add = |measure: Measure, value: Option<f64>| {
+            if let Some(value) = value.filter(|value| value.is_finite()) {
+                self.measures[measure as usize].add(value, record.weight);
+            }
+        };
+        if !record.is_whole() {
+            return add(Measure::FailedTotal, Some(record.total_ms));
+        }
+        add(Measure::Ttft, record.ttft_ms);
+        add(Measure::Tpot, record.tpot_ms);
+        add(Measure::Total, Some(record.total_ms));
+        add(Measure::Receive, Some(record.phases.receive_ms));
+        add(Measure::Prepare, Some(record.phases.prepare_ms));
+        add(Measure::Queue, Some(record.phases.queue_ms));
+        add(Measure::EngineWait, Some(record.phases.engine_wait_ms));
+        add(Measure::Prefill, Some(record.phases.prefill_ms));
+        add(Measure::Decode, Some(record.phases.decode_ms));
+        add(Measure::Deliver, Some(record.phases.deliver_ms));
+        add(Measure::MaxGap, record.max_gap_ms);
+        add(Measure::PromptTokens, record.prompt_tokens.map(f64::from));
+        add(Measure::OutputTokens, Some(record.output_tokens.into()));
+    }
+
+    /// Once the list is full, the least blamed tenant goes under `OTHER`.
+    fn blame(&mut self, tenant: &str, waited_ms: f64) {
+        if !waited_ms.is_normal() {
+            return;
+        }
+        if let Some((_, total)) = self.blamed.iter_mut().find(|(known, _)| known == tenant) {
+            return *total += waited_ms;
+        }
+        self.blamed.push((tenant.into(), waited_ms));
+        let named = self.blamed.iter().enumerate().filter(|(_, (name, _))| *name != OTHER);
+        if named.clone().count() > MAX_BLAMED
+            && let Some((least, _)) = named.min_by(|a, b| a.1.1.total_cmp(&b.1.1))
+        {
+            let (_, waited_ms) = self.blamed.swap_remove(least);
+            self.blame(&OTHER, waited_ms);
+        }
+    }
+
+    /// Adds everything but the measures.
+    pub fn merge_counts<E>(&mut self, other: &Tally<E>) {
+        self.counts.iter_mut().zip(other.counts).for_each(|(total, more)| *total += more);
+        other.blamed.iter().for_each(|(tenant, waited_ms)| self.blame(tenant, *waited_ms));
+    }
+}
+
+impl Cell {
+    pub fn merge(&mut self, other: &Self) {
+        self.merge_counts(other);
+        self.measures.iter_mut().zip(&other.measures).for_each(|(total, more)| total.merge(more));
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        let bins: usize = self.measures.iter().map(|sketch| sketch.bins_used()).sum();
+        size_of::<Self>() + 32 * (bins + self.blamed.len())
+    }
+
+    /// Each part starts with its length, so cells from before a count or measure was added stay readable.
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::with_capacity(256);
+        let used = self.counts.iter().enumerate().filter(|(_, count)| **count != 0.0);
+        put_integer(&mut out, used.clone().fold(0, |mask, (position, _)| mask | 1 << position));
+        used.for_each(|(_, &count)| put_number(&mut out, count));
+        put_integer(&mut out, self.blamed.len() as u64);
+        for (tenant, waited_ms) in &self.blamed {
+            put_text(&mut out, tenant);
+            put_number(&mut out, *waited_ms);
+        }
+        put_integer(&mut out, MEASURES as u64);
+        self.measures.iter().for_each(|sketch| sketch.encode(&mut out));
+        out
+    }
+
+    pub fn merge_encoded(&mut self, mut bytes: &[u8]) -> Result<(), crate::Error> {
+        self.read(&mut bytes).ok_or_else(|| crate::Error::Damaged("a rollup cannot be read".into()))
+    }
+
+    fn read(&mut self, bytes: &mut &[u8]) -> Option<()> {
+        let mut used = take_integer(bytes)?;
+        while used != 0 {
+            *self.counts.get_mut(used.trailing_zeros() as usize)? += take_number(bytes)?;
+            used &= used - 1;
+        }
+        for _ in 0..take_integer(bytes)? {
+            let tenant = take_text(bytes)?;
+            self.blame(tenant, take_number(bytes)?);
+        }
+        for position in 0..take_integer(bytes)? {
+            self.measures.get_mut(position as usize)?.merge_encoded(bytes)?;
+        }
+        Some(())
+    }
+}

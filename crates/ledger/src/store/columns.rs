@@ -1,0 +1,119 @@
+//! How each kind of field is kept in a column.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use jiff::fmt::temporal::DateTimePrinter;
+use rusqlite::Row;
+use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
+use weir_types::{
+    Blame, CacheUse, EngineEventKind, Freshness, HeldBy, Name, Outcome, OwnLoad, Reason, Route, Signals,
+    Source,
+};
+
+use crate::LengthEdges;
+use crate::rollup::series::Series;
+
+pub trait Column: Sized {
+    fn store(&self) -> impl ToSql;
+    fn load(value: ValueRef<'_>) -> FromSqlResult<Self>;
+}
+
+pub fn load<T: Column>(row: &Row<'_>, position: usize) -> rusqlite::Result<T> {
+    let value = row.get_ref(position)?;
+    T::load(value)
+        .map_err(|error| rusqlite::Error::FromSqlConversionFailure(position, value.data_type(), error.into()))
+}
+
+impl<T: Column> Column for Option<T> {
+    fn store(&self) -> impl ToSql {
+        self.as_ref().map(T::store)
+    }
+
+    fn load(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        if value == ValueRef::Null { Ok(None) } else { T::load(value).map(Some) }
+    }
+}
+
+/// Always six decimals, so that text order is time order.
+pub fn time_text(time: Timestamp) -> String {
+    DateTimePrinter::new().precision(Some(6)).timestamp_to_string(&time)
+}
+
+impl Column for Timestamp {
+    fn store(&self) -> impl ToSql {
+        time_text(*self)
+    }
+
+    fn load(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        value.as_str()?.parse().map_err(FromSqlError::other)
+    }
+}
+
+/// SQLite keeps NaN as NULL.
+impl Column for f64 {
+    fn store(&self) -> impl ToSql {
+        *self
+    }
+
+    fn load(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        Ok(Option::column_result(value)?.unwrap_or(f64::NAN))
+    }
+}
+
+macro_rules! integers {
+    ($($kind:ty),+) => {$(
+        impl Column for $kind {
+            fn store(&self) -> impl ToSql {
+                *self
+            }
+
+            fn load(value: ValueRef<'_>) -> FromSqlResult<Self> {
+                Self::column_result(value)
+            }
+        }
+    )+};
+}
+
+integers!(bool, u16, u32);
+
+macro_rules! text {
+    ($($kind:ty),+) => {$(
+        impl Column for $kind {
+            fn store(&self) -> impl ToSql {
+                self.as_str()
+            }
+
+            fn load(value: ValueRef<'_>) -> FromSqlResult<Self> {
+                value.as_str()?.parse().map_err(FromSqlError::other)
+            }
+        }
+    )+};
+}
+
+text!(Name, Route, Outcome, Reason, HeldBy, Source, CacheUse, Freshness, EngineEventKind);
+
+/// A missing field reads as `None`, so nulls are left out.
+fn compact_json(value: &impl serde::Serialize) -> String {
+    let mut json = serde_json::to_value(value).unwrap_or_default();
+    if let Some(fields) = json.as_object_mut() {
+        fields.retain(|_, field| !field.is_null());
+    }
+    json.to_string()
+}
+
+macro_rules! json {
+    ($($kind:ty),+) => {$(
+        impl Column for $kind {
+            fn store(&self) -> impl ToSql {
+                compact_json(self)
+            }
+
+            fn load(value: ValueRef<'_>) -> FromSqlResult<Self> {
+                serde_json::from_str(value.as_str()?).map_err(FromSqlError::other)
+            }
+        }
+    )+};
+}
+
+json!(BTreeMap<Name, Name>, BTreeMap<String, String>, Vec<Blame>, Signals, OwnLoad, Series, LengthEdges);

@@ -1,0 +1,188 @@
+//! Opening the file: its format, its migrations, and leaving alone what we must not write to.
+
+use std::fmt::Write;
+use std::fs::{self, File, TryLockError};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+
+use crate::Error;
+use crate::error::Result;
+
+const FILE_NAME: &str = "ledger.db";
+/// "WEIR", in SQLite's header.
+const APPLICATION_ID: i32 = 0x5745_4952;
+/// Step N takes a ledger from format N to N + 1. The format is SQLite's `user_version`.
+const MIGRATIONS: &[&str] = &[include_str!("format_1.sql")];
+/// A large ledger is checked only in part, so that `serve` starts promptly. Damage met later stops the writer.
+const CHECK_TIME: Duration = Duration::from_millis(500);
+
+/// The only connection that writes.
+pub struct Writable {
+    pub connection: Connection,
+    /// Declared last, so that the connection closes first.
+    _lock: File,
+}
+
+pub fn for_writing(data_dir: &Path) -> Result<Writable> {
+    let unusable = |path: &Path, error| Error::Io(path.to_owned(), error);
+    fs::create_dir_all(data_dir).map_err(|error| unusable(data_dir, error))?;
+    let lock = File::open(data_dir).map_err(|error| unusable(data_dir, error))?;
+    // Where the file system has no such locks, SQLite's own still keep two writers from doing harm.
+    if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+        return Err(Error::Locked(data_dir.to_owned()));
+    }
+    let path = data_dir.join(FILE_NAME);
+    if has_bytes(&path) {
+        let frozen = frozen(&path)?;
+        format_of(&frozen, &path)?;
+        check_for_damage(frozen)?;
+    } else if has_bytes(&beside(&path, "-wal")) {
+        // SQLite would delete the log, and with it what is left of the data.
+        return Err(Error::Damaged(format!("{} is empty or gone, but its -wal file is not", path.display())));
+    }
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE;
+    let mut connection = connect(&path, "mode=rwc", flags)?;
+    if connection.is_readonly("main")? {
+        return Err(unusable(&path, std::io::ErrorKind::PermissionDenied.into()));
+    }
+    connection.busy_timeout(Duration::from_millis(250))?;
+    let format = format_of(&connection, &path)?;
+    if format == 0 {
+        connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
+    }
+    connection.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608;
+         PRAGMA cache_size = -4096; PRAGMA temp_store = MEMORY",
+    )?;
+    migrate(&mut connection, format, MIGRATIONS)?;
+    Ok(Writable { connection, _lock: lock })
+}
+
+/// Creates no file, so it works in a read-only directory.
+pub fn for_reading(data_dir: &Path) -> Result<Connection> {
+    let path = data_dir.join(FILE_NAME);
+    match fs::metadata(&path) {
+        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+            return Err(Error::Io(path, error));
+        }
+        Err(_) => return Err(Error::Missing(data_dir.to_owned())),
+        Ok(_) => {}
+    }
+    let may_have_writer = beside(&path, "-shm").exists() && beside(&path, "-wal").exists();
+    let connection = if may_have_writer {
+        connect(&path, "mode=ro", OpenFlags::SQLITE_OPEN_READ_ONLY)?
+    } else {
+        frozen(&path)?
+    };
+    match format_of(&connection, &path)? {
+        0 => Err(Error::Missing(data_dir.to_owned())),
+        _ => Ok(connection),
+    }
+}
+
+/// With the write-ahead log.
+pub fn size_bytes(data_dir: &Path) -> u64 {
+    let path = data_dir.join(FILE_NAME);
+    [beside(&path, "-wal"), path].iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
+}
+
+/// Makes the connection close without copying its log into the file.
+pub fn leave_untouched(connection: &Connection) -> Result<()> {
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    Ok(())
+}
+
+pub fn interrupt_after(connection: &mut Connection, limit: Duration) -> Result<()> {
+    let started = Instant::now();
+    Ok(connection.progress_handler(1000, Some(move || started.elapsed() > limit))?)
+}
+
+/// Reads a ledger that has no writer without changing a byte. An ordinary read-only connection rewrites `-shm`.
+fn frozen(path: &Path) -> Result<Connection> {
+    if !has_bytes(&beside(path, "-wal")) {
+        return connect(path, "immutable=1", OpenFlags::SQLITE_OPEN_READ_ONLY);
+    }
+    let connection = connect(path, "mode=ro&vfs=unix-none", OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    leave_untouched(&connection)?;
+    // In this mode SQLite keeps the log's index in memory.
+    connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE")?;
+    Ok(connection)
+}
+
+fn connect(path: &Path, parameters: &str, flags: OpenFlags) -> Result<Connection> {
+    let mut uri = String::from("file:");
+    for byte in path.as_os_str().as_bytes() {
+        let _ = write!(uri, "%{byte:02X}");
+    }
+    let flags = flags | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    Connection::open_with_flags(format!("{uri}?{parameters}"), flags).map_err(|error| {
+        // SQLite's own message quotes the encoded URI.
+        let cause = error.sqlite_error().map_or_else(|| error.to_string(), ToString::to_string);
+        Error::Io(path.to_owned(), std::io::Error::other(cause))
+    })
+}
+
+/// 0 for a database with nothing in it yet.
+fn format_of(connection: &Connection, path: &Path) -> Result<u32> {
+    let read = |sql| connection.query_row(sql, [], |row| row.get::<_, i32>(0));
+    let (application, found) = (read("PRAGMA application_id")?, read("PRAGMA user_version")? as u32);
+    let known = MIGRATIONS.len() as u32;
+    match (application, found) {
+        (APPLICATION_ID, _) if found > known => Err(Error::Newer { found, known }),
+        (APPLICATION_ID, 1..) => Ok(found),
+        (0, 0) if read("SELECT count(*) FROM sqlite_schema")? == 0 => Ok(0),
+        _ => Err(Error::Foreign(path.to_owned())),
+    }
+}
+
+fn check_for_damage(mut connection: Connection) -> Result<()> {
+    interrupt_after(&mut connection, CHECK_TIME)?;
+    match connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0)) {
+        Ok(verdict) if verdict == "ok" => Ok(()),
+        Ok(fault) => Err(Error::Damaged(fault.lines().last().unwrap_or_default().to_owned())),
+        Err(error) if error.sqlite_error_code() == Some(ErrorCode::OperationInterrupted) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// All steps or none.
+fn migrate(connection: &mut Connection, from: u32, steps: &[&str]) -> Result<()> {
+    let Some(due @ [_, ..]) = steps.get(from as usize..) else { return Ok(()) };
+    let transaction = connection.transaction()?;
+    due.iter().try_for_each(|step| transaction.execute_batch(step))?;
+    transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+    transaction.pragma_update(None, "user_version", steps.len() as u32)?;
+    Ok(transaction.commit()?)
+}
+
+fn beside(path: &Path, suffix: &str) -> PathBuf {
+    path.with_file_name(format!("{FILE_NAME}{suffix}"))
+}
+
+fn has_bytes(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.len() > 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_migration_runs_only_the_missing_steps_and_a_failed_one_changes_nothing() {
+        let mut connection = Connection::open_in_memory().unwrap();
+        let version = |connection: &Connection| -> u32 {
+            connection.query_row("PRAGMA user_version", [], |row| row.get(0)).unwrap()
+        };
+        let add_column = "ALTER TABLE requests ADD COLUMN extra TEXT";
+        migrate(&mut connection, 0, &MIGRATIONS[..1]).unwrap();
+        assert!(migrate(&mut connection, 1, &[MIGRATIONS[0], add_column, "nonsense"]).is_err());
+        assert_eq!(version(&connection), 1);
+        migrate(&mut connection, 1, &[MIGRATIONS[0], add_column]).unwrap();
+        assert_eq!(version(&connection), 2);
+        assert!(connection.prepare("SELECT extra FROM requests").is_ok());
+    }
+}

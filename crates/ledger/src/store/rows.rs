@@ -1,0 +1,78 @@
+//! The `requests` table: one column for each field of the record.
+
+use std::sync::LazyLock;
+
+use jiff::Timestamp;
+use rusqlite::{Connection, Row, params};
+use weir_types::{Name, Record, Route};
+
+use super::columns::{Column, load};
+use crate::error::Result;
+
+macro_rules! columns {
+    ($($($field:ident).+),+) => {
+        const PATHS: &[&[&str]] = &[$(&[$(stringify!($field)),+]),+];
+
+        pub fn insert(connection: &Connection, records: &[Record]) -> Result<()> {
+            let mut statement = connection.prepare_cached(&INSERT)?;
+            for record in records {
+                statement.execute(params![$(record.$($field).+.store()),+])?;
+            }
+            Ok(())
+        }
+
+        /// Reads a row of [`SELECT`].
+        pub fn record(row: &Row<'_>) -> rusqlite::Result<Record> {
+            let mut record = Record::new(Name::default(), Timestamp::UNIX_EPOCH, Route::Chat);
+            let mut positions = 0..;
+            $(record.$($field).+ = load(row, positions.next().unwrap_or_default())?;)+
+            Ok(record)
+        }
+    };
+}
+
+columns! {
+    uid, id, trace_id, arrived_at,
+    tenant, user, class, pool, tags, attempt,
+    gateway, route, streamed, model, max_tokens, backend, engine_version, failovers,
+    outcome, reason, finish_reason, status, within_objective, first_token_late,
+    prompt_tokens, output_tokens, cached_tokens, reasoning_tokens, cost, tokens_source,
+    phases.receive_ms, phases.prepare_ms, phases.queue_ms, phases.engine_wait_ms,
+    phases.prefill_ms, phases.decode_ms, phases.deliver_ms,
+    total_ms, split_source, ttft_ms, tpot_ms, max_gap_ms, network_ms,
+    held_by, blame, cache, joined_to, degraded, weight
+}
+
+fn names() -> String {
+    PATHS.iter().filter_map(|path| path.last().copied()).collect::<Vec<_>>().join(", ")
+}
+
+pub static SELECT: LazyLock<String> = LazyLock::new(|| format!("SELECT {} FROM requests", names()));
+
+static INSERT: LazyLock<String> = LazyLock::new(|| {
+    format!("INSERT INTO requests ({}) VALUES ({})", names(), vec!["?"; PATHS.len()].join(", "))
+});
+
+/// Rows that were dropped, and when their requests arrived.
+#[derive(Debug, Clone, Copy)]
+pub struct Gap {
+    pub first_at: Timestamp,
+    pub last_at: Timestamp,
+    pub dropped: u32,
+}
+
+impl Gap {
+    pub fn join(self, other: Self) -> Self {
+        Self {
+            first_at: self.first_at.min(other.first_at),
+            last_at: self.last_at.max(other.last_at),
+            dropped: self.dropped.saturating_add(other.dropped),
+        }
+    }
+
+    pub fn insert(&self, connection: &Connection) -> Result<()> {
+        let values = (self.first_at.store(), self.last_at.store(), self.dropped);
+        connection.execute("INSERT INTO gaps VALUES (?, ?, ?)", values)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! What has been submitted and is not on disk yet. However long the disk fails, it stays bounded.
+
+use std::time::Duration;
+
+use weir_types::{EngineEvent, EngineSample, Record};
+
+use crate::rollup::series::Series;
+use crate::rollup::{Cell, Cells, TIERS, bucket_start};
+use crate::store::rows::Gap;
+use crate::{Range, Totals};
+
+const MAX_ROWS: usize = 20_000;
+const MAX_SAMPLES: usize = 10_000;
+const MAX_EVENTS: usize = 1000;
+/// Past this, new cells keep only their outline. Past twice this they are pooled by the hour, and then by the day.
+const CELL_MEMORY_BYTES: usize = 8 << 20;
+
+#[derive(Default)]
+pub struct Batch {
+    pub totals: Totals,
+    /// From the first arrival to the last end.
+    pub span: Option<Range>,
+    pub cells: Cells,
+    cell_bytes: usize,
+    pub rows: Vec<Record>,
+    pub gap: Option<Gap>,
+    pub samples: Vec<EngineSample>,
+    pub events: Vec<EngineEvent>,
+}
+
+impl Batch {
+    pub fn is_empty(&self) -> bool {
+        self.span.is_none() && self.rows.is_empty() && self.samples.is_empty() && self.events.is_empty()
+    }
+
+    pub fn count(&mut self, record: &Record, series: Series) {
+        self.totals += Totals::of(record);
+        let took = Duration::from_micros(((record.total_ms * 1e3) as u64).max(1));
+        let ended_at = record.arrived_at.checked_add(took).unwrap_or(record.arrived_at);
+        self.cover(Range { from: record.arrived_at, to: ended_at });
+        self.update_cell(bucket_start(record.arrived_at.as_second(), TIERS[0]), series, |cell| {
+            cell.add(record)
+        });
+    }
+
+    /// Returns how many found no room.
+    #[must_use]
+    pub fn keep_rows(&mut self, mut rows: Vec<Record>) -> u64 {
+        if self.rows.is_empty() {
+            self.rows = rows;
+            return 0;
+        }
+        let dropped = rows.split_off(rows.len().min(MAX_ROWS.saturating_sub(self.rows.len())));
+        self.rows.append(&mut rows);
+        let gaps =
+            dropped.iter().map(|row| Gap { first_at: row.arrived_at, last_at: row.arrived_at, dropped: 1 });
+        self.gap = gaps.chain(self.gap).reduce(Gap::join);
+        dropped.len() as u64
+    }
+
+    pub fn keep_sample(&mut self, sample: EngineSample) -> bool {
+        push_within(&mut self.samples, sample, MAX_SAMPLES)
+    }
+
+    pub fn keep_event(&mut self, event: EngineEvent) -> bool {
+        push_within(&mut self.events, event, MAX_EVENTS)
+    }
+
+    /// Takes in a later batch. Returns how many rows, and how many samples and events, found no room.
+    #[must_use]
+    pub fn absorb(&mut self, later: Self) -> (u64, u64) {
+        if self.is_empty() {
+            *self = later;
+            return (0, 0);
+        }
+        self.totals += later.totals;
+        later.span.into_iter().for_each(|span| self.cover(span));
+        for ((start, series), more) in later.cells {
+            self.update_cell(start, series, |cell| cell.merge(&more));
+        }
+        self.gap = self.gap.into_iter().chain(later.gap).reduce(Gap::join);
+        let samples =
+            later.samples.into_iter().map(|sample| u64::from(!self.keep_sample(sample))).sum::<u64>();
+        let events = later.events.into_iter().map(|event| u64::from(!self.keep_event(event))).sum::<u64>();
+        (self.keep_rows(later.rows), samples + events)
+    }
+
+    fn cover(&mut self, more: Range) {
+        let span = self.span.unwrap_or(more);
+        self.span = Some(Range { from: span.from.min(more.from), to: span.to.max(more.to) });
+    }
+
+    fn update_cell(&mut self, start: i64, series: Series, update: impl FnOnce(&mut Cell)) {
+        let key = match self.cell_bytes / CELL_MEMORY_BYTES {
+            0 => (start, series),
+            1 => (start, series.overflowed()),
+            2 => (bucket_start(start, TIERS[2]), series.overflowed()),
+            _ => (bucket_start(start, TIERS[3]), series.overflowed()),
+        };
+        let cell = self.cells.entry(key).or_insert_with(|| {
+            self.cell_bytes += size_of::<(Series, Cell)>();
+            Box::default()
+        });
+        let before = cell.memory_bytes();
+        update(cell);
+        self.cell_bytes += cell.memory_bytes().saturating_sub(before);
+    }
+}
+
+pub fn push_within<T>(items: &mut Vec<T>, item: T, limit: usize) -> bool {
+    let has_room = items.len() < limit;
+    if has_room {
+        items.push(item);
+    }
+    has_room
+}

@@ -1,0 +1,212 @@
+//! The gateway's side of the ledger.
+//!
+//! `submit` counts and samples a record in memory, under a lock that is never held across I/O. Five times a
+//! second the writer thread takes what has gathered and commits it as one transaction.
+
+mod access_log;
+mod batch;
+mod health;
+mod sampler;
+mod worker;
+mod writer;
+
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use weir_types::{EngineEvent, EngineSample, Moment, Record};
+
+use self::access_log::AccessLog;
+use self::batch::Batch;
+use self::health::Reminder;
+pub use self::health::{AccessLogHealth, Health, State, Totals};
+use self::sampler::Sampler;
+use self::worker::Worker;
+use self::writer::Writer;
+use crate::rollup::series::Series;
+use crate::{Error, Options, Reader};
+
+/// A write that takes longer is reported as slow.
+const SLOW_WRITE: Duration = Duration::from_secs(2);
+/// While the writer is held up, `submit` cuts the sample this often, so that a stall does not thin the rows.
+const STALLED_CUT_SECONDS: f64 = 0.5;
+
+/// The handle that writes. Clones share one ledger, and dropping the last one closes it.
+#[derive(Clone)]
+pub struct Ledger(Arc<Handle>);
+
+struct Handle {
+    shared: Arc<Shared>,
+    access_log: Option<AccessLog>,
+    workers: Mutex<Vec<Worker>>,
+}
+
+/// What the handle and the writer thread both see.
+struct Shared {
+    options: Options,
+    started: Instant,
+    intake: Mutex<Intake>,
+}
+
+struct Intake {
+    batch: Batch,
+    sampler: Sampler,
+    /// What the file held when it was opened, and all that was submitted since.
+    totals: Totals,
+    health: Health,
+    /// Rows that the writer has taken and not yet committed.
+    rows_with_writer: usize,
+    writing_since: Option<Instant>,
+    slow_reminder: Reminder,
+    /// Nothing more will be written.
+    shut: bool,
+}
+
+impl Shared {
+    fn now(&self) -> Moment {
+        Moment::START + self.started.elapsed()
+    }
+}
+
+impl Intake {
+    fn cut_sample(&mut self, now: Moment) {
+        let (rows, left_out) = self.sampler.cut(now);
+        self.health.sampled_out += left_out;
+        self.health.dropped += self.batch.keep_rows(rows);
+    }
+
+    fn is_slow(&self) -> bool {
+        self.writing_since.is_some_and(|since| since.elapsed() > SLOW_WRITE)
+    }
+}
+
+impl Ledger {
+    /// Never fails. A ledger that cannot be used is left as it is, and the log and [`Self::health`] say why.
+    pub fn open(options: Options) -> Self {
+        let intake = Intake {
+            batch: Batch::default(),
+            sampler: Sampler::new(
+                options.rows_per_second,
+                options.notable_rows_per_second,
+                fastrand::u64(..),
+            ),
+            totals: Totals::default(),
+            health: Health::default(),
+            rows_with_writer: 0,
+            writing_since: None,
+            slow_reminder: Reminder::default(),
+            shut: false,
+        };
+        let shared = Arc::new(Shared { options, started: Instant::now(), intake: Mutex::new(intake) });
+        let mut writer = Writer::open(Arc::clone(&shared));
+        let mut started = vec![Worker::spawn("ledger", move |turn| writer.take_turn(turn))];
+        let access_log = shared.options.access_log.clone().map(|path| {
+            let log = AccessLog::default();
+            started.push(log.start(path));
+            log
+        });
+        let workers = started.into_iter().filter_map(|worker| {
+            let report = |error: &std::io::Error| {
+                tracing::error!("the ledger cannot start a thread: {error}");
+                let health = &mut shared.intake.lock().health;
+                (health.state, health.last_error) = (State::Failing, Some(error.to_string()));
+            };
+            worker.inspect_err(report).ok()
+        });
+        let workers = Mutex::new(workers.collect());
+        Self(Arc::new(Handle { shared, access_log, workers }))
+    }
+
+    /// Takes the record of a request that has ended. It does no I/O and wakes no thread.
+    pub fn submit(&self, mut record: Record) {
+        let shared = &self.0.shared;
+        // The ledger keeps microseconds, and the access log must carry the same record.
+        record.arrived_at =
+            Timestamp::from_microsecond(record.arrived_at.as_microsecond()).unwrap_or_default();
+        record.weight = 1.0;
+        if let Some(log) = &self.0.access_log {
+            log.submit(record.clone());
+        }
+        let (series, now) = (Series::of(&record, &shared.options.output_length_edges), shared.now());
+        let mut intake = shared.intake.lock();
+        intake.totals += Totals::of(&record);
+        if intake.shut {
+            return intake.health.dropped += 1;
+        }
+        intake.batch.count(&record, series);
+        intake.sampler.offer(record);
+        if now.seconds_since(intake.sampler.cut_at()) > STALLED_CUT_SECONDS {
+            intake.cut_sample(now);
+            if intake.is_slow() && intake.slow_reminder.is_due() {
+                drop(intake);
+                tracing::warn!(
+                    "the ledger's disk is slow; records wait in memory, and requests are not held up"
+                );
+            }
+        }
+    }
+
+    pub fn submit_sample(&self, sample: EngineSample) {
+        self.submit_signal(|batch| batch.keep_sample(sample));
+    }
+
+    pub fn submit_event(&self, event: EngineEvent) {
+        self.submit_signal(|batch| batch.keep_event(event));
+    }
+
+    fn submit_signal(&self, keep: impl FnOnce(&mut Batch) -> bool) {
+        let mut intake = self.0.shared.intake.lock();
+        let kept = !intake.shut && keep(&mut intake.batch);
+        intake.health.dropped_signals += u64::from(!kept);
+    }
+
+    /// For the whole ledger, with what has not been flushed yet. Without a usable file, since this start.
+    pub fn totals(&self) -> Totals {
+        self.0.shared.intake.lock().totals
+    }
+
+    pub fn health(&self) -> Health {
+        let access_log = self.0.access_log.as_ref().map(AccessLog::health);
+        let intake = self.0.shared.intake.lock();
+        let state = if intake.health.state == State::Ok && intake.is_slow() {
+            State::Slow
+        } else {
+            intake.health.state
+        };
+        let backlog = (intake.sampler.held() + intake.batch.rows.len() + intake.rows_with_writer) as u64;
+        Health { state, backlog, access_log, ..intake.health.clone() }
+    }
+
+    /// A new reader. It blocks on the disk, so keep it off the relay's threads.
+    pub fn reader(&self) -> Result<Reader, Error> {
+        match self.health() {
+            Health { state: State::Damaged, .. } => Err(Error::Damaged("it has been left untouched".into())),
+            _ => Reader::open(&self.0.shared.options.data_dir),
+        }
+    }
+
+    /// Writes everything that was submitted, and blocks until then. Later records count as dropped.
+    pub fn close(&self) {
+        self.0.close();
+    }
+}
+
+impl Handle {
+    fn close(&self) {
+        // The lock is held throughout, so that a second caller also waits.
+        let mut workers = self.workers.lock();
+        for worker in mem::take(&mut *workers) {
+            if !worker.finish() {
+                tracing::error!("the ledger's disk does not answer; the last records may be lost");
+            }
+        }
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

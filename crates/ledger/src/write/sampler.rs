@@ -1,0 +1,113 @@
+//! Chooses which records become rows.
+//!
+//! Between two cuts, each kind of request fills a reservoir as large as its budget allows. So rows are kept at
+//! min(1, budget / rate), a burst of a second's budget is kept whole, and the weights add up to the requests.
+
+use std::mem;
+
+use weir_types::{Moment, Record};
+
+use crate::rollup::sketch::{Sketch, nearest_rank};
+use crate::rollup::tally::Distribution;
+
+const SLOW_FACTOR: f64 = 1.5;
+/// The p95 is of the period under way and the one before it.
+const RECENT_SECONDS: f64 = 30.0;
+
+pub struct Sampler {
+    ordinary: Reservoir,
+    notable: Reservoir,
+    random: fastrand::Rng,
+    cut_at: Moment,
+    slow_ms: f64,
+    recent: [Sketch; 2],
+    recent_since: Moment,
+}
+
+impl Sampler {
+    pub fn new(rows_per_second: u32, notable_rows_per_second: u32, seed: u64) -> Self {
+        Self {
+            ordinary: Reservoir::new(rows_per_second),
+            notable: Reservoir::new(notable_rows_per_second),
+            random: fastrand::Rng::with_seed(seed),
+            cut_at: Moment::START,
+            slow_ms: f64::INFINITY,
+            recent: Default::default(),
+            recent_since: Moment::START,
+        }
+    }
+
+    pub fn offer(&mut self, record: Record) {
+        if record.is_whole() {
+            self.recent[0].add(record.total_ms, 1.0);
+        }
+        let notable = !record.is_whole() || record.total_ms > self.slow_ms;
+        if notable { &mut self.notable } else { &mut self.ordinary }.offer(record, &mut self.random);
+    }
+
+    pub fn held(&self) -> usize {
+        self.ordinary.kept.len() + self.notable.kept.len()
+    }
+
+    pub fn cut_at(&self) -> Moment {
+        self.cut_at
+    }
+
+    /// The rows kept since the last cut, with their weights, and how many records were left out.
+    pub fn cut(&mut self, now: Moment) -> (Vec<Record>, u64) {
+        let seconds = now.seconds_since(mem::replace(&mut self.cut_at, now));
+        let offered = self.ordinary.offered + self.notable.offered;
+        let mut rows = self.ordinary.cut(seconds);
+        rows.append(&mut self.notable.cut(seconds));
+
+        if now.seconds_since(self.recent_since) >= RECENT_SECONDS {
+            self.recent[1] = mem::take(&mut self.recent[0]);
+            self.recent_since = now;
+        }
+        let mut recent = self.recent[0].clone();
+        recent.merge(&self.recent[1]);
+        self.slow_ms =
+            nearest_rank(recent.values(), recent.weight(), 95).map_or(f64::INFINITY, |p95| p95 * SLOW_FACTOR);
+
+        let left_out = (offered - rows.len()) as u64;
+        (rows, left_out)
+    }
+}
+
+struct Reservoir {
+    rows_per_second: f64,
+    /// Rows that may be kept before the next cut.
+    allowance: f64,
+    kept: Vec<Record>,
+    offered: usize,
+}
+
+impl Reservoir {
+    fn new(rows_per_second: u32) -> Self {
+        let rows_per_second = rows_per_second.into();
+        Self { rows_per_second, allowance: rows_per_second, kept: Vec::new(), offered: 0 }
+    }
+
+    fn offer(&mut self, record: Record, random: &mut fastrand::Rng) {
+        self.offered += 1;
+        // One row is always kept, to carry the weight of the rest.
+        if self.kept.len() < (self.allowance as usize).max(1) {
+            self.kept.push(record);
+        } else if let Some(replaced) = self.kept.get_mut(random.usize(..self.offered)) {
+            *replaced = record;
+        }
+    }
+
+    fn cut(&mut self, seconds: f64) -> Vec<Record> {
+        let mut rows = mem::take(&mut self.kept);
+        let offered = mem::take(&mut self.offered);
+        // Weights are whole numbers, so they add up exactly in any order.
+        let kept = rows.len();
+        for (position, row) in rows.iter_mut().enumerate() {
+            row.weight = (offered * (position + 1) / kept - offered * position / kept) as f64;
+        }
+        let left = (self.allowance - kept as f64).max(0.0);
+        self.allowance = (left + seconds * self.rows_per_second).min(self.rows_per_second);
+        rows
+    }
+}
