@@ -58,12 +58,14 @@ words! {
         TenantRate = "tenant_rate_limit",
         TenantConcurrency = "tenant_concurrency_limit",
         NoBackend = "no_backend",
+        GatewayFull = "gateway_full",
         // refused, or stream_broken when the drain ran out of time
         ShuttingDown = "shutting_down",
         // invalid
         MalformedBody = "malformed_body",
         BodyTooLarge = "body_too_large",
         BadHeader = "bad_header",
+        BadKey = "invalid_api_key",
         UnknownClass = "unknown_class",
         UnknownModel = "unknown_model",
         TooLargeForPools = "too_large_for_pools",
