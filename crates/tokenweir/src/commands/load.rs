@@ -1,8 +1,208 @@
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use http::{HeaderName, HeaderValue};
+use humantime::parse_duration;
+use indicatif::{ProgressBar, ProgressStyle};
+use weir_bench::{Load, LoadOptions, LoadReport, Sample};
+use weir_sim::{Job, Workload, poisson, read_trace, replay};
+use weir_types::{Moment, Objective};
+
+const DEFAULT_DURATION: Duration = Duration::from_secs(60);
+/// How many lengths a built-in workload offers to draw from.
+const WORKLOAD_JOBS: usize = 5000;
+const MAX_REQUESTS: usize = 5_000_000;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// A gateway or an engine, with or without /v1
+    #[arg(default_value = "http://127.0.0.1:8400")]
+    url: String,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten, next_help_heading = "Traffic")]
+    traffic: Traffic,
+    #[command(flatten, next_help_heading = "Requests")]
+    requests: Requests,
+    /// The objective: the first token within this time
+    #[arg(long, default_value = "2s", value_name = "TIME", value_parser = parse_duration, help_heading = "Scoring")]
+    ttft: Duration,
+    /// The objective: at least this mean speed after it; 0 for none
+    #[arg(long, default_value_t = 10.0, value_name = "N", value_parser = not_negative, help_heading = "Scoring")]
+    min_tokens_per_second: f64,
+}
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this command is not built yet")
+#[derive(clap::Args)]
+struct Traffic {
+    /// Built-in lengths
+    #[arg(long, default_value = "chat", conflicts_with = "trace",
+        value_parser = PossibleValuesParser::new(Workload::NAMES).try_map(|name| name.parse::<Workload>()))]
+    workload: Workload,
+    /// Azure's CSV, Mooncake's JSON lines, an access log, or a CSV of time, prompt tokens and output tokens
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Poisson arrivals, in requests a second [default: 1, or a trace's own times]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    rate: Option<f64>,
+    /// Replay a trace's own times this many times as fast
+    #[arg(long, value_name = "FACTOR", value_parser = positive, requires = "trace", conflicts_with = "rate")]
+    speed: Option<f64>,
+    /// How long to send scored requests [default: 60s, or to the end of a replayed trace]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    duration: Option<Duration>,
+    /// Send for this long first, without scoring
+    #[arg(long, default_value = "0s", value_name = "TIME", value_parser = parse_duration)]
+    warm_up: Duration,
+    /// Decides the arrivals and lengths
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// Multiplies prompt lengths
+    #[arg(long, default_value_t = 1.0, value_name = "FACTOR", value_parser = positive)]
+    prompt_scale: f64,
+    /// Multiplies output lengths
+    #[arg(long, default_value_t = 1.0, value_name = "FACTOR", value_parser = positive)]
+    output_scale: f64,
+}
+
+#[derive(clap::Args)]
+struct Requests {
+    /// [default: the first that the server lists]
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    /// Shorten requests to fit this context [default: the limit that the server lists]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(128..))]
+    context_tokens: Option<u32>,
+    /// Ask for whole answers rather than streams
+    #[arg(long)]
+    no_stream: bool,
+    /// Ask for each length in the prompt and let the model stop, rather than force it with ignore_eos
+    #[arg(long)]
+    natural_stop: bool,
+    /// Sent as x-weir-class
+    #[arg(long, value_name = "NAME", value_parser = header_value)]
+    class: Option<HeaderValue>,
+    /// Sent as x-weir-tenant
+    #[arg(long, value_name = "NAME", value_parser = header_value)]
+    tenant: Option<HeaderValue>,
+    /// Another header; repeatable
+    #[arg(long, short = 'H', value_name = "NAME: VALUE", value_parser = header)]
+    header: Vec<(HeaderName, HeaderValue)>,
+    /// Sent as a bearer token
+    #[arg(long, env = "TOKENWEIR_LOAD_API_KEY", hide_env_values = true, value_name = "KEY")]
+    api_key: Option<String>,
+    /// Hang up on a request that has not ended this long after its planned time
+    #[arg(long, default_value = "10m", value_name = "TIME", value_parser = parse_duration)]
+    timeout: Duration,
+}
+
+fn not_negative(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|n: &f64| n.is_finite() && *n >= 0.0).ok_or("it must be a number, 0 or more")
+}
+
+fn positive(text: &str) -> Result<f64, &'static str> {
+    not_negative(text).ok().filter(|n| *n > 0.0).ok_or("it must be a number above 0")
+}
+
+fn header_value(text: &str) -> anyhow::Result<HeaderValue> {
+    Ok(text.trim().parse()?)
+}
+
+fn header(text: &str) -> anyhow::Result<(HeaderName, HeaderValue)> {
+    let (name, value) = text.split_once(':').context("write it as \"name: value\"")?;
+    Ok((name.trim().parse()?, header_value(value)?))
+}
+
+impl Traffic {
+    fn plan(&self) -> anyhow::Result<Vec<Job>> {
+        let mut source = match &self.trace {
+            Some(path) => {
+                let context = || format!("cannot read the trace {}", path.display());
+                read_trace(&std::fs::read(path).with_context(context)?).with_context(context)?
+            }
+            None => self.workload.jobs(WORKLOAD_JOBS, self.seed),
+        };
+        source.iter_mut().for_each(|job| job.scale(self.prompt_scale, self.output_scale));
+        let (jobs, default_duration): (Box<dyn Iterator<Item = Job>>, _) = match (&self.trace, self.rate) {
+            (Some(_), None) => (Box::new(replay(&source, self.speed.unwrap_or(1.0))), Duration::MAX),
+            (_, rate) => (Box::new(poisson(&source, rate.unwrap_or(1.0), self.seed)), DEFAULT_DURATION),
+        };
+        let end = Moment::START + self.warm_up + self.duration.unwrap_or(default_duration);
+        let jobs: Vec<Job> = jobs.take_while(|job| job.arrival < end).take(MAX_REQUESTS + 1).collect();
+        ensure!(
+            jobs.len() <= MAX_REQUESTS,
+            "that is over {MAX_REQUESTS} requests; lower --rate or --duration"
+        );
+        ensure!(
+            jobs.last().is_some_and(|job| job.arrival >= Moment::START + self.warm_up),
+            "no request would be scored; raise --rate or --duration, or shorten --warm-up"
+        );
+        Ok(jobs)
+    }
+}
+
+impl Requests {
+    fn options(self, url: String, objective: Objective) -> LoadOptions {
+        let Self { model, context_tokens, no_stream, natural_stop, class, tenant, header, api_key, timeout } =
+            self;
+        let named = [("x-weir-class", class), ("x-weir-tenant", tenant)];
+        let named =
+            named.into_iter().filter_map(|(name, value)| Some((HeaderName::from_static(name), value?)));
+        let headers = named.chain(header).collect();
+        LoadOptions {
+            url,
+            model,
+            api_key,
+            headers,
+            streamed: !no_stream,
+            natural_stop,
+            context_tokens,
+            objective,
+            timeout,
+        }
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let jobs = args.traffic.plan()?;
+    let min_tokens_per_second = Some(args.min_tokens_per_second).filter(|speed| *speed > 0.0);
+    let options = args.requests.options(args.url, Objective { ttft: Some(args.ttft), min_tokens_per_second });
+    let samples = tokio::runtime::Runtime::new()?.block_on(send(options, jobs))?;
+    let report = LoadReport::new(&samples, args.traffic.warm_up);
+    if args.json {
+        writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&report)?)?;
+    } else {
+        write!(io::stdout(), "{report}")?;
+    }
+    let answered = report.outcomes.keys().any(|outcome| outcome.is_whole());
+    Ok(if answered { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn send(options: LoadOptions, jobs: Vec<Job>) -> anyhow::Result<Vec<Sample>> {
+    let load = Load::connect(options).await?;
+    let (planned, seconds) = (jobs.len(), jobs.last().map_or(0.0, |job| job.arrival.seconds()));
+    eprintln!("Sending {planned} requests to {:?} over {seconds:.0} s", load.model());
+    let style = ProgressStyle::with_template("{elapsed:>4} {bar:30} {pos}/{len} ended, {msg}")?;
+    let bar = ProgressBar::new(planned as u64).with_style(style).with_message("none yet");
+    bar.enable_steady_tick(Duration::from_millis(500));
+    let (mut samples, mut good) = (Vec::new(), 0);
+    let on_end = |sample: Sample| {
+        good += usize::from(sample.within_objective);
+        samples.push(sample);
+        bar.set_message(format!("{good} within objective"));
+        bar.inc(1);
+    };
+    tokio::select! {
+        () = load.run(jobs, on_end) => {}
+        interrupted = tokio::signal::ctrl_c() => interrupted?,
+    }
+    bar.finish_and_clear();
+    if samples.len() < planned {
+        eprintln!("Interrupted. Only the requests that had ended are scored, which leaves out the slowest.");
+    }
+    Ok(samples)
 }
