@@ -1,1 +1,9 @@
-//! Turns a request's events into its phases and its blame.
+//! Turns a request's events into its phases and its blame. No I/O, clock or threads.
+
+mod blame;
+mod steps;
+mod stopwatch;
+
+pub use blame::{Work, WorkLog};
+pub use steps::{FirstToken, StepLog};
+pub use stopwatch::{EngineSplit, Reading, Stopwatch};

@@ -1,1 +1,23 @@
-//! Decides who goes next, where, and who is refused.
+//! Decides who goes next, where, and who is refused, from what it has learned.
+//!
+//! There is no I/O, clock, thread or unseeded randomness here, so the live gateway and the simulator run
+//! the same code. `handle_*` takes input, `poll_action` gives output, and `poll_timer` says when to call
+//! `handle_timer`. Drain `poll_action` and look at `poll_timer` after every `handle_*`.
+//!
+//! A call lives from `handle_arrival` to `handle_end`, which is owed exactly once whatever happened in
+//! between, also after a refusal or an abort. An id that has ended is ignored.
+
+mod backend;
+mod call;
+mod estimate;
+mod messages;
+mod queue;
+mod scheduler;
+mod snapshot;
+
+pub use messages::{Account, Action, Arrival, BackendId, CallId, Ending, Models, Refusal};
+pub use scheduler::Scheduler;
+pub use snapshot::{BackendSnapshot, Learned, PoolSnapshot, QueueSnapshot, Snapshot};
+
+/// Hashes with a fixed seed, so that a run can be repeated.
+type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;

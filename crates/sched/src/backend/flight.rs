@@ -1,0 +1,213 @@
+//! One piece of work in an engine, from take-off to landing.
+
+use std::time::Duration;
+
+use weir_meter::{EngineSplit, Work};
+use weir_types::{Moment, Name, PromptShape, Source, Usage};
+
+use super::progress::Mark;
+use super::{Backend, prefixes};
+use crate::CallId;
+use crate::call::Call;
+
+/// A cached token is not free: the engine still looks it up, and attends to it.
+const CACHED_TOKEN_COST: f64 = 0.005;
+const LONGEST_UNLIMITED_ANSWER_TOKENS: u32 = 16_384;
+
+slotmap::new_key_type! {
+    pub(crate) struct FlightId;
+}
+
+/// What a call would cost one backend.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Job {
+    pub prefill_tokens: f64,
+    /// With a prefix that is in use already left out.
+    pub kv_tokens: f64,
+    /// The prefix that this backend should still have.
+    pub matched_tokens: f64,
+    /// Whether we will see no sign of it until it has decoded its whole answer.
+    pub is_opaque: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Flight {
+    pub call: CallId,
+    pub job: Job,
+    /// Seen in its stream, or presumed from the time that it has run.
+    pub output_tokens: f64,
+    /// Set once it has been told to end, so that it is told once.
+    pub aborted: bool,
+    pub(super) tenant: Name,
+    pub(super) prompt_tokens: u32,
+    pub(super) expected_output_tokens: f64,
+    pub(super) max_output_tokens: f64,
+    pub(super) serial: u64,
+    pub(super) sent: Mark,
+    pub(super) in_flight_before: u32,
+    /// Its own prefill and the unacknowledged work ahead of it, when it was sent.
+    pub(super) tokens_to_first: f64,
+    pub(super) acknowledged: Option<Mark>,
+    pub(super) stream: Option<Stream>,
+    /// It was seen to wait for room, so its timing says nothing of the engine's speed.
+    pub(super) passed_over: bool,
+    pub(super) booked_prefill_tokens: f64,
+    pub(super) booked_output_tokens: f64,
+    pub(super) last_booked: Option<Moment>,
+    own_kv_tokens: f64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Stream {
+    pub prefill_start: Moment,
+    pub first_token: Moment,
+    pub last_token: Moment,
+    pub events: u32,
+}
+
+impl Flight {
+    pub fn dispatched(&self) -> Moment {
+        self.sent.at
+    }
+
+    pub fn has_streamed(&self) -> bool {
+        self.stream.is_some()
+    }
+
+    pub fn prefill_start(&self) -> Option<Moment> {
+        self.stream.map(|stream| stream.prefill_start)
+    }
+
+    /// What has been booked for its prompt, to leave out of its own blame.
+    pub fn own_work(&self) -> Option<Work<'_>> {
+        self.last_booked.map(|_| self.work(self.booked_prefill_tokens))
+    }
+
+    pub(super) fn work(&self, tokens: f64) -> Work<'_> {
+        Work {
+            tenant: &self.tenant,
+            tokens,
+            prompt_tokens: self.prompt_tokens,
+            last_booked: self.last_booked,
+        }
+    }
+}
+
+impl Backend {
+    pub fn job_for(&self, call: &Call) -> Job {
+        let prompt_tokens = f64::from(call.prompt_tokens);
+        let found = self.prefixes.find(&call.request.prompt, prompt_tokens, self.room.kv_capacity());
+        let cached_tokens = found.cached_tokens * self.prefixes.hit_rate();
+        Job {
+            prefill_tokens: (prompt_tokens - cached_tokens * (1.0 - CACHED_TOKEN_COST)).max(1.0),
+            kv_tokens: prompt_tokens - found.held_tokens,
+            matched_tokens: found.cached_tokens,
+            is_opaque: !call.request.streamed && call.request.route.generates(),
+        }
+    }
+
+    pub fn take_off(&mut self, now: Moment, id: CallId, call: &Call, job: Job) -> FlightId {
+        if self.flights.is_empty() {
+            self.last_advanced = now;
+        }
+        let prompt_tokens = f64::from(call.prompt_tokens);
+        let own_kv_tokens = prompt_tokens - self.prefixes.hold(&call.request.prompt, prompt_tokens);
+        let limit = call.request.max_tokens.unwrap_or(LONGEST_UNLIMITED_ANSWER_TOKENS);
+        self.last_serial += 1;
+        self.own_kv_tokens += own_kv_tokens;
+        self.expected_output_tokens += f64::from(call.expected_output_tokens);
+        self.unacknowledged_prefill_tokens += job.prefill_tokens;
+        self.unacknowledged_kv_tokens += job.kv_tokens;
+        let flight = Flight {
+            call: id,
+            job,
+            output_tokens: 0.0,
+            aborted: false,
+            tenant: call.request.tenant.clone(),
+            prompt_tokens: call.prompt_tokens,
+            expected_output_tokens: call.expected_output_tokens.into(),
+            max_output_tokens: limit.into(),
+            serial: self.last_serial,
+            sent: self.mark(now),
+            in_flight_before: self.in_flight(),
+            tokens_to_first: self.unacknowledged_prefill_tokens,
+            acknowledged: None,
+            stream: None,
+            passed_over: false,
+            booked_prefill_tokens: 0.0,
+            booked_output_tokens: 0.0,
+            last_booked: None,
+            own_kv_tokens,
+        };
+        let flight = self.flights.insert(flight);
+        self.unacknowledged.insert(self.last_serial, flight);
+        flight
+    }
+
+    pub fn mark_aborted(&mut self, id: FlightId) {
+        if let Some(flight) = self.flights.get_mut(id) {
+            flight.aborted = true;
+        }
+    }
+
+    /// Learns from a flight that was answered whole. Call it before `land`.
+    pub fn handle_answer(&mut self, now: Moment, id: FlightId, usage: &Usage) {
+        self.last_progress = now;
+        self.health.handle_success();
+        self.learn_from_answer(now, id, usage);
+        let Some(flight) = self.flights.get_mut(id) else { return };
+        if let Some(cached_tokens) = usage.cached_tokens {
+            let scale =
+                usage.prompt_tokens.map_or(1.0, |tokens| f64::from(tokens) / f64::from(flight.prompt_tokens));
+            self.prefixes.handle_reported(flight.job.matched_tokens * scale, cached_tokens.into());
+        }
+        if let Some(tokens) = usage.output_tokens {
+            self.own_kv_tokens += f64::from(tokens) - flight.output_tokens;
+            flight.output_tokens = tokens.into();
+        }
+    }
+
+    /// Frees what the flight held.
+    pub fn land(&mut self, now: Moment, id: FlightId, prompt: &PromptShape) {
+        self.leave_window(id);
+        let Some(mut flight) = self.flights.remove(id) else { return };
+        flight.book_output(now, &mut self.work);
+        self.prefixes.release(prompt);
+        self.scrape.handle_landing();
+        self.own_kv_tokens -= flight.own_kv_tokens + flight.output_tokens;
+        self.expected_output_tokens -= flight.expected_output_tokens;
+        self.streams -= u32::from(flight.stream.is_some());
+        if self.flights.is_empty() {
+            // Sums of floats drift.
+            (self.own_kv_tokens, self.expected_output_tokens) = (0.0, 0.0);
+            self.pace.clear_debt();
+        }
+    }
+
+    /// Our estimate of how the engine spent the flight's time so far.
+    pub fn split(&self, now: Moment, id: FlightId, output_tokens: Option<u32>) -> EngineSplit {
+        let Some(flight) = self.flights.get(id) else { return EngineSplit::NONE };
+        let span = |seconds: f64| Duration::try_from_secs_f64(seconds).unwrap_or_default();
+        let own_seconds = flight.job.prefill_tokens * self.window.seconds_per_token();
+        let expected = span(own_seconds + self.pace.decode_step_seconds().unwrap_or(0.0));
+        let (prefill, decode) = match (flight.stream, flight.job.is_opaque) {
+            (Some(stream), _) => (stream.first_token - stream.prefill_start, None),
+            (None, false) if flight.in_flight_before == 0 => (now - flight.sent.at, Some(Duration::ZERO)),
+            (None, false) => (expected, Some(Duration::ZERO)),
+            (None, true) => {
+                let gap = flight.acknowledged.and_then(|since| self.mean_gap_since(now, since));
+                let tokens = output_tokens.filter(|_| flight.in_flight_before > 0).zip(gap);
+                (expected, tokens.map(|(tokens, gap)| span(f64::from(tokens.saturating_sub(1)) * gap)))
+            }
+        };
+        EngineSplit { prefill, decode, source: Source::Estimated }
+    }
+
+    pub(super) fn judge_cache_by_timing(&mut self, job: Job, extra_seconds: f64) {
+        let miss_seconds = job.matched_tokens * self.window.seconds_per_token();
+        if miss_seconds > prefixes::TELLING_MISS_SECONDS.max(4.0 * self.window.delay_seconds()) {
+            let assumed_missed = 1.0 - self.prefixes.hit_rate();
+            self.prefixes.handle_timed(extra_seconds / miss_seconds + assumed_missed < 0.5);
+        }
+    }
+}

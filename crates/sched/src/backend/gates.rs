@@ -1,0 +1,119 @@
+//! The decision: may this backend take this job now, and how soon would it start?
+
+use weir_types::{HeldBy, Moment};
+
+use super::room::Load;
+use super::{Backend, Job};
+
+const MOST_WAITING_IN_ENGINE: u32 = 2;
+const HIGHEST_KV_USAGE: f64 = 0.95;
+
+/// What the traffic of late asks of a backend, and where one call stands in it.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Demand {
+    /// Of the strictest class about.
+    pub ttft_seconds: f64,
+    /// Whether a more urgent class is about, for which this call must leave space.
+    pub yields: bool,
+}
+
+/// How far a call may push each gate.
+struct Licence {
+    /// Of the strictest first-token objective.
+    window_share: f64,
+    tolerated_gaps: f64,
+    room_share: f64,
+}
+
+const URGENT: Licence = Licence { window_share: 1.0 / 8.0, tolerated_gaps: 2.5, room_share: 1.0 };
+const YIELDING: Licence = Licence { window_share: 1.0 / 20.0, tolerated_gaps: 1.0, room_share: 0.85 };
+
+impl Demand {
+    fn licence(self) -> &'static Licence {
+        if self.yields { &YIELDING } else { &URGENT }
+    }
+}
+
+impl Backend {
+    pub fn set_gap_allowance(&mut self, allowance: Option<f64>) {
+        self.pace.set_class_allowance(allowance);
+    }
+
+    /// Nothing holds work back from an engine that has none of ours.
+    pub fn check(&self, now: Moment, job: &Job, demand: Demand) -> Result<(), HeldBy> {
+        let in_flight = self.in_flight();
+        let require = |holds: bool, limit: HeldBy| if holds { Ok(()) } else { Err(limit) };
+        if in_flight == 0 {
+            return Ok(());
+        }
+        require(self.max_concurrency.is_none_or(|max| in_flight < max), HeldBy::MaxConcurrency)?;
+        if !self.gates_enabled {
+            return Ok(());
+        }
+        require(self.health.concurrency_limit().is_none_or(|max| in_flight < max), HeldBy::NoBackend)?;
+
+        let licence = demand.licence();
+        self.room.check(self.peak_load_with(job), licence.room_share)?;
+        match self.scrape.current(now) {
+            Some(view) => {
+                let growth =
+                    if view.kv_tokens_then > 0.0 { self.kv_tokens() / view.kv_tokens_then } else { 1.0 };
+                let kv_usage = view.kv_usage.unwrap_or(0.0) * growth.min(1.0);
+                require(kv_usage <= HIGHEST_KV_USAGE, HeldBy::KvCache)?;
+                require(view.waiting <= MOST_WAITING_IN_ENGINE, HeldBy::EngineQueue)?;
+            }
+            None => require(!job.is_opaque || self.unstreamed.allows(in_flight), HeldBy::Pace)?,
+        }
+        let unread_seconds = self.unacknowledged_prefill_tokens / self.window.presumed_tokens_per_second();
+        let fits = self.unacknowledged_prefill_tokens + job.prefill_tokens <= self.window_tokens(demand);
+        require(self.pace.can_bear(0.0, licence.tolerated_gaps), HeldBy::Pace)?;
+        require(fits || self.unacknowledged.is_empty(), HeldBy::PrefillWindow)?;
+        require(self.pace.can_bear(unread_seconds, licence.tolerated_gaps), HeldBy::Pace)
+    }
+
+    /// A limit that holds work back is a limit worth probing.
+    pub fn handle_held(&mut self, now: Moment, by: HeldBy) {
+        match by {
+            HeldBy::PrefillWindow => self.window.handle_shut(now),
+            HeldBy::Slots | HeldBy::KvCache => self.room.handle_shut(now, by),
+            HeldBy::Pace => {
+                self.unstreamed.handle_shut();
+                if self.pace.debt_seconds() == 0.0 {
+                    self.window.handle_shut(now);
+                }
+            }
+            _ => {}
+        }
+        if self.scrape.current(now).is_none() {
+            self.room.handle_gauge_lost();
+        }
+    }
+
+    pub fn window_tokens(&self, demand: Demand) -> f64 {
+        demand.licence().window_share * demand.ttft_seconds * self.window.presumed_tokens_per_second()
+    }
+
+    /// From dispatch now to the job's first token, with a margin; `None` until that has been measured.
+    pub fn seconds_to_first_token(&self, job: &Job) -> Option<f64> {
+        let tokens = self.unacknowledged_prefill_tokens + job.prefill_tokens;
+        self.window
+            .is_learned()
+            .then(|| self.window.seconds_to_first_token(tokens) + self.window.margin_seconds())
+    }
+
+    /// For choosing between backends; lower is better. A token to read costs more than one merely held,
+    /// so a cached prefix outweighs a moderate difference in load.
+    pub fn burden(&self, job: &Job) -> f64 {
+        let held_tokens = self.kv_tokens() + self.expected_output_tokens;
+        self.unacknowledged_prefill_tokens + 2.0 * job.prefill_tokens + 0.1 * held_tokens
+    }
+
+    /// Sequences grow while others end. If each ends at any token with the same chance, their total
+    /// rises only while the mean sequence is shorter than the mean answer, and this is where it peaks.
+    fn peak_load_with(&self, job: &Job) -> Load {
+        let tokens = self.kv_tokens() + job.kv_tokens;
+        let output = self.expected_output_tokens;
+        let kv_tokens = if tokens < output { output * (tokens / output - 1.0).exp() } else { tokens };
+        Load { sequences: f64::from(self.in_flight() + 1), kv_tokens }
+    }
+}

@@ -1,0 +1,123 @@
+//! One engine as we see it: the work that we have in it, and what that work has taught us.
+//!
+//! The first token is the acknowledgement, much as in TCP. Scrapes correct this picture; they never rule it.
+
+mod flight;
+mod gates;
+mod health;
+mod pace;
+mod prefixes;
+mod progress;
+mod room;
+mod scrape;
+mod unstreamed;
+mod view;
+mod window;
+
+use std::collections::BTreeMap;
+
+use slotmap::DenseSlotMap;
+use weir_meter::{StepLog, WorkLog};
+use weir_types::{Moment, Name};
+
+pub(crate) use flight::{Flight, FlightId, Job};
+pub(crate) use gates::Demand;
+pub(crate) use health::{Health, Standing};
+
+use crate::Models;
+
+#[derive(Debug)]
+pub(crate) struct Backend {
+    pub name: Name,
+    pub models: Option<Models>,
+    pub health: Health,
+    pub work: WorkLog,
+    max_concurrency: Option<u32>,
+    gates_enabled: bool,
+
+    flights: DenseSlotMap<FlightId, Flight>,
+    /// Flights with no first token yet, seen or presumed, by serial number.
+    unacknowledged: BTreeMap<u64, FlightId>,
+    /// Sums over `unacknowledged`.
+    unacknowledged_prefill_tokens: f64,
+    unacknowledged_kv_tokens: f64,
+    /// Sums over `flights`. Prompts count in `prefixes` as far as they may be shared.
+    own_kv_tokens: f64,
+    expected_output_tokens: f64,
+    streams: u32,
+    last_serial: u64,
+    last_acknowledged: progress::Mark,
+    last_progress: Moment,
+    last_advanced: Moment,
+
+    window: window::Window,
+    pace: pace::Pace,
+    room: room::Room,
+    unstreamed: unstreamed::UnstreamedLimit,
+    scrape: scrape::Scrape,
+    prefixes: prefixes::Prefixes,
+    steps: StepLog,
+}
+
+impl Backend {
+    pub fn new(settings: &weir_config::Backend) -> Self {
+        Self {
+            name: settings.name.clone(),
+            models: None,
+            health: Health::default(),
+            work: WorkLog::default(),
+            max_concurrency: settings.max_concurrency,
+            gates_enabled: settings.gates.enabled,
+            flights: DenseSlotMap::default(),
+            unacknowledged: BTreeMap::new(),
+            unacknowledged_prefill_tokens: 0.0,
+            unacknowledged_kv_tokens: 0.0,
+            own_kv_tokens: 0.0,
+            expected_output_tokens: 0.0,
+            streams: 0,
+            last_serial: 0,
+            last_acknowledged: progress::Mark::default(),
+            last_progress: Moment::START,
+            last_advanced: Moment::START,
+            window: window::Window::new(settings.gates.prefill_tokens_per_second),
+            pace: pace::Pace::new(settings.gates.speed_floor),
+            room: room::Room::new(settings.gates.slots, settings.gates.kv_tokens),
+            unstreamed: unstreamed::UnstreamedLimit::default(),
+            scrape: scrape::Scrape::default(),
+            prefixes: prefixes::Prefixes::default(),
+            steps: StepLog::default(),
+        }
+    }
+
+    pub fn in_flight(&self) -> u32 {
+        self.flights.len() as u32
+    }
+
+    pub fn flight(&self, id: FlightId) -> Option<&Flight> {
+        self.flights.get(id)
+    }
+
+    pub fn flights(&self) -> impl Iterator<Item = &Flight> {
+        self.flights.values()
+    }
+
+    /// Engines restart with other settings.
+    pub fn handle_restart(&mut self) {
+        self.room.forget();
+        self.pace.forget();
+        self.prefixes.forget();
+        self.unstreamed = unstreamed::UnstreamedLimit::default();
+    }
+
+    fn kv_tokens(&self) -> f64 {
+        self.own_kv_tokens + self.prefixes.held_tokens()
+    }
+
+    /// What the engine has taken in, as opposed to what we have sent.
+    fn running(&self) -> room::Load {
+        room::Load {
+            sequences: (self.flights.len() - self.unacknowledged.len()) as f64,
+            kv_tokens: (self.kv_tokens() - self.unacknowledged_kv_tokens).max(0.0),
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! The pace gate: streams build up debt in slow steps and repay it in fast ones.
+//!
+//! Prefill steals time from decode, so without this gate first tokens look fine while nobody gets a
+//! usable speed. Each moment is judged once, by whichever stream speaks next. So one stream's silence
+//! is no debt: the others have accounted for that time already.
+
+use weir_types::Moment;
+
+use crate::Learned;
+use crate::estimate::{blend, blend_in};
+
+/// Steps are aimed at this share of the allowed gap, so that short answers meet it too.
+const TARGET_SHARE: f64 = 0.8;
+/// In allowed gaps. More than this cannot be made good to the streams that suffered it.
+const MOST_DEBT: f64 = 10.0;
+/// An engine that cannot reach the minimum speed is held to this factor of its best gap instead.
+const SLOW_ENGINE_FACTOR: f64 = 2.0;
+const MEAN_MEMORY_SECONDS: f64 = 3.0;
+const PRIOR_GAP_SECONDS: f64 = 0.03;
+/// Gaps that no stream or scrape has confirmed for this long no longer hold anything back.
+const STALE_SECONDS: f64 = 2.5;
+
+#[derive(Debug, Default)]
+pub(super) struct Pace {
+    pinned_floor: Option<f64>,
+    /// Of the strictest class about.
+    class_allowance: Option<f64>,
+    debt_seconds: f64,
+    judged_until: Moment,
+    steps: f64,
+    watched_seconds: f64,
+    recent_steps_per_second: Option<f64>,
+    decode_step_seconds: Option<f64>,
+    single_stream_gap: Option<f64>,
+    /// The most sequences, and their step, since the engine was last fast enough.
+    too_slow_at: Option<(f64, f64)>,
+    extra_tokens_per_event: f64,
+}
+
+impl Pace {
+    pub fn new(pinned_floor: Option<f64>) -> Self {
+        Self { pinned_floor, ..Self::default() }
+    }
+
+    pub fn set_class_allowance(&mut self, allowance: Option<f64>) {
+        self.class_allowance = allowance;
+    }
+
+    /// The longest mean gap that streams are held to.
+    pub fn allowance(&self) -> Option<f64> {
+        let asked = self.class_allowance?;
+        Some(match (self.pinned_floor, self.single_stream_gap) {
+            (Some(floor), _) => asked.max(floor.recip()),
+            (None, Some(best)) if best > TARGET_SHARE * asked => SLOW_ENGINE_FACTOR * best,
+            (None, _) => asked,
+        })
+    }
+
+    /// Whether streams could bear `prefill_seconds` more and owe no more than `tolerated_gaps`.
+    pub fn can_bear(&self, prefill_seconds: f64, tolerated_gaps: f64) -> bool {
+        let (Some(allowance), Some(speed)) = (self.allowance(), self.recent_steps_per_second) else {
+            return true;
+        };
+        self.debt_seconds + prefill_seconds <= tolerated_gaps * allowance && speed * allowance >= 1.0
+    }
+
+    pub fn debt_seconds(&self) -> f64 {
+        self.debt_seconds
+    }
+
+    pub fn clear_debt(&mut self) {
+        self.debt_seconds = 0.0;
+        self.recent_steps_per_second = None;
+    }
+
+    pub fn handle_first_stream(&mut self, now: Moment) {
+        self.judged_until = now;
+    }
+
+    /// A stream's seconds for each token since its last event.
+    pub fn handle_gap(&mut self, now: Moment, gap: f64, sequences: usize, is_only_stream: bool) {
+        let seconds = now.seconds_since(self.judged_until);
+        self.judged_until = self.judged_until.max(now);
+        let usual = self.recent_steps_per_second.map_or(f64::INFINITY, f64::recip);
+        let is_lone_silence = is_only_stream && gap > 1.0 && gap > 10.0 * usual;
+        if seconds > 0.0 && gap > 0.0 && !is_lone_silence {
+            self.judge(seconds, gap, sequences);
+        }
+    }
+
+    /// Counts only for time that no stream has accounted for.
+    pub fn handle_scraped_gap(&mut self, now: Moment, gap: f64, sequences: usize) {
+        let seconds = now.seconds_since(self.judged_until);
+        if seconds > (3.0 * gap).min(0.2).max(gap) {
+            self.judged_until = now;
+            self.judge(seconds.min(STALE_SECONDS), gap, sequences);
+        }
+    }
+
+    fn judge(&mut self, seconds: f64, gap: f64, sequences: usize) {
+        let steps = seconds / gap;
+        self.steps += steps;
+        self.watched_seconds += seconds;
+        // A few slow steps at the start must not count as a slow engine.
+        let start = self.allowance().map_or(0.0, |allowance| (TARGET_SHARE * allowance).recip());
+        let speed = self.recent_steps_per_second.get_or_insert(start.max(gap.recip()).min(1e4));
+        blend(speed, gap.recip().min(1e4), (seconds / MEAN_MEMORY_SECONDS).min(1.0));
+
+        // The shortest steps are those that only decode, so follow down quickly and up slowly.
+        let step = self.decode_step_seconds.get_or_insert(gap);
+        let (sample, weight) = if gap < *step { (gap, 0.3) } else { (gap.min(2.0 * *step), 0.05) };
+        blend(step, sample, (weight * steps).min(1.0));
+        let step = *step;
+        self.learn_single_stream_gap(step, sequences as f64, steps);
+
+        if let Some(allowance) = self.allowance() {
+            let debt = self.debt_seconds + seconds - steps * TARGET_SHARE * allowance;
+            self.debt_seconds = debt.clamp(0.0, MOST_DEBT * allowance);
+        }
+    }
+
+    fn learn_single_stream_gap(&mut self, step: f64, sequences: f64, steps: f64) {
+        if sequences <= 1.0 {
+            blend_in(&mut self.single_stream_gap, step, (0.2 * steps).min(1.0));
+        }
+        if let Some(best) = &mut self.single_stream_gap {
+            *best = best.min(step);
+        }
+        // If halving the load has not helped, there is no need to drain to one stream to find out.
+        if self.allowance().is_none_or(|allowance| step < TARGET_SHARE * allowance) {
+            self.too_slow_at = None;
+            return;
+        }
+        match self.too_slow_at {
+            Some((most, their_step)) if sequences <= most / 2.0 => {
+                let per_sequence = (their_step - step).max(0.0) / (most - sequences);
+                self.single_stream_gap = Some((step - per_sequence * (sequences - 1.0)).max(0.0));
+            }
+            Some((most, their_step)) if sequences < most => {
+                self.too_slow_at = Some((most, their_step.max(step)))
+            }
+            _ => self.too_slow_at = Some((sequences, step)),
+        }
+    }
+
+    pub fn handle_time(&mut self, now: Moment, nothing_to_prefill: bool) {
+        let patience = STALE_SECONDS.max(3.0 * self.presumed_gap());
+        if nothing_to_prefill && now.seconds_since(self.judged_until) > patience {
+            self.clear_debt();
+        }
+    }
+
+    /// With speculation, or an engine that batches its events, an event holds several tokens.
+    pub fn handle_stream_end(&mut self, events: u32, tokens: u32) {
+        if events >= 8 {
+            let extra = (f64::from(tokens) / f64::from(events) - 1.0).clamp(0.0, 63.0);
+            blend(&mut self.extra_tokens_per_event, extra, (f64::from(events) / 1000.0).min(0.3));
+        }
+    }
+
+    pub fn tokens_per_event(&self) -> f64 {
+        1.0 + self.extra_tokens_per_event
+    }
+
+    /// Steps counted so far, and the seconds in which they could be counted.
+    pub fn steps(&self) -> f64 {
+        self.steps
+    }
+
+    pub fn watched_seconds(&self) -> f64 {
+        self.watched_seconds
+    }
+
+    pub fn decode_step_seconds(&self) -> Option<f64> {
+        self.decode_step_seconds
+    }
+
+    pub fn presumed_gap(&self) -> f64 {
+        let known = self.recent_steps_per_second.map(f64::recip).or(self.decode_step_seconds);
+        known.unwrap_or(PRIOR_GAP_SECONDS).max(1e-4)
+    }
+
+    pub fn forget(&mut self) {
+        *self = Self {
+            pinned_floor: self.pinned_floor,
+            class_allowance: self.class_allowance,
+            judged_until: self.judged_until,
+            steps: self.steps,
+            watched_seconds: self.watched_seconds,
+            ..Self::default()
+        };
+    }
+
+    pub fn describe(&self, learned: &mut Learned) {
+        learned.single_stream_tokens_per_second =
+            self.single_stream_gap.filter(|gap| *gap > 0.0).map(f64::recip);
+    }
+
+    pub fn restore(&mut self, learned: &Learned) {
+        self.single_stream_gap =
+            learned.single_stream_tokens_per_second.filter(|speed| *speed > 0.01).map(f64::recip);
+    }
+}

@@ -1,0 +1,169 @@
+//! The room gate: learns how many sequences and KV tokens an engine holds, and stays under both.
+//!
+//! Ordering a queue cannot help once the engine is full, because the wait then moves into its queue.
+
+use weir_types::{HeldBy, Moment};
+
+use crate::Learned;
+use crate::estimate::blend_in;
+
+/// Below this the gauge's blocks are too coarse to divide by.
+const TELLING_KV_USAGE: f64 = 0.1;
+const SMALLEST_KV_TOKENS: f64 = 4096.0;
+/// The rest is for the growth of running sequences, and for the error in our estimates.
+const USABLE_KV_SHARE: f64 = 0.95;
+const PROBE_SECONDS: f64 = 1.0;
+/// The wait before the first probe doubles, up to this, each time a ceiling is confirmed.
+const LONGEST_REST_SECONDS: f64 = 8.0;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Load {
+    pub sequences: f64,
+    pub kv_tokens: f64,
+}
+
+#[derive(Debug)]
+pub(super) struct Room {
+    slots: Ceiling,
+    kv: Ceiling,
+    /// In our own estimated tokens, which makes it right even where the engine's stated size is not.
+    kv_by_gauge: Option<f64>,
+    /// The most that the engine has been seen to run at once.
+    peak: Load,
+}
+
+#[derive(Debug, Default)]
+struct Ceiling {
+    pinned: Option<f64>,
+    learned: Option<f64>,
+    /// What is allowed beyond it, to find out whether it still holds.
+    probe: f64,
+    next_probe: Moment,
+    rest_seconds: f64,
+}
+
+impl Room {
+    pub fn new(pinned_slots: Option<u32>, pinned_kv_tokens: Option<u64>) -> Self {
+        Self {
+            slots: Ceiling { pinned: pinned_slots.map(f64::from), ..Ceiling::default() },
+            kv: Ceiling { pinned: pinned_kv_tokens.map(|tokens| tokens as f64), ..Ceiling::default() },
+            kv_by_gauge: None,
+            peak: Load::default(),
+        }
+    }
+
+    pub fn kv_capacity(&self) -> Option<f64> {
+        self.kv.pinned.or(self.kv_by_gauge).or(self.kv.learned)
+    }
+
+    /// Whether `load`, which counts the newcomer, fits into `share` of the engine.
+    pub fn check(&self, load: Load, share: f64) -> Result<(), HeldBy> {
+        if self.slots.limit().is_some_and(|slots| load.sequences > (share * slots).ceil()) {
+            return Err(HeldBy::Slots);
+        }
+        let kv_limit = self.kv.pinned.or(self.kv_by_gauge).or(self.kv.limit());
+        if kv_limit.is_some_and(|tokens| load.kv_tokens > share.min(USABLE_KV_SHARE) * tokens) {
+            return Err(HeldBy::KvCache);
+        }
+        Ok(())
+    }
+
+    pub fn handle_shut(&mut self, now: Moment, by: HeldBy) {
+        match by {
+            HeldBy::Slots => self.slots.probe(now, 1.0),
+            _ => self.kv.probe(now, 0.02 * self.kv.learned.unwrap_or(0.0)),
+        }
+    }
+
+    /// The engine is known to be running at least this much.
+    pub fn handle_running(&mut self, now: Moment, load: Load) {
+        self.peak.sequences = self.peak.sequences.max(load.sequences);
+        self.peak.kv_tokens = self.peak.kv_tokens.max(load.kv_tokens);
+        self.slots.raise_to(now, load.sequences);
+    }
+
+    /// With `running` in it, the engine let steps go by without a request that needs `kv_tokens`.
+    pub fn handle_passed_over(&mut self, now: Moment, running: Load, kv_tokens: f64, kv_usage: Option<f64>) {
+        let wanted_kv = running.kv_tokens + kv_tokens;
+        let is_kv = match kv_usage.filter(|usage| *usage > 0.0) {
+            Some(usage) => usage * wanted_kv / running.kv_tokens.max(1.0) > 0.85,
+            // It has run more sequences than this, and never so many tokens.
+            None => running.sequences < self.peak.sequences && wanted_kv > 0.9 * self.peak.kv_tokens,
+        };
+        if is_kv {
+            self.kv.hit(now, self.peak.kv_tokens.clamp(running.kv_tokens, wanted_kv.max(running.kv_tokens)));
+        } else {
+            self.handle_slots_full(now, running.sequences);
+        }
+    }
+
+    pub fn handle_slots_full(&mut self, now: Moment, sequences: f64) {
+        self.slots.hit(now, sequences.max(1.0));
+        self.peak.sequences = sequences;
+    }
+
+    pub fn handle_kv_gauge(&mut self, usage: f64, our_kv_tokens: f64) {
+        if usage >= TELLING_KV_USAGE && our_kv_tokens > 0.0 {
+            let capacity = (our_kv_tokens / usage.min(1.0)).max(SMALLEST_KV_TOKENS);
+            blend_in(&mut self.kv_by_gauge, capacity, 0.3 * usage.min(1.0));
+        } else if let Some(capacity) = &mut self.kv_by_gauge {
+            *capacity = capacity.max(our_kv_tokens / TELLING_KV_USAGE);
+        }
+    }
+
+    /// Without the gauge, what it taught becomes a ceiling like any other, to be probed.
+    pub fn handle_gauge_lost(&mut self) {
+        if let Some(capacity) = self.kv_by_gauge.take() {
+            self.kv.learned = Some(capacity);
+        }
+    }
+
+    pub fn forget(&mut self) {
+        *self = Self {
+            slots: Ceiling { pinned: self.slots.pinned, ..Ceiling::default() },
+            kv: Ceiling { pinned: self.kv.pinned, ..Ceiling::default() },
+            kv_by_gauge: None,
+            peak: Load::default(),
+        };
+    }
+
+    pub fn describe(&self, learned: &mut Learned) {
+        learned.slots = self.slots.pinned.or(self.slots.learned).map(|slots| slots as u32);
+        learned.kv_tokens = self.kv_capacity().map(|tokens| tokens as u64);
+    }
+
+    pub fn restore(&mut self, learned: &Learned) {
+        self.slots.learned = learned.slots.filter(|slots| *slots > 0).map(f64::from);
+        self.kv.learned = learned.kv_tokens.map(|tokens| (tokens as f64).max(SMALLEST_KV_TOKENS));
+    }
+}
+
+impl Ceiling {
+    fn limit(&self) -> Option<f64> {
+        self.pinned.or(self.learned.map(|value| value + self.probe))
+    }
+
+    fn hit(&mut self, now: Moment, value: f64) {
+        let is_confirmed = self.learned.is_some_and(|old| (value - old).abs() <= 0.1 * old);
+        self.rest_seconds = if is_confirmed { 2.0 * self.rest_seconds } else { 0.0 };
+        self.rest_seconds = self.rest_seconds.clamp(PROBE_SECONDS, LONGEST_REST_SECONDS);
+        self.learned = Some(value);
+        self.probe = 0.0;
+        self.next_probe = now.plus_seconds(self.rest_seconds);
+    }
+
+    fn probe(&mut self, now: Moment, first_step: f64) {
+        if now >= self.next_probe {
+            self.probe = (2.0 * self.probe).max(first_step);
+            self.next_probe = now.plus_seconds(PROBE_SECONDS);
+        }
+    }
+
+    /// A probe has got through, so go on at once.
+    fn raise_to(&mut self, now: Moment, value: f64) {
+        if let Some(learned) = self.learned.as_mut().filter(|learned| value > **learned) {
+            *learned = value;
+            self.next_probe = self.next_probe.min(now.plus_seconds(PROBE_SECONDS / 4.0));
+        }
+    }
+}

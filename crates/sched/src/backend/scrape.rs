@@ -1,0 +1,74 @@
+//! The last scrape, brought up to date by what we have seen since.
+
+use weir_types::{EngineLoad, Moment};
+
+const FRESH_SECONDS: f64 = 5.0;
+/// The same number running for this long, with others waiting and places changing hands, is a ceiling.
+const PLATEAU_SECONDS: f64 = 0.9;
+
+#[derive(Debug, Default)]
+pub(super) struct Scrape {
+    last: Option<(Moment, EngineLoad)>,
+    kv_tokens_then: f64,
+    acknowledged_since: u32,
+    landed_since: u32,
+    plateau: Option<Plateau>,
+    has_progressed: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Plateau {
+    running: u32,
+    since: Moment,
+    landings: u32,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct View {
+    /// Each first token or ending since the scrape has let one of those waiting in.
+    pub waiting: u32,
+    pub kv_usage: Option<f64>,
+    pub kv_tokens_then: f64,
+    /// Its counters used to move with every step, and now stand still.
+    pub is_frozen: bool,
+}
+
+impl Scrape {
+    /// Returns the engine's number of slots when this scrape shows them all taken.
+    pub fn handle_load(&mut self, began: Moment, load: &EngineLoad, kv_tokens: f64) -> Option<u32> {
+        let is_full = load.waiting > Some(0) && load.kv_usage.is_none_or(|usage| usage < 0.85);
+        self.plateau = load.running.filter(|running| is_full && *running > 0).map(|running| {
+            match self.plateau.filter(|plateau| plateau.running == running) {
+                Some(plateau) => Plateau { landings: plateau.landings + self.landed_since, ..plateau },
+                None => Plateau { running, since: began, landings: 0 },
+            }
+        });
+        self.last = Some((began, *load));
+        self.kv_tokens_then = kv_tokens;
+        self.has_progressed |= load.progressed == Some(true);
+        (self.acknowledged_since, self.landed_since) = (0, 0);
+        let is_ceiling = |plateau: &mut Plateau| {
+            plateau.landings > 0 && began.seconds_since(plateau.since) >= PLATEAU_SECONDS
+        };
+        self.plateau.take_if(is_ceiling).map(|plateau| plateau.running)
+    }
+
+    pub fn handle_acknowledgement(&mut self) {
+        self.acknowledged_since = self.acknowledged_since.saturating_add(1);
+    }
+
+    pub fn handle_landing(&mut self) {
+        self.landed_since = self.landed_since.saturating_add(1);
+    }
+
+    /// `None` when there is no scrape fresh enough to go by.
+    pub fn current(&self, now: Moment) -> Option<View> {
+        let (_, load) = self.last.filter(|(began, _)| now.seconds_since(*began) < FRESH_SECONDS)?;
+        (load.waiting.is_some() || load.kv_usage.is_some()).then(|| View {
+            waiting: load.waiting.unwrap_or(0).saturating_sub(self.acknowledged_since.max(self.landed_since)),
+            kv_usage: load.kv_usage,
+            kv_tokens_then: self.kv_tokens_then,
+            is_frozen: self.has_progressed && load.progressed == Some(false),
+        })
+    }
+}

@@ -1,0 +1,56 @@
+//! One client's request, from arrival to end.
+
+use std::time::Duration;
+
+use weir_types::{Blame, HeldBy, Moment, Reason};
+
+use crate::backend::FlightId;
+use crate::queue::{ClassId, LaneId, PoolId, TenantId, Tenants, Ticket};
+use crate::{Arrival, BackendId};
+
+#[derive(Debug)]
+pub(crate) struct Call {
+    pub request: Arrival,
+    pub class: ClassId,
+    pub tenant: TenantId,
+    pub pool: Option<PoolId>,
+    /// `None` if no backend could take it.
+    pub lane: Option<LaneId>,
+    pub prompt_tokens: u32,
+    pub expected_output_tokens: u32,
+    pub stage: Stage,
+    /// When the scheduler must next look at it, and the reason to give if it is over by then.
+    pub deadline: Option<(Moment, Reason)>,
+    pub failovers: u32,
+    /// What it has cost its tenant's fair share so far, and its tenant's tokens a minute.
+    pub charged_tokens: f64,
+    pub spent_tokens: f64,
+    pub waiting_since: Moment,
+    pub expected_wait: Option<Duration>,
+    pub held_by: Option<HeldBy>,
+    pub blame: Vec<Blame>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Stage {
+    /// Not placed yet, or refused.
+    Outside,
+    Queued(Box<Ticket>),
+    Flying {
+        backend: BackendId,
+        flight: FlightId,
+    },
+}
+
+impl Call {
+    /// The most that it is expected to hold in an engine.
+    pub fn length_tokens(&self) -> u32 {
+        self.prompt_tokens.saturating_add(self.expected_output_tokens)
+    }
+
+    /// Brings what it has cost its tenant's share up, or down, to `tokens`.
+    pub fn charge(&mut self, tenants: &mut Tenants, tokens: f64) {
+        tenants[self.tenant].charge(self.class, tokens - self.charged_tokens);
+        self.charged_tokens = tokens;
+    }
+}

@@ -1,0 +1,105 @@
+//! What goes into the scheduler, and what comes out.
+
+use std::time::Duration;
+
+use weir_meter::EngineSplit;
+use weir_types::{Blame, HeldBy, Moment, Name, Outcome, PromptShape, Reason, Route, Usage};
+
+slotmap::new_key_type! {
+    /// One client's request.
+    pub struct CallId;
+}
+
+/// The backend's place in the config's list.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BackendId(pub usize);
+
+#[derive(Debug, Clone)]
+pub struct Arrival {
+    /// When its headers came. Objectives and timeouts count from here.
+    pub arrived: Moment,
+    pub tenant: Name,
+    /// One that the config does not have counts as the default class.
+    pub class: Name,
+    pub model: Option<Name>,
+    pub route: Route,
+    pub streamed: bool,
+    pub prompt: PromptShape,
+    pub max_tokens: Option<u32>,
+    /// How many answers it asks for.
+    pub choices: u32,
+    pub patience: Option<Duration>,
+    /// The only backend that can serve it, as for a follow-up to a stored response.
+    pub backend: Option<BackendId>,
+}
+
+/// What a backend serves. Until it is known, the backend is offered what no other backend lists.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Models {
+    /// Each name or alias, with its context limit in tokens.
+    pub context_limits: std::collections::BTreeMap<Name, Option<u32>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Action {
+    /// Send the call to this backend.
+    Dispatch {
+        call: CallId,
+        backend: BackendId,
+    },
+    /// Answer the call ourselves. It is out of the queue.
+    Refuse {
+        call: CallId,
+        refusal: Refusal,
+    },
+    /// Close the call's flight, and end the call with an error.
+    Abort {
+        call: CallId,
+        reason: Reason,
+    },
+    Ejected {
+        backend: BackendId,
+        reason: Reason,
+    },
+    Recovered {
+        backend: BackendId,
+    },
+}
+
+/// `UnknownModel` and `TooLargeForPools` are the request's fault, and coming back will not help.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Refusal {
+    pub reason: Reason,
+    /// Requests waiting ahead.
+    pub queued: u32,
+    /// The expected wait; at least 1 ms.
+    pub eta: Duration,
+    /// The wait with jitter, from 100 ms to 60 s.
+    pub retry_after: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Ending {
+    pub outcome: Outcome,
+    pub reason: Option<Reason>,
+    pub usage: Usage,
+}
+
+/// What the scheduler knows of a call, for its record. Tokens here are estimates.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Account {
+    pub pool: Option<Name>,
+    pub backend: Option<BackendId>,
+    pub failovers: u32,
+    pub prompt_tokens: u32,
+    /// From its stream events; for an unstreamed call, from the time that it has run.
+    pub output_tokens: u32,
+    /// Already corrected by the usage that `handle_end` was given.
+    pub split: EngineSplit,
+    pub held_by: Option<HeldBy>,
+    pub blame: Vec<Blame>,
+    /// Only while it waits.
+    pub place_in_line: Option<u32>,
+    /// The wait in the queue that was expected when it arrived; `None` if it did not have to wait.
+    pub expected_wait: Option<Duration>,
+}

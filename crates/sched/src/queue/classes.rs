@@ -1,0 +1,80 @@
+//! Classes go by priority, except that a waiting class earns a turn as more urgent ones are served.
+
+use std::cmp::Reverse;
+use std::ops::{Index, IndexMut};
+
+use weir_config::{Class, Config};
+use weir_types::Name;
+
+/// Lower is more urgent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ClassId(pub usize);
+
+#[derive(Debug)]
+pub(crate) struct ClassState {
+    pub name: Name,
+    pub settings: Class,
+    pub queued: u32,
+    /// Tokens that it is owed under its minimum share.
+    pub credit_tokens: f64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Classes {
+    by_urgency: Vec<ClassState>,
+    default: ClassId,
+}
+
+impl Classes {
+    pub fn new(config: &Config) -> Self {
+        let mut settings = Config::default().classes;
+        settings.extend(config.classes.clone());
+        let mut by_urgency: Vec<_> = settings
+            .into_iter()
+            .map(|(name, settings)| ClassState { name, settings, queued: 0, credit_tokens: 0.0 })
+            .collect();
+        by_urgency.sort_by_key(|class| Reverse(class.settings.priority));
+        let mut classes = Self { by_urgency, default: ClassId(0) };
+        classes.default = classes.find(&config.default_class);
+        classes
+    }
+
+    pub fn find(&self, name: &str) -> ClassId {
+        self.by_urgency.iter().position(|class| class.name == name).map_or(self.default, ClassId)
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_urgency.len()
+    }
+
+    pub fn handle_dispatch(&mut self, served: ClassId, tokens: f64) {
+        let priority = self[served].settings.priority;
+        self[served].credit_tokens = (self[served].credit_tokens - tokens).max(0.0);
+        for class in self.by_urgency.iter_mut().skip(served.0 + 1).filter(|class| class.queued > 0) {
+            let share = if class.settings.priority == priority { 0.5 } else { class.settings.min_share };
+            class.credit_tokens += tokens * share / (1.0 - share).max(0.01);
+        }
+    }
+
+    pub fn handle_leave(&mut self, class: ClassId) {
+        let class = &mut self[class];
+        class.queued = class.queued.saturating_sub(1);
+        if class.queued == 0 {
+            class.credit_tokens = 0.0;
+        }
+    }
+}
+
+impl Index<ClassId> for Classes {
+    type Output = ClassState;
+
+    fn index(&self, id: ClassId) -> &ClassState {
+        &self.by_urgency[id.0]
+    }
+}
+
+impl IndexMut<ClassId> for Classes {
+    fn index_mut(&mut self, id: ClassId) -> &mut ClassState {
+        &mut self.by_urgency[id.0]
+    }
+}

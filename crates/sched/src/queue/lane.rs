@@ -1,0 +1,270 @@
+//! A lane holds the calls of one class and pool that the same backends can serve, so that whatever
+//! blocks its head blocks them all. Every operation is logarithmic in its length.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use weir_types::{HeldBy, Moment};
+
+use super::{ClassId, PoolId, TenantId, Tenants};
+use crate::estimate::DrainRate;
+use crate::{BackendId, CallId, Map};
+
+/// Seconds for each `HeldBy`.
+type HoldClock = [f64; HeldBy::ALL.len()];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct LaneId(usize);
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct LaneKey {
+    pub class: ClassId,
+    pub pool: Option<PoolId>,
+    pub backends: Vec<BackendId>,
+}
+
+/// Their number follows from the config and the backends' models, not from what clients send.
+#[derive(Debug, Default)]
+pub(crate) struct Lanes {
+    lanes: Vec<Lane>,
+    ids: Map<LaneKey, LaneId>,
+    occupied: BTreeSet<(ClassId, LaneId)>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Lane {
+    pub key: LaneKey,
+    pub queued: u32,
+    pub tokens: u64,
+    pub drain: DrainRate,
+    lines: Map<TenantId, Line>,
+    /// Tenants by their counter when they were put in. Counters grow meanwhile, so `head` re-sorts.
+    turns: BTreeSet<(u64, TenantId)>,
+    weight: f64,
+    /// Has about the most waiting.
+    longest: Option<TenantId>,
+    hold: Option<(HeldBy, Moment)>,
+    held_seconds: HoldClock,
+}
+
+/// One tenant's calls in a lane.
+#[derive(Debug, Default)]
+pub(crate) struct Line {
+    /// The value is the call's tokens.
+    pub calls: BTreeMap<(Rank, CallId), u32>,
+    pub tokens: u64,
+    /// Its key in `turns`; `None` while the tenant is at its concurrency limit.
+    turn: Option<u64>,
+}
+
+/// A time, and a serial number for ties.
+pub(crate) type Rank = (Moment, u64);
+
+/// A call's place in a lane.
+#[derive(Debug)]
+pub(crate) struct Ticket {
+    pub rank: Rank,
+    pub tokens: u32,
+    held_seconds_before: HoldClock,
+}
+
+impl Lanes {
+    pub fn find(&mut self, key: LaneKey) -> LaneId {
+        if let Some(&id) = self.ids.get(&key) {
+            return id;
+        }
+        let id = LaneId(self.lanes.len());
+        self.lanes.push(Lane::new(key.clone()));
+        self.ids.insert(key, id);
+        id
+    }
+
+    /// The most urgent class first.
+    pub fn occupied(&self) -> impl Iterator<Item = LaneId> {
+        self.occupied.iter().map(|&(_, id)| id)
+    }
+
+    pub fn push(&mut self, now: Moment, id: LaneId, waiter: Waiter, rank: Rank, tokens: u32) -> Ticket {
+        let Waiter { call, tenant, tenants } = waiter;
+        let lane = &mut self.lanes[id.0];
+        self.occupied.insert((lane.key.class, id));
+        lane.drain.set_occupied(now, true);
+        lane.queued += 1;
+        lane.tokens += u64::from(tokens);
+        let line = lane.lines.entry(tenant).or_default();
+        line.calls.insert((rank, call), tokens);
+        line.tokens += u64::from(tokens);
+        let length = line.calls.len();
+        if length == 1 {
+            tenants.lift(tenant, lane.key.class);
+            lane.weight += tenants[tenant].weight;
+            lane.resume(tenant, tenants);
+        }
+        if lane.longest.is_none_or(|longest| length > lane.length_of(longest)) {
+            lane.longest = Some(tenant);
+        }
+        let mut held_seconds_before = lane.held_seconds(now);
+        held_seconds_before[HeldBy::TenantConcurrency as usize] = tenants[tenant].seconds_at_limit(now);
+        Ticket { rank, tokens, held_seconds_before }
+    }
+
+    pub fn remove(&mut self, now: Moment, id: LaneId, waiter: Waiter, ticket: &Ticket) {
+        let lane = &mut self.lanes[id.0];
+        let Some(line) = lane.lines.get_mut(&waiter.tenant) else { return };
+        let Some(tokens) = line.calls.remove(&(ticket.rank, waiter.call)) else { return };
+        line.tokens -= u64::from(tokens);
+        lane.tokens -= u64::from(tokens);
+        lane.queued -= 1;
+        if line.calls.is_empty() {
+            if let Some(turn) = line.turn {
+                lane.turns.remove(&(turn, waiter.tenant));
+            }
+            lane.lines.remove(&waiter.tenant);
+            lane.weight -= waiter.tenants[waiter.tenant].weight;
+        }
+        if lane.queued == 0 {
+            lane.weight = 0.0;
+            lane.set_hold(now, None);
+            lane.drain.set_occupied(now, false);
+            self.occupied.remove(&(lane.key.class, id));
+        }
+    }
+
+    /// The tenant is under its concurrency limit again.
+    pub fn resume(&mut self, tenant: TenantId, tenants: &Tenants) {
+        for &(_, id) in &self.occupied {
+            self.lanes[id.0].resume(tenant, tenants);
+        }
+    }
+}
+
+pub(crate) struct Waiter<'a> {
+    pub call: CallId,
+    pub tenant: TenantId,
+    pub tenants: &'a mut Tenants,
+}
+
+impl Lane {
+    fn new(key: LaneKey) -> Self {
+        Self {
+            key,
+            queued: 0,
+            tokens: 0,
+            drain: DrainRate::default(),
+            lines: Map::default(),
+            turns: BTreeSet::new(),
+            weight: 0.0,
+            longest: None,
+            hold: None,
+            held_seconds: HoldClock::default(),
+        }
+    }
+
+    /// The call that goes next, and its tokens; `None` if every tenant here is at its limit.
+    pub fn head(&mut self, tenants: &Tenants) -> Option<(CallId, u32)> {
+        loop {
+            let &(turn, tenant) = self.turns.first()?;
+            let line = self.lines.get_mut(&tenant)?;
+            let current = (!tenants[tenant].is_at_limit()).then(|| turn_of(tenants, tenant, self.key.class));
+            if current == Some(turn) {
+                return line.calls.first_key_value().map(|(&(_, call), &tokens)| (call, tokens));
+            }
+            self.turns.pop_first();
+            line.turn = current;
+            self.turns.extend(current.map(|turn| (turn, tenant)));
+        }
+    }
+
+    /// The last call of a tenant that has far more waiting than `newcomer`, to make way in a full queue.
+    pub fn displaceable_by(&self, newcomer: TenantId) -> Option<CallId> {
+        let longest = self.lines.get(&self.longest?)?;
+        let (&(_, call), _) = longest.calls.last_key_value()?;
+        (longest.calls.len() > 2 * self.length_of(newcomer) + 2).then_some(call)
+    }
+
+    /// The share of the lane that would go before one more call of this tenant.
+    pub fn share_ahead(&self, tenant: TenantId, tenants: &Tenants, tokens: u32) -> f64 {
+        let line = self.lines.get(&tenant);
+        let own_tokens = line.map_or(0.0, |line| line.tokens as f64);
+        let weight = tenants[tenant].weight;
+        let others_weight = self.weight - line.map_or(0.0, |_| weight);
+        let others_tokens = (own_tokens + f64::from(tokens) / 2.0) * others_weight.max(0.0) / weight;
+        ((own_tokens + others_tokens) / (self.tokens as f64).max(1.0)).min(1.0)
+    }
+
+    /// About how many go before this call: its tenant's earlier ones, and the others' turns between them.
+    pub fn count_ahead(&self, tenant: TenantId, rank: Rank) -> u32 {
+        let Some(line) = self.lines.get(&tenant) else { return 0 };
+        let own = line.calls.keys().take_while(|(earlier, _)| *earlier < rank).count();
+        let others = self.lines.iter().filter(|(other, _)| **other != tenant).map(|(&other, other_line)| {
+            let goes_first = (other_line.turn, other) < (line.turn, tenant);
+            other_line.calls.len().min(own + usize::from(goes_first))
+        });
+        u32::try_from(own + others.sum::<usize>()).unwrap_or(u32::MAX)
+    }
+
+    pub fn lines(&self) -> impl Iterator<Item = (TenantId, &Line)> {
+        self.lines.iter().map(|(&tenant, line)| (tenant, line))
+    }
+
+    pub fn hold(&self) -> Option<HeldBy> {
+        self.hold.map(|(limit, _)| limit)
+    }
+
+    pub fn set_hold(&mut self, now: Moment, limit: Option<HeldBy>) {
+        if self.hold() != limit {
+            self.held_seconds = self.held_seconds(now);
+            self.hold = limit.map(|limit| (limit, now));
+        }
+    }
+
+    /// The limit that has held this call longest. The lane keeps one clock for all, so this is constant work.
+    pub fn longest_hold(&self, now: Moment, ticket: &Ticket, tenant_seconds_at_limit: f64) -> Option<HeldBy> {
+        let mut clock = self.held_seconds(now);
+        clock[HeldBy::TenantConcurrency as usize] = tenant_seconds_at_limit;
+        let seconds = |limit: HeldBy| clock[limit as usize] - ticket.held_seconds_before[limit as usize];
+        HeldBy::ALL
+            .into_iter()
+            .filter(|&limit| seconds(limit) > 0.0)
+            .max_by(|&a, &b| seconds(a).total_cmp(&seconds(b)))
+            .or(self.hold())
+    }
+
+    fn held_seconds(&self, now: Moment) -> HoldClock {
+        let mut clock = self.held_seconds;
+        if let Some((limit, since)) = self.hold {
+            clock[limit as usize] += now.seconds_since(since);
+        }
+        clock
+    }
+
+    fn length_of(&self, tenant: TenantId) -> usize {
+        self.lines.get(&tenant).map_or(0, |line| line.calls.len())
+    }
+
+    fn resume(&mut self, tenant: TenantId, tenants: &Tenants) {
+        if let Some(line) = self.lines.get_mut(&tenant).filter(|line| line.turn.is_none()) {
+            let turn = turn_of(tenants, tenant, self.key.class);
+            line.turn = Some(turn);
+            self.turns.insert((turn, tenant));
+        }
+    }
+}
+
+/// The bits of floats that are not negative sort as the floats do.
+fn turn_of(tenants: &Tenants, tenant: TenantId, class: ClassId) -> u64 {
+    tenants[tenant].counter(class).to_bits()
+}
+
+impl std::ops::Index<LaneId> for Lanes {
+    type Output = Lane;
+
+    fn index(&self, id: LaneId) -> &Lane {
+        &self.lanes[id.0]
+    }
+}
+
+impl std::ops::IndexMut<LaneId> for Lanes {
+    fn index_mut(&mut self, id: LaneId) -> &mut Lane {
+        &mut self.lanes[id.0]
+    }
+}

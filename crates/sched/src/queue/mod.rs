@@ -1,0 +1,11 @@
+//! Who waits, and in what order: classes by priority, tenants by tokens, then each tenant's own order.
+
+mod classes;
+mod lane;
+mod pools;
+mod tenants;
+
+pub(crate) use classes::{ClassId, Classes};
+pub(crate) use lane::{Lane, LaneId, LaneKey, Lanes, Ticket, Waiter};
+pub(crate) use pools::{PoolId, Pools};
+pub(crate) use tenants::{TenantId, Tenants};

@@ -1,0 +1,142 @@
+//! A call arrives, and is sent on, queued or refused.
+
+use std::time::Duration;
+
+use weir_config::Order;
+use weir_types::{Moment, Reason};
+
+use super::Scheduler;
+use crate::call::{Call, Stage};
+use crate::queue::{LaneId, LaneKey, Waiter};
+use crate::{Arrival, CallId};
+
+/// Under shortest-first, a job of this many more tokens is overtaken for a second longer, up to a limit.
+const TOKENS_WORTH_A_SECOND: f64 = 500.0;
+const LONGEST_OVERTAKEN_SECONDS: f64 = 60.0;
+
+impl Scheduler {
+    pub fn handle_arrival(&mut self, now: Moment, request: Arrival) -> CallId {
+        let id = self.calls.insert(Call {
+            class: self.classes.find(&request.class),
+            tenant: self.tenants.handle_arrival(now, &request.tenant),
+            pool: None,
+            lane: None,
+            prompt_tokens: self.prompts.estimate(&request.model, &request.prompt),
+            expected_output_tokens: self.outputs.estimate(&request),
+            request,
+            stage: Stage::Outside,
+            deadline: None,
+            failovers: 0,
+            charged_tokens: 0.0,
+            spent_tokens: 0.0,
+            waiting_since: now,
+            expected_wait: None,
+            held_by: None,
+            blame: Vec::new(),
+        });
+        if let Err(reason) = self.admit(now, id) {
+            self.refuse(now, id, reason);
+        }
+        self.keep_sweeping(now);
+        id
+    }
+
+    fn admit(&mut self, now: Moment, id: CallId) -> Result<(), Reason> {
+        let lane = self.find_lane(now, id)?;
+        let call = &mut self.calls[id];
+        let tenant = &mut self.tenants[call.tenant];
+        if !self.observe {
+            call.spent_tokens = call.length_tokens().into();
+            if tenant.seconds_until_allowed(now, call.spent_tokens).is_some() {
+                call.spent_tokens = 0.0;
+                return Err(Reason::TenantRate);
+            }
+            tenant.spend(now, call.spent_tokens);
+        }
+        if self.queued == 0
+            && (self.observe || !tenant.is_at_limit())
+            && self.try_dispatch_alone(now, id, lane)
+        {
+            return Ok(());
+        }
+        self.enqueue(now, id, lane);
+        self.dispatch_waiting(now);
+        match self.calls[id].stage {
+            Stage::Queued(_) => self.let_wait(now, id, lane),
+            _ => Ok(()),
+        }
+    }
+
+    fn find_lane(&mut self, now: Moment, id: CallId) -> Result<LaneId, Reason> {
+        let backends = self.eligible_backends(&self.calls[id])?;
+        let call = &mut self.calls[id];
+        call.pool = match self.pools.choose(call.length_tokens()) {
+            Err(_) if self.observe => None,
+            pool => pool?,
+        };
+        for &backend in &backends {
+            self.presence.note(now, backend, call.class);
+        }
+        Ok(*call.lane.insert(self.lanes.find(LaneKey { class: call.class, pool: call.pool, backends })))
+    }
+
+    pub(super) fn enqueue(&mut self, now: Moment, id: CallId, lane: LaneId) {
+        let tokens = self.cost_tokens(&self.calls[id], lane);
+        let call = &mut self.calls[id];
+        let class = &mut self.classes[call.class];
+        let handicap = match class.settings.order {
+            Order::Arrival => 0.0,
+            Order::Shortest => (f64::from(tokens) / TOKENS_WORTH_A_SECOND).min(LONGEST_OVERTAKEN_SECONDS),
+        };
+        self.last_serial += 1;
+        let rank = (call.waiting_since.plus_seconds(handicap), self.last_serial);
+        let waiter = Waiter { call: id, tenant: call.tenant, tenants: &mut self.tenants };
+        call.stage = Stage::Queued(Box::new(self.lanes.push(now, lane, waiter, rank, tokens)));
+        class.queued += 1;
+        self.queued += 1;
+        if let Some(pool) = call.pool {
+            self.pools[pool].queued += 1;
+        }
+    }
+
+    /// Takes a call out of the queue, if it is there, and notes what held it.
+    pub(super) fn dequeue(&mut self, now: Moment, id: CallId) {
+        let held_by = self.longest_hold(now, &self.calls[id]);
+        let call = &mut self.calls[id];
+        let (Stage::Queued(ticket), Some(lane)) = (&call.stage, call.lane) else { return };
+        let waiter = Waiter { call: id, tenant: call.tenant, tenants: &mut self.tenants };
+        self.lanes.remove(now, lane, waiter, ticket);
+        call.stage = Stage::Outside;
+        call.held_by = held_by;
+        self.classes.handle_leave(call.class);
+        self.queued -= 1;
+        if let Some(pool) = call.pool {
+            self.pools[pool].queued -= 1;
+        }
+        self.set_deadline(id, None);
+    }
+
+    /// Decides whether a call that could not go at once may stay in the queue, where it is counted already.
+    fn let_wait(&mut self, now: Moment, id: CallId, lane: LaneId) -> Result<(), Reason> {
+        let call = &self.calls[id];
+        let class = &self.classes[call.class];
+        let overflow = match call.pool {
+            Some(pool) if self.pools[pool].is_overfull() => Some(Reason::PoolFull),
+            _ => (class.queued > class.settings.queue_limit).then_some(Reason::QueueFull),
+        };
+        let outlook = self.outlook(now, call);
+        let deadline = self.queue_deadline(now, call);
+        let may_be_refused_early = class.settings.refuse_late && outlook.queued > 0 && outlook.is_measured;
+        if may_be_refused_early && deadline.is_some_and(|(at, _)| now.plus_seconds(outlook.seconds) > at) {
+            return Err(overflow.unwrap_or(Reason::WouldBeLate));
+        }
+        if let Some(reason) = overflow {
+            // One tenant's flood must not keep the others out of the queue.
+            let displaced = self.lanes[lane].displaceable_by(call.tenant).ok_or(reason)?;
+            self.refuse(now, displaced, reason);
+        }
+        self.calls[id].expected_wait = Duration::try_from_secs_f64(outlook.seconds).ok();
+        self.set_deadline(id, deadline);
+        Ok(())
+    }
+}

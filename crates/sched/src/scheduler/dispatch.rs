@@ -1,0 +1,123 @@
+//! Moves calls from the queue to the backends, for as long as the gates let them through.
+
+use weir_types::{HeldBy, Moment, Reason};
+
+use super::Scheduler;
+use crate::backend::Job;
+use crate::call::Stage;
+use crate::queue::LaneId;
+use crate::{Action, BackendId, CallId};
+
+/// A step brings a token for every stream at once, and one look at the queue serves for them all.
+const STEP_BURST_SECONDS: f64 = 0.001;
+
+impl Scheduler {
+    /// A read from the call's stream held this many events with tokens.
+    pub fn handle_output(&mut self, now: Moment, id: CallId, events: u32) {
+        let Some(&Stage::Flying { backend, flight }) = self.calls.get(id).map(|call| &call.stage) else {
+            return;
+        };
+        if events == 0 {
+            return;
+        }
+        let is_first = self.backends[backend.0].handle_output(now, flight, events);
+        if is_first {
+            self.calls[id].blame = self.blame(&self.calls[id], now);
+        }
+        if is_first || now.seconds_since(self.last_dispatch_round) >= STEP_BURST_SECONDS {
+            self.dispatch_waiting(now);
+        }
+    }
+
+    /// The short way, for a call that finds the queue empty.
+    pub(super) fn try_dispatch_alone(&mut self, now: Moment, id: CallId, lane: LaneId) -> bool {
+        let call = &self.calls[id];
+        let pool_has_place = self.observe || call.pool.is_none_or(|pool| self.pools.has_place(pool));
+        if !pool_has_place || self.has_lost_patience(now, call) {
+            return false;
+        }
+        let Ok((backend, job)) = self.choose_backend(now, call, lane, false, &mut Vec::new()) else {
+            return false;
+        };
+        self.tenants.lift(call.tenant, call.class);
+        self.launch(now, id, backend, job);
+        true
+    }
+
+    pub(super) fn dispatch_waiting(&mut self, now: Moment) {
+        self.last_dispatch_round = now;
+        while self.queued > 0 && self.move_one(now) {}
+    }
+
+    /// Dispatches or refuses the first call that can move. If none can, notes what holds each lane.
+    fn move_one(&mut self, now: Moment) -> bool {
+        let mut heads = Vec::new();
+        for lane in self.lanes.occupied().collect::<Vec<_>>() {
+            let Some((id, tokens)) = self.lanes[lane].head(&self.tenants) else {
+                self.lanes[lane].set_hold(now, Some(HeldBy::TenantConcurrency));
+                continue;
+            };
+            let call = &self.calls[id];
+            let is_owed_a_turn = self.classes[call.class].credit_tokens >= f64::from(tokens);
+            heads.push((!is_owed_a_turn, call.class, call.waiting_since, lane, id, tokens));
+        }
+        heads.sort_unstable();
+
+        let mut held = Vec::new();
+        for (is_not_owed, _, _, lane, id, tokens) in heads {
+            let call = &self.calls[id];
+            let choice = match call.pool {
+                Some(pool) if !self.pools.has_place(pool) => Err(HeldBy::Pool),
+                _ => self.choose_backend(now, call, lane, !is_not_owed, &mut held),
+            };
+            match choice {
+                Err(limit) => self.lanes[lane].set_hold(now, Some(limit)),
+                Ok((backend, job)) => {
+                    match self.too_late_to_start(now, call) {
+                        Some(reason) => self.refuse(now, id, reason),
+                        None => self.dispatch(now, id, lane, tokens, backend, job),
+                    }
+                    return true;
+                }
+            }
+        }
+        for (backend, limit) in held {
+            self.backends[backend.0].handle_held(now, limit);
+        }
+        false
+    }
+
+    fn dispatch(&mut self, now: Moment, id: CallId, lane: LaneId, tokens: u32, backend: BackendId, job: Job) {
+        let has_waited = self.calls[id].waiting_since < now;
+        if has_waited {
+            self.lanes[lane].drain.handle_dispatch(now, tokens.into());
+        }
+        self.dequeue(now, id);
+        if !has_waited {
+            self.calls[id].held_by = None;
+        }
+        self.classes.handle_dispatch(self.calls[id].class, tokens.into());
+        self.launch(now, id, backend, job);
+    }
+
+    fn launch(&mut self, now: Moment, id: CallId, backend: BackendId, job: Job) {
+        let blame = if job.is_opaque { self.blame(&self.calls[id], now) } else { Vec::new() };
+        let call = &mut self.calls[id];
+        let flight = self.backends[backend.0].take_off(now, id, call, job);
+        call.stage = Stage::Flying { backend, flight };
+        call.blame = blame;
+        self.tenants.handle_dispatch(now, call.tenant, call.class);
+        if let Some(pool) = call.pool {
+            self.pools[pool].in_flight += 1;
+        }
+        self.presence.note(now, backend, call.class);
+        let limits = [
+            self.timeouts.total.map(|total| (call.request.arrived + total, Reason::TotalTimeout)),
+            self.timeouts.inference.map(|inference| (now + inference, Reason::InferenceTimeout)),
+        ];
+        self.set_deadline(id, limits.into_iter().flatten().min().filter(|_| !self.observe));
+        self.calls[id].charge(&mut self.tenants, job.prefill_tokens);
+        self.update_gap_allowance(now, backend);
+        self.actions.push_back(Action::Dispatch { call: id, backend });
+    }
+}

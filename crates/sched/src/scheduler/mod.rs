@@ -1,0 +1,114 @@
+//! The scheduler's state, and the inputs that concern backends. The modules follow a call's life.
+
+mod arrival;
+mod dispatch;
+mod ending;
+mod refusal;
+mod routing;
+mod timers;
+mod view;
+
+use std::collections::{BTreeSet, VecDeque};
+
+use slotmap::SlotMap;
+use weir_config::{Config, Timeouts};
+use weir_types::{EngineLoad, Moment, Reason};
+
+use crate::backend::Backend;
+use crate::call::Call;
+use crate::estimate::{OutputEstimator, PromptEstimator};
+use crate::queue::{Classes, Lanes, Pools, Tenants};
+use crate::{Action, BackendId, CallId, Learned, Models};
+
+#[derive(Debug)]
+pub struct Scheduler {
+    observe: bool,
+    timeouts: Timeouts,
+    calls: SlotMap<CallId, Call>,
+    queued: u32,
+    last_serial: u64,
+
+    classes: Classes,
+    tenants: Tenants,
+    pools: Pools,
+    lanes: Lanes,
+    backends: Vec<Backend>,
+    presence: routing::Presence,
+    prompts: PromptEstimator,
+    outputs: OutputEstimator,
+
+    deadlines: BTreeSet<(Moment, CallId)>,
+    next_sweep: Option<Moment>,
+    last_dispatch_round: Moment,
+    actions: VecDeque<Action>,
+    jitter: fastrand::Rng,
+}
+
+impl Scheduler {
+    pub fn new(config: &Config, seed: u64) -> Self {
+        let classes = Classes::new(config);
+        Self {
+            observe: config.observe,
+            timeouts: config.timeouts,
+            calls: SlotMap::default(),
+            queued: 0,
+            last_serial: 0,
+            tenants: Tenants::new(config, classes.len()),
+            pools: Pools::new(config),
+            lanes: Lanes::default(),
+            backends: config.backends.iter().map(Backend::new).collect(),
+            presence: routing::Presence::new(config.backends.len(), classes.len()),
+            classes,
+            prompts: PromptEstimator::default(),
+            outputs: OutputEstimator::default(),
+            deadlines: BTreeSet::new(),
+            next_sweep: None,
+            last_dispatch_round: Moment::START,
+            actions: VecDeque::new(),
+            jitter: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    /// The models are kept while the backend is down, so that their requests wait rather than get a 404.
+    pub fn handle_models(&mut self, backend: BackendId, models: Models) {
+        if let Some(backend) = self.backends.get_mut(backend.0) {
+            backend.models = Some(models);
+        }
+    }
+
+    /// The result of a health check. An ejected backend comes back only through one that passes.
+    pub fn handle_health(&mut self, now: Moment, id: BackendId, passed: bool) {
+        let Some(backend) = self.backends.get_mut(id.0) else { return };
+        if passed && backend.health.handle_passed_check(now) {
+            backend.handle_restart();
+            self.actions.push_back(Action::Recovered { backend: id });
+            self.dispatch_waiting(now);
+        }
+        // A busy engine may be too slow for its health check, and its tokens say more.
+        else if !passed && !backend.is_making_progress(now) && backend.health.handle_failed_check(now) {
+            self.eject(now, id, Reason::ConnectFailed);
+        }
+    }
+
+    /// A scrape, which was asked for at `began`.
+    pub fn handle_load(&mut self, now: Moment, backend: BackendId, began: Moment, load: &EngineLoad) {
+        if let Some(backend) = self.backends.get_mut(backend.0) {
+            backend.handle_load(now, began, load);
+            self.dispatch_waiting(now);
+        }
+    }
+
+    pub fn learned(&self, backend: BackendId) -> Learned {
+        self.backends.get(backend.0).map(Backend::learned).unwrap_or_default()
+    }
+
+    pub fn restore(&mut self, backend: BackendId, learned: &Learned) {
+        if let Some(backend) = self.backends.get_mut(backend.0) {
+            backend.restore(learned);
+        }
+    }
+}

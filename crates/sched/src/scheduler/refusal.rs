@@ -1,0 +1,160 @@
+//! How long a call may wait, how long it is likely to, and what it is told when it cannot.
+
+use std::time::Duration;
+
+use weir_types::{HeldBy, Moment, Reason};
+
+use super::Scheduler;
+use crate::call::{Call, Stage};
+use crate::queue::{Lane, LaneId};
+use crate::{Action, CallId, Refusal};
+
+const RETRY_RANGE_SECONDS: (f64, f64) = (0.1, 60.0);
+/// Hints are spread over this much beyond the expected wait, so that the refused do not return together.
+const JITTER_SHARE: f64 = 0.5;
+const LONGEST_ETA_SECONDS: f64 = 86_400.0;
+/// While no backend is healthy there is no rate to go by.
+const OUTAGE_ETA_SECONDS: f64 = 5.0;
+
+/// What stands between a call and its dispatch.
+#[derive(Debug, Default)]
+pub(super) struct Outlook {
+    pub queued: u32,
+    pub seconds: f64,
+    pub is_measured: bool,
+}
+
+impl Scheduler {
+    pub(super) fn refuse(&mut self, now: Moment, id: CallId, reason: Reason) {
+        let call = &self.calls[id];
+        let tenant = &self.tenants[call.tenant];
+        let outlook = self.outlook(now, call);
+        let reason = match (reason, self.longest_hold(now, call)) {
+            (Reason::QueueTimeout | Reason::PatienceExpired | Reason::WouldBeLate, Some(limit)) => {
+                match limit {
+                    HeldBy::TenantConcurrency => Reason::TenantConcurrency,
+                    HeldBy::NoBackend if !self.has_usable_backend(call) => Reason::NoBackend,
+                    _ => reason,
+                }
+            }
+            _ => reason,
+        };
+        let seconds = match reason {
+            Reason::TenantRate => {
+                tenant.seconds_until_allowed(now, call.length_tokens().into()).unwrap_or(0.0)
+            }
+            Reason::NoBackend => OUTAGE_ETA_SECONDS,
+            _ => outlook.seconds,
+        };
+        let span = |seconds: f64| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::from_secs(1));
+        let (shortest, longest) = RETRY_RANGE_SECONDS;
+        let earliest = seconds.clamp(shortest, longest / (1.0 + JITTER_SHARE));
+        let refusal = Refusal {
+            reason,
+            queued: outlook.queued,
+            eta: span(seconds.clamp(0.001, LONGEST_ETA_SECONDS)),
+            retry_after: span(earliest * (1.0 + JITTER_SHARE * self.jitter.f64())),
+        };
+        self.calls[id].blame = self.blame(call, now);
+        self.dequeue(now, id);
+        self.actions.push_back(Action::Refuse { call: id, refusal });
+    }
+
+    /// For a call that joins the queue now; one that is in it already is not counted as ahead of itself.
+    pub(super) fn outlook(&self, now: Moment, call: &Call) -> Outlook {
+        let Some(own_id) = call.lane else { return Outlook::default() };
+        let own = &self.lanes[own_id];
+        let (count, tokens) = match &call.stage {
+            Stage::Queued(ticket) => (1, ticket.tokens),
+            _ => (0, 0),
+        };
+        let share = own.share_ahead(call.tenant, &self.tenants, tokens);
+        // The gates must first make way for one request, whichever that is.
+        let turn_tokens = own.drain.mean_tokens().unwrap_or(call.length_tokens().into());
+        let tokens_ahead = share * (own.tokens - u64::from(tokens)) as f64 + turn_tokens;
+        let mut outlook = Outlook {
+            queued: (share * f64::from(own.queued - count)).round() as u32,
+            seconds: own.drain.seconds_for(now, tokens_ahead),
+            is_measured: own.drain.is_measured(),
+        };
+        for lane in self.lanes_before(own_id) {
+            outlook.queued += lane.queued;
+            outlook.seconds += lane.drain.seconds_for(now, lane.tokens as f64);
+        }
+        outlook
+    }
+
+    /// The lanes of more urgent classes that wait for any of the same backends.
+    pub(super) fn lanes_before(&self, lane: LaneId) -> impl Iterator<Item = &Lane> {
+        let own = &self.lanes[lane].key;
+        let more_urgent =
+            self.lanes.occupied().map(|id| &self.lanes[id]).take_while(|lane| lane.key.class < own.class);
+        more_urgent.filter(|lane| lane.key.backends.iter().any(|id| own.backends.contains(id)))
+    }
+
+    /// The shortest of all the limits on this call's wait, as things stand now.
+    pub(super) fn queue_deadline(&self, now: Moment, call: &Call) -> Option<(Moment, Reason)> {
+        let class = &self.classes[call.class].settings;
+        let start_seconds = self.seconds_to_first_token(call);
+        // The first token is what must come in time. Half of the time may always be spent waiting, so
+        // that no request is refused for its own size.
+        let before = |limit: Duration, least_margin: f64| {
+            let limit = limit.as_secs_f64();
+            call.request
+                .arrived
+                .plus_seconds(limit - start_seconds.max(least_margin * limit.min(20.0)).min(limit / 2.0))
+        };
+        let pool_timeout = call.pool.and_then(|pool| self.pools[pool].settings.queue_timeout);
+        let timeout = [class.queue_timeout, pool_timeout, self.timeouts.queue].into_iter().flatten().min();
+        let patience = [call.request.patience, self.timeouts.client].into_iter().flatten().min();
+        let outage = (!self.has_usable_backend(call)).then_some(self.timeouts.no_backend);
+        [
+            timeout.map(|timeout| (call.waiting_since + timeout, Reason::QueueTimeout)),
+            class
+                .objective
+                .ttft
+                .filter(|_| class.refuse_late)
+                .map(|ttft| (before(ttft, 0.05), Reason::QueueTimeout)),
+            patience.map(|patience| (before(patience, 0.05), Reason::PatienceExpired)),
+            self.timeouts.total.map(|total| (before(total, 0.0), Reason::QueueTimeout)),
+            outage.map(|limit| {
+                (self.outage_began(call).max(call.waiting_since).min(now) + limit, Reason::NoBackend)
+            }),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
+    }
+
+    /// For a call that the gates would let through now.
+    pub(super) fn too_late_to_start(&self, now: Moment, call: &Call) -> Option<Reason> {
+        if self.has_lost_patience(now, call) {
+            return Some(Reason::PatienceExpired);
+        }
+        let (deadline, reason) = self.queue_deadline(now, call)?;
+        (call.waiting_since < now && deadline < now).then_some(reason)
+    }
+
+    pub(super) fn has_lost_patience(&self, now: Moment, call: &Call) -> bool {
+        let patience = [call.request.patience, self.timeouts.client].into_iter().flatten().min();
+        !self.observe && patience.is_some_and(|patience| call.request.arrived + patience <= now)
+    }
+
+    fn has_usable_backend(&self, call: &Call) -> bool {
+        call.lane.is_some_and(|lane| self.usable_backends(lane).next().is_some())
+    }
+
+    fn outage_began(&self, call: &Call) -> Moment {
+        let backends = call.lane.iter().flat_map(|&lane| &self.lanes[lane].key.backends);
+        backends.map(|id| self.backends[id.0].health.ejected_at()).max().unwrap_or(Moment::START)
+    }
+
+    /// On the backend that would be quickest; 0 until that has been measured.
+    fn seconds_to_first_token(&self, call: &Call) -> f64 {
+        let backends = call.lane.into_iter().flat_map(|lane| self.usable_backends(lane));
+        let seconds = backends
+            .map(|id| &self.backends[id.0])
+            .map(|backend| backend.seconds_to_first_token(&backend.job_for(call)));
+        seconds.map(|seconds| seconds.unwrap_or(0.0)).min_by(f64::total_cmp).unwrap_or(0.0)
+    }
+}

@@ -1,0 +1,142 @@
+//! Which backends could serve a call, and which of them is to have it now.
+
+use weir_types::{HeldBy, Moment, Reason};
+
+use super::Scheduler;
+use crate::BackendId;
+use crate::backend::{Demand, Job, Standing};
+use crate::call::Call;
+use crate::queue::{ClassId, LaneId};
+
+/// A class shapes a backend's gates for this long after it was last seen there.
+const PRESENCE_SECONDS: f64 = 30.0;
+/// Sizes the prefill window while no class about has a first-token objective.
+const UNHURRIED_TTFT_SECONDS: f64 = 10.0;
+
+/// When each class last had a call for each backend.
+#[derive(Debug)]
+pub(super) struct Presence(Vec<Vec<Option<Moment>>>);
+
+impl Presence {
+    pub fn new(backends: usize, classes: usize) -> Self {
+        Self(vec![vec![None; classes]; backends])
+    }
+
+    pub fn note(&mut self, now: Moment, backend: BackendId, class: ClassId) {
+        self.0[backend.0][class.0] = Some(now);
+    }
+
+    /// The most urgent first.
+    fn about(&self, now: Moment, backend: BackendId) -> impl Iterator<Item = ClassId> {
+        let is_recent =
+            move |seen: &Option<Moment>| seen.is_some_and(|at| now.seconds_since(at) < PRESENCE_SECONDS);
+        self.0[backend.0]
+            .iter()
+            .enumerate()
+            .filter(move |(_, seen)| is_recent(seen))
+            .map(|(class, _)| ClassId(class))
+    }
+}
+
+impl Scheduler {
+    pub(super) fn eligible_backends(&self, call: &Call) -> Result<Vec<BackendId>, Reason> {
+        let all = || (0..self.backends.len()).map(BackendId);
+        if let Some(pinned) = call.request.backend.filter(|pinned| pinned.0 < self.backends.len()) {
+            return Ok(vec![pinned]);
+        }
+        let models = |id: BackendId| self.backends[id.0].models.as_ref().map(|models| &models.context_limits);
+        let context_limit = |id: BackendId| models(id)?.get(call.request.model.as_ref()?).copied();
+
+        let mut eligible: Vec<_> = all().filter(|&id| context_limit(id).is_some()).collect();
+        if eligible.is_empty() {
+            eligible.extend(all().filter(|&id| models(id).is_none()));
+        }
+        if eligible.is_empty() {
+            // Some engines answer to any name. Where all serve the same, there is no choice to get wrong.
+            let names = |id| models(id).into_iter().flat_map(|models| models.keys());
+            let are_alike = all().all(|id| names(id).eq(names(BackendId(0))));
+            if !(are_alike || self.observe || call.request.model.is_none()) {
+                return Err(Reason::UnknownModel);
+            }
+            eligible.extend(all());
+        }
+        // Our count is an estimate, so a request too long for all goes to the longest, which is the judge.
+        let limit = |id: BackendId| context_limit(id).flatten().unwrap_or(u32::MAX);
+        let longest = eligible.iter().copied().map(limit).max().ok_or(Reason::NoBackend)?;
+        let with_margin = call.prompt_tokens.saturating_add(call.prompt_tokens / 10);
+        let needed =
+            with_margin.saturating_add(call.request.max_tokens.unwrap_or(call.expected_output_tokens));
+        eligible.retain(|&id| limit(id) >= needed.min(longest));
+        Ok(eligible)
+    }
+
+    /// The lane's backends that are in the best standing, unless that is `Down`.
+    pub(super) fn usable_backends(&self, lane: LaneId) -> impl Iterator<Item = BackendId> {
+        let backends = &self.lanes[lane].key.backends;
+        let standing = |id: &BackendId| self.backends[id.0].health.standing();
+        let best = backends.iter().map(standing).min().filter(|best| self.observe || *best != Standing::Down);
+        backends.iter().copied().filter(move |id| Some(standing(id)) == best)
+    }
+
+    /// The least burdened backend whose gates let the call through. Backends that hold it back are added
+    /// to `held`, and one that is there already is kept for the more urgent call that put it there.
+    pub(super) fn choose_backend(
+        &self,
+        now: Moment,
+        call: &Call,
+        lane: LaneId,
+        is_owed_a_turn: bool,
+        held: &mut Vec<(BackendId, HeldBy)>,
+    ) -> Result<(BackendId, Job), HeldBy> {
+        let kept_for_others = held.len();
+        let mut best: Option<(f64, BackendId, Job)> = None;
+        let mut limit = HeldBy::NoBackend;
+        for id in self.usable_backends(lane) {
+            let backend = &self.backends[id.0];
+            let job = backend.job_for(call);
+            let demand = self.demand(now, id, Some(call.class).filter(|_| !is_owed_a_turn));
+            match if self.observe { Ok(()) } else { backend.check(now, &job, demand) } {
+                Err(by) => {
+                    limit = by;
+                    held.push((id, by));
+                }
+                Ok(()) if held[..kept_for_others].iter().any(|(kept, _)| *kept == id) => {
+                    limit = HeldBy::Priority
+                }
+                Ok(()) => {
+                    let burden = backend.burden(&job);
+                    if best.is_none_or(|(lowest, ..)| burden < lowest) {
+                        best = Some((burden, id, job));
+                    }
+                }
+            }
+        }
+        best.map(|(_, id, job)| (id, job)).ok_or(limit)
+    }
+
+    /// For a call of `class`; without one, for the most urgent.
+    pub(super) fn demand(&self, now: Moment, backend: BackendId, class: Option<ClassId>) -> Demand {
+        let settings = |class: ClassId| &self.classes[class].settings;
+        let about = || self.presence.about(now, backend).map(settings);
+        let strictest = about().filter_map(|class| class.objective.ttft).min();
+        Demand {
+            ttft_seconds: strictest.map_or(UNHURRIED_TTFT_SECONDS, |ttft| ttft.as_secs_f64()),
+            yields: class
+                .zip(about().next())
+                .is_some_and(|(own, first)| first.priority > settings(own).priority),
+        }
+    }
+
+    pub(super) fn update_gap_allowance(&mut self, now: Moment, backend: BackendId) {
+        let about = self.presence.about(now, backend);
+        let allowances = about.filter_map(|class| self.classes[class].settings.objective.gap_allowance());
+        self.backends[backend.0].set_gap_allowance(allowances.min_by(f64::total_cmp));
+    }
+
+    /// The tokens that a call is expected to make an engine work on, wherever it is cheapest.
+    pub(super) fn cost_tokens(&self, call: &Call, lane: LaneId) -> u32 {
+        let jobs = self.usable_backends(lane).map(|id| self.backends[id.0].job_for(call));
+        let prefill_tokens = jobs.map(|job| job.prefill_tokens as u32).min().unwrap_or(call.prompt_tokens);
+        prefill_tokens.saturating_add(call.expected_output_tokens)
+    }
+}

@@ -1,0 +1,153 @@
+//! Reads the scheduler's state: one call's account, or the whole.
+
+use std::cmp::Reverse;
+
+use weir_meter::{EngineSplit, WorkLog};
+use weir_types::{Blame, HeldBy, Moment, OwnLoad, Usage, millis};
+
+use super::Scheduler;
+use crate::backend::{Backend, Flight};
+use crate::call::{Call, Stage};
+use crate::{Account, BackendId, CallId, Map, PoolSnapshot, QueueSnapshot, Snapshot};
+
+/// A shorter wait is nobody's fault.
+const BLAMELESS_SECONDS: f64 = 0.05;
+const BACKENDS_BLAMED: usize = 16;
+
+impl Scheduler {
+    /// The account so far of a call that has not ended.
+    pub fn peek(&self, now: Moment, id: CallId) -> Option<Account> {
+        let call = self.calls.get(id)?;
+        let place_in_line = match (&call.stage, call.lane) {
+            (Stage::Queued(ticket), Some(lane)) => {
+                let more_urgent: u32 = self.lanes_before(lane).map(|lane| lane.queued).sum();
+                Some(more_urgent + self.lanes[lane].count_ahead(call.tenant, ticket.rank))
+            }
+            _ => None,
+        };
+        Some(Account { place_in_line, ..self.account(now, call, &Usage::default()) })
+    }
+
+    pub fn queued(&self) -> u32 {
+        self.queued
+    }
+
+    pub fn in_flight(&self, backend: BackendId) -> u32 {
+        self.backends.get(backend.0).map_or(0, Backend::in_flight)
+    }
+
+    pub fn own_load(&self, now: Moment, backend: BackendId) -> OwnLoad {
+        self.backends.get(backend.0).map(|backend| backend.own_load(now)).unwrap_or_default()
+    }
+
+    pub fn snapshot(&self, now: Moment) -> Snapshot {
+        let backend = |(index, backend): (usize, &Backend)| {
+            backend.snapshot(now, self.demand(now, BackendId(index), None))
+        };
+        let pools = self.pools.iter();
+        Snapshot {
+            queued: self.queued,
+            in_flight: self.backends.iter().map(Backend::in_flight).sum(),
+            queues: self.queue_snapshots(now),
+            pools: pools
+                .map(|pool| PoolSnapshot {
+                    name: pool.name.clone(),
+                    queued: pool.queued,
+                    in_flight: pool.in_flight,
+                })
+                .collect(),
+            backends: self.backends.iter().enumerate().map(backend).collect(),
+        }
+    }
+
+    fn queue_snapshots(&self, now: Moment) -> Vec<QueueSnapshot> {
+        let mut queues = Map::default();
+        for lane in self.lanes.occupied().map(|id| &self.lanes[id]) {
+            for (tenant_id, line) in lane.lines() {
+                let tenant = &self.tenants[tenant_id];
+                let queue = queues.entry((lane.key.class, tenant_id)).or_insert_with(|| QueueSnapshot {
+                    class: self.classes[lane.key.class].name.clone(),
+                    tenant: tenant.name.clone(),
+                    weight: tenant.weight,
+                    queued: 0,
+                    tokens: 0,
+                    waited_ms: 0.0,
+                    held_by: if tenant.is_at_limit() { Some(HeldBy::TenantConcurrency) } else { lane.hold() },
+                });
+                queue.queued += line.calls.len() as u32;
+                queue.tokens += line.tokens;
+                if let Some(&(_, next)) = line.calls.keys().next() {
+                    queue.waited_ms = queue.waited_ms.max(millis(now - self.calls[next].waiting_since));
+                }
+            }
+        }
+        let mut queues: Vec<_> = queues.into_values().collect();
+        queues.sort_by_key(|queue| Reverse(queue.tokens));
+        queues
+    }
+
+    pub(super) fn account(&self, now: Moment, call: &Call, usage: &Usage) -> Account {
+        let (backend, split) = match call.stage {
+            Stage::Flying { backend, flight } => {
+                let split = self.backends[backend.0].split(now, flight, usage.output_tokens);
+                (Some(backend), split.corrected_by(usage))
+            }
+            _ => (None, EngineSplit::NONE),
+        };
+        let flight = self.flight_of(call).map(|(_, flight)| flight);
+        let waited_until = match flight {
+            Some(flight) if flight.job.is_opaque => split.decode.and_then(|decode| {
+                let started = now.seconds() - (decode + split.prefill).as_secs_f64();
+                // The blame taken at dispatch is finer, unless most of the wait came after it.
+                let queue_seconds = flight.dispatched().seconds_since(call.waiting_since);
+                (started - flight.dispatched().seconds() > queue_seconds)
+                    .then(|| Moment::from_seconds(started))
+            }),
+            Some(flight) => (!flight.has_streamed()).then_some(now),
+            None => matches!(call.stage, Stage::Queued(_)).then_some(now),
+        };
+        Account {
+            pool: call.pool.map(|pool| self.pools[pool].name.clone()),
+            backend,
+            failovers: call.failovers,
+            prompt_tokens: call.prompt_tokens,
+            output_tokens: flight.map_or(0, |flight| flight.output_tokens.round() as u32),
+            split,
+            held_by: self.longest_hold(now, call),
+            blame: waited_until.map_or_else(|| call.blame.clone(), |until| self.blame(call, until)),
+            place_in_line: None,
+            expected_wait: call.expected_wait,
+        }
+    }
+
+    /// Whose tokens the call's backend worked on from its arrival to `until`; before dispatch, all its backends.
+    pub(super) fn blame(&self, call: &Call, until: Moment) -> Vec<Blame> {
+        let from = call.waiting_since;
+        let flight = self.flight_of(call);
+        let started = flight.and_then(|(_, flight)| flight.prefill_start()).unwrap_or(until);
+        if started.seconds_since(from) < BLAMELESS_SECONDS {
+            return Vec::new();
+        }
+        match flight {
+            Some((backend, flight)) => {
+                WorkLog::blame([&backend.work].into_iter(), from, until, flight.own_work())
+            }
+            None => {
+                let backends = call.lane.iter().flat_map(|&lane| &self.lanes[lane].key.backends);
+                let logs = backends.take(BACKENDS_BLAMED).map(|id| &self.backends[id.0].work);
+                WorkLog::blame(logs, from, until, None)
+            }
+        }
+    }
+
+    pub(super) fn longest_hold(&self, now: Moment, call: &Call) -> Option<HeldBy> {
+        let (Stage::Queued(ticket), Some(lane)) = (&call.stage, call.lane) else { return call.held_by };
+        self.lanes[lane].longest_hold(now, ticket, self.tenants[call.tenant].seconds_at_limit(now))
+    }
+
+    pub(super) fn flight_of(&self, call: &Call) -> Option<(&Backend, &Flight)> {
+        let Stage::Flying { backend, flight } = call.stage else { return None };
+        let backend = &self.backends[backend.0];
+        Some((backend, backend.flight(flight)?))
+    }
+}

@@ -1,0 +1,72 @@
+//! The scheduler's state, as shown to operators and kept over a restart.
+
+use serde::{Deserialize, Serialize};
+use weir_types::{HeldBy, Name, OwnLoad};
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Snapshot {
+    pub queued: u32,
+    pub in_flight: u32,
+    /// One for each class and tenant with requests waiting, the most tokens first.
+    pub queues: Vec<QueueSnapshot>,
+    pub pools: Vec<PoolSnapshot>,
+    /// In the order of the config.
+    pub backends: Vec<BackendSnapshot>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct QueueSnapshot {
+    pub class: Name,
+    pub tenant: Name,
+    pub weight: f64,
+    pub queued: u32,
+    /// Expected uncached prompt and output tokens.
+    pub tokens: u64,
+    /// Of the request that goes next.
+    pub waited_ms: f64,
+    pub held_by: Option<HeldBy>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct PoolSnapshot {
+    pub name: Name,
+    pub queued: u32,
+    pub in_flight: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct BackendSnapshot {
+    pub name: Name,
+    pub healthy: bool,
+    pub load: OwnLoad,
+    /// With pinned values in place of learned ones.
+    pub learned: Learned,
+    /// Prompt tokens sent and not yet acknowledged, and how many may be.
+    pub unacknowledged_tokens: u64,
+    pub prefill_window_tokens: u64,
+    pub pace_debt_ms: f64,
+    /// The speed that streams are held to; `None` while no class about has a minimum.
+    pub speed_floor: Option<f64>,
+    /// With a shared prefix counted once.
+    pub kv_tokens_used: u64,
+    /// Since our start, over requests whose engine reported cached tokens: the tokens that we expected
+    /// to be cached, and those of them that were not.
+    pub expected_cached_tokens: u64,
+    pub evicted_tokens: u64,
+}
+
+/// What the gates know of one backend. `None` is not learned yet, or for a ceiling, never reached.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Learned {
+    pub prefill_tokens_per_second: Option<f64>,
+    /// The part of the time to a first token that does not grow with the prompt.
+    pub first_token_delay_ms: Option<f64>,
+    /// What an idle engine adds before prefill: the network, tokenising, decoding images.
+    pub idle_delay_ms: Option<f64>,
+    pub single_stream_tokens_per_second: Option<f64>,
+    pub slots: Option<u32>,
+    pub kv_tokens: Option<u64>,
+    /// The concurrency at which unstreamed answers stay fast enough, where nothing else shows the pace.
+    pub unstreamed_limit: Option<u32>,
+}
