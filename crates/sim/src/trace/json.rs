@@ -5,6 +5,7 @@ use serde::Deserialize;
 use weir_types::{Outcome, Route};
 
 use super::TraceError;
+use super::number::is_count;
 use crate::{Job, Prefix};
 
 const MOONCAKE_BLOCK_TOKENS: u32 = 512;
@@ -17,9 +18,9 @@ struct Row {
     timestamp: Option<f64>,
     arrived_at: Option<Timestamp>,
     #[serde(alias = "input_length")]
-    prompt_tokens: Option<u32>,
+    prompt_tokens: Option<Count>,
     #[serde(alias = "output_length")]
-    output_tokens: u32,
+    output_tokens: Count,
     #[serde(default)]
     hash_ids: Vec<u64>,
     route: Option<Route>,
@@ -27,30 +28,70 @@ struct Row {
     weight: Option<f64>,
 }
 
+/// A whole number, which data tools often write as `12.0`.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "f64")]
+struct Count(u32);
+
+impl TryFrom<f64> for Count {
+    type Error = String;
+
+    fn try_from(number: f64) -> Result<Self, String> {
+        is_count(number)
+            .then_some(Self(number as u32))
+            .ok_or_else(|| format!("{number} is not a count of tokens"))
+    }
+}
+
+/// A row, after its time in seconds.
+#[derive(Deserialize)]
+#[serde(try_from = "Row")]
+struct Timed(f64, Row);
+
+impl TryFrom<Row> for Timed {
+    type Error = &'static str;
+
+    fn try_from(row: Row) -> Result<Self, Self::Error> {
+        match (row.arrived_at, row.timestamp, row.prompt_tokens) {
+            (Some(at), _, _) => Ok(Self(at.as_duration().as_secs_f64(), row)),
+            (None, Some(at_ms), Some(_)) => Ok(Self(at_ms / 1e3, row)),
+            _ => Err("it needs `timestamp` and `input_length`, or `arrived_at`"),
+        }
+    }
+}
+
 /// Each job with its time in seconds.
 pub(super) fn read(text: &str) -> Result<Vec<(f64, Job)>, TraceError> {
-    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Row>();
     let (mut ticked, mut records) = (Vec::new(), Vec::new());
-    while let Some(row) = stream.next() {
-        let row = row.map_err(|error| {
-            let message = error.to_string();
-            TraceError::at(error.line(), message.split(" at line ").next().unwrap_or_default())
-        })?;
-        match (row.arrived_at, row.timestamp, row.prompt_tokens) {
-            (Some(at), _, _) => records.push((at.as_duration().as_secs_f64(), row)),
-            (None, Some(at_ms), Some(prompt_tokens)) => {
+    for Timed(seconds, row) in rows(text).map_err(explain)? {
+        match row.prompt_tokens.filter(|_| row.arrived_at.is_none()) {
+            Some(Count(prompt_tokens)) => {
                 let prefix = Prefix { block_tokens: MOONCAKE_BLOCK_TOKENS, blocks: row.hash_ids.into() };
-                ticked.push((at_ms / 1e3, Job { prefix, ..Job::new(prompt_tokens, row.output_tokens) }));
+                ticked.push((seconds, Job { prefix, ..Job::new(prompt_tokens, row.output_tokens.0) }));
             }
-            _ => {
-                let line = text[..stream.byte_offset()].lines().count();
-                return Err(TraceError::at(line, "it needs `timestamp` and `input_length`, or `arrived_at`"));
-            }
+            None => records.push((seconds, row)),
         }
     }
     spread_within_ticks(&mut ticked);
     ticked.extend(offered(&records));
     Ok(ticked)
+}
+
+/// One after another, or in an array.
+fn rows(text: &str) -> Result<Vec<Timed>, (usize, serde_json::Error)> {
+    if text.trim_start().starts_with('[') {
+        return serde_json::from_str(text).map_err(|error| (error.line(), error));
+    }
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter();
+    stream.by_ref().collect::<Result<_, _>>().map_err(|error| {
+        // An error about a whole row has no line of its own.
+        let row_start = text.len() - text[stream.byte_offset()..].trim_start().len();
+        (error.line().max(text[..row_start].matches('\n').count() + 1), error)
+    })
+}
+
+fn explain((line, error): (usize, serde_json::Error)) -> TraceError {
+    TraceError::at(line, error.to_string().split(" at line ").next().unwrap_or_default())
 }
 
 /// A coarse clock puts many requests at one instant, which would be a burst that never happened.
@@ -72,14 +113,14 @@ fn offered(records: &[(f64, Row)]) -> Vec<(f64, Job)> {
     let is_whole = |row: &Row| row.outcome.is_none_or(Outcome::is_whole);
     let decodes = |row: &Row| row.route.is_none_or(Route::generates);
     let rows = records.iter().map(|(_, row)| row);
-    let mut answers = rows.filter(|row| is_whole(row) && decodes(row)).map(|row| row.output_tokens).cycle();
+    let mut answers = rows.filter(|row| is_whole(row) && decodes(row)).map(|row| row.output_tokens.0).cycle();
     let (mut jobs, mut owed) = (Vec::new(), 0.0);
     for (at, row) in records.iter().filter(|(_, row)| row.outcome != Some(Outcome::Invalid)) {
-        let Some(prompt_tokens) = row.prompt_tokens else { continue };
+        let Some(Count(prompt_tokens)) = row.prompt_tokens else { continue };
         let output_tokens = match (decodes(row), is_whole(row)) {
             (false, _) => 0,
-            (true, true) => row.output_tokens.max(1),
-            (true, false) => answers.next().unwrap_or(1).max(row.output_tokens).max(1),
+            (true, true) => row.output_tokens.0.max(1),
+            (true, false) => answers.next().unwrap_or(1).max(row.output_tokens.0).max(1),
         };
         owed += row.weight.unwrap_or(1.0).clamp(0.0, MAX_WEIGHT);
         jobs.extend(std::iter::repeat_n((*at, Job::new(prompt_tokens, output_tokens)), owed as usize));

@@ -21,21 +21,28 @@ pub enum TraceError {
 
 impl TraceError {
     fn at(line: usize, cause: impl Into<String>) -> Self {
-        Self::Line { line, cause: cause.into() }
+        Self::Line { line, cause: cause.into().replace(char::is_control, " ") }
     }
 }
 
 /// The jobs in a file's bytes, in order of arrival, with the first at the start of time.
 pub fn read_trace(bytes: &[u8]) -> Result<Vec<Job>, TraceError> {
     let text = decode(bytes).replace("\r\n", "\n").replace('\r', "\n").replace(['\u{feff}', '\u{1a}'], "");
+    let text =
+        text.lines().map(|line| if is_comment(line) { "" } else { line }).collect::<Vec<_>>().join("\n");
     let mut timed = match text.trim_start().chars().next() {
         None => return Err(TraceError::Empty),
-        Some('{') => json::read(&text)?,
+        Some('{' | '[') => json::read(&text)?,
         Some(_) => table::read(&text)?,
     };
     timed.sort_by(|(a, _), (b, _)| a.total_cmp(b));
     let first = timed.first().ok_or(TraceError::Empty)?.0;
     Ok(timed.into_iter().map(|(at, job)| Job { arrival: Moment::from_seconds(at - first), ..job }).collect())
+}
+
+/// A spreadsheet's `#DIV/0!` is no comment, and neither is a header such as `#,time,prompt,output`.
+fn is_comment(line: &str) -> bool {
+    line == "#" || ["# ", "//", "```"].iter().any(|start| line.starts_with(start))
 }
 
 /// UTF-16 shows by its mark or its zero bytes. All that we read is ASCII, so any other encoding will do as it is.

@@ -16,6 +16,10 @@ fn parse(text: &str, mark: char) -> Option<f64> {
     plain.parse().ok().filter(|number: &f64| number.is_finite() && (rest.is_empty() || grouped))
 }
 
+pub(super) fn is_count(number: f64) -> bool {
+    number.fract() == 0.0 && (0.0..=f64::from(u32::MAX)).contains(&number)
+}
+
 pub(super) fn is_number(text: &str) -> bool {
     parse(text, '.').or_else(|| parse(text, ',')).is_some()
 }
@@ -44,7 +48,7 @@ pub(super) fn decimals(cells: &[Cell]) -> Result<Vec<f64>, TraceError> {
 
 /// Token counts are whole, so `1.234` is a thousand and more. Only a column that is all `.000` has decimals.
 pub(super) fn counts(cells: &[Cell], what: &str) -> Result<Vec<u32>, TraceError> {
-    let numbers = match readings(cells, |n| n.fract() == 0.0 && (0.0..=f64::from(u32::MAX)).contains(&n)) {
+    let numbers = match readings(cells, is_count) {
         [Ok(point), Ok(comma)] => {
             let some_points_group = cells.iter().any(|(_, text)| text.contains('.'))
                 && !cells.iter().all(|(_, text)| text.contains('.'));

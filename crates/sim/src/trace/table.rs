@@ -55,10 +55,10 @@ pub(super) fn read(text: &str) -> Result<Vec<(f64, Job)>, TraceError> {
     Ok(times.into_iter().zip(prompts.into_iter().zip(outputs).map(|(p, o)| Job::new(p, o))).collect())
 }
 
-/// An empty row, a comment, a row of totals, or the header again where files were joined.
+/// An empty row, a row of totals, or the header again where files were joined.
 fn is_remark(row: &StringRecord, cells: &[String; 3]) -> bool {
     let first = row.iter().find(|cell| !cell.is_empty()).map(str::to_lowercase);
-    first.is_none_or(|first| first.starts_with('#') || ["total", "totals", "sum"].contains(&&*first))
+    first.is_none_or(|first| ["total", "totals", "sum"].contains(&&*first))
         || (place_of(&[plain(&cells[1])], &PROMPT_NAMES).is_some())
 }
 

@@ -9,7 +9,7 @@ fn read(text: impl AsRef<[u8]>) -> Vec<(u64, u32, u32)> {
 }
 
 #[test]
-fn a_table_reads_the_same_however_it_was_saved() {
+fn a_trace_reads_the_same_however_it_was_saved() {
     let spellings = [
         "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 23:59:59.0000000,1200,44\n2023-11-17 00:00:00.5,90,7",
         "\u{feff}Traffic, November\r\n\r\nTime;Prompt Tokens;Output Tokens\r\n;;\r\n0;1.200;44\r\n1,5;90;7\r\n",
@@ -17,6 +17,8 @@ fn a_table_reads_the_same_however_it_was_saved() {
         "time\tprompt\toutput\r11/16/2023 11:59:59 PM\t1200.0\t44\r11/17/2023 12:00:00.5 AM\t90.0\t7\r",
         "Date,Time,Prompt,Output\n01.02.24,10:00:00,1 200,44\n01.02.24,10:00:01.5,90,7\n",
         "time,prompt,output\n2024-01-31T10:00:00Z,1200,44\n\"Jan 31, 2024 11:00:01.5 +01:00\",90,7\n",
+        r#"[{"timestamp":0,"input_length":1200.0,"output_length":44},
+            {"timestamp":1500,"input_length":90,"output_length":7}]"#,
         "1700000000000,1200,44\n1700000001500,90,7\n",
     ];
     for text in spellings {
@@ -35,6 +37,8 @@ fn an_unclear_file_is_refused_with_its_line_and_cause() {
         ("time,prompt,output\n0,1,200,44\n", "line 2", "more cells"),
         ("time,prompt,output\n0,1,1\n1,-5,1", "line 3", "whole number"),
         ("time,prompt,output\n15:46.7,1,1\n", "line 2", "not a time"),
+        ("# a note\ntime,prompt,output\n#DIV/0!,1,1\n", "line 3", "not a time"),
+        ("\n\n{\"timestamp\":0,\"output_length\":1}", "line 3", "input_length"),
         ("a,b,c\n", "line 1", "no header"),
         ("{\"timestamp\":0,\"input_length\":1,\"output_length\":1}\n{\"timestamp\":1}", "line 2", "missing"),
         ("time,prompt,output\n", "", "no requests"),

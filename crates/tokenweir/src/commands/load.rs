@@ -25,6 +25,9 @@ pub struct Args {
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
+    /// Send nothing, and print the planned requests as CSV
+    #[arg(long, conflicts_with = "json")]
+    dry_run: bool,
     #[command(flatten, next_help_heading = "Traffic")]
     traffic: Traffic,
     #[command(flatten, next_help_heading = "Requests")]
@@ -169,6 +172,10 @@ impl Requests {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let jobs = args.traffic.plan()?;
+    if args.dry_run {
+        print_plan(&jobs)?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let min_tokens_per_second = Some(args.min_tokens_per_second).filter(|speed| *speed > 0.0);
     let options = args.requests.options(args.url, Objective { ttft: Some(args.ttft), min_tokens_per_second });
     let samples = tokio::runtime::Runtime::new()?.block_on(send(options, jobs))?;
@@ -180,6 +187,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let answered = report.outcomes.keys().any(|outcome| outcome.is_whole());
     Ok(if answered { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn print_plan(jobs: &[Job]) -> io::Result<()> {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    writeln!(out, "seconds,prompt_tokens,output_tokens")?;
+    for job in jobs {
+        writeln!(out, "{:.3},{},{}", job.arrival.seconds(), job.prompt_tokens, job.output_tokens)?;
+    }
+    out.flush()
 }
 
 async fn send(options: LoadOptions, jobs: Vec<Job>) -> anyhow::Result<Vec<Sample>> {
