@@ -21,4 +21,5 @@ pub use rules::{Match, Pattern, Rule, TenantFrom};
 pub use settings::{
     Backend, Config, LedgerSettings, Limits, MetricsSettings, MetricsSource, Price, Timeouts,
 };
+pub use text::read as read_text;
 pub use values::{parse_address, parse_backend_url};

@@ -1,1 +1,4 @@
 //! Explains what the ledger holds.
+
+pub mod audit;
+pub mod probe;

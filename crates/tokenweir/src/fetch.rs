@@ -16,7 +16,6 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 const SIZE_LIMIT_MIB: usize = 256;
 
 /// The status and body at `url`, which may leave out `http://`. Any status is a success.
-#[allow(dead_code)]
 pub fn get(url: &str, headers: &[(&str, &str)]) -> anyhow::Result<(u16, Vec<u8>)> {
     fetch(Method::GET, url, headers, Bytes::new())
 }

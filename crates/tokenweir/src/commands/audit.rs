@@ -1,8 +1,51 @@
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use anyhow::Context;
+use weir_insight::audit::{audit, read_queries};
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this command is not built yet")
+use super::probe::{EngineKey, metrics};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Grafana dashboards and Prometheus rule files, as JSON or YAML
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The engine's URL, or a saved scrape
+    #[arg(long, value_name = "URL|FILE")]
+    engine: String,
+    #[command(flatten)]
+    key: EngineKey,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let metrics = metrics(&args.engine, &args.key)?;
+    let (mut queries, mut unread) = (Vec::new(), 0);
+    // One file that cannot be read does not cost the findings of the others.
+    for path in &args.files {
+        let file = path.display().to_string();
+        let read = || anyhow::Ok(read_queries(&file, &weir_config::read_text(path)?)?);
+        match read().with_context(|| format!("cannot audit {file}")) {
+            Ok(found) => queries.extend(found),
+            Err(error) => {
+                eprintln!("error: {error:#}");
+                unread += 1;
+            }
+        }
+    }
+    if unread == args.files.len() {
+        return Ok(ExitCode::FAILURE);
+    }
+    let audit = audit(&queries, &metrics)?;
+    let mut out = io::stdout().lock();
+    if args.json {
+        writeln!(out, "{}", serde_json::to_string_pretty(&audit)?)?;
+    } else {
+        write!(out, "{audit}")?;
+    }
+    Ok(if audit.is_clean() && unread == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::reader::MetricsError;
 use super::scrape::Scrape;
 use super::signal::Signal::{self, *};
 use Formula::*;
@@ -235,13 +236,17 @@ impl Engine {
     }
 
     /// The engine that most of the names belong to.
-    pub fn detect(scrape: &Scrape<'_>) -> Option<Self> {
+    pub fn detect(scrape: &Scrape<'_>) -> Result<Self, MetricsError> {
         let own_names = |engine: &Self| scrape.names().filter_map(|name| engine.strip_prefix(name)).count();
         let is_early_trt_llm = ["request_success_total", "time_to_first_token_seconds_count"]
             .iter()
             .all(|name| !scrape.family(name).is_empty());
         let best = Self::ALL.into_iter().max_by_key(own_names).filter(|engine| own_names(engine) > 0);
-        best.or(is_early_trt_llm.then_some(Self::TrtLlm))
+        best.or(is_early_trt_llm.then_some(Self::TrtLlm)).ok_or_else(|| match scrape.names().next() {
+            Some(_) => MetricsError::UnknownEngine,
+            None if scrape.unreadable_lines == 0 => MetricsError::Empty,
+            None => MetricsError::NotPrometheus,
+        })
     }
 
     /// From a model's `owned_by`, which tells even while the metrics are off.
@@ -270,6 +275,18 @@ impl Engine {
             .iter()
             .filter(|prefix| !prefix.is_empty())
             .find_map(|prefix| name.strip_prefix(prefix))
+    }
+
+    /// The signal that a gauge or histogram stands for. `name` has no prefix, and no `_bucket` or the like.
+    pub fn signal_of(self, name: &str) -> Option<Signal> {
+        self.dialect().formulas.iter().find_map(|(signal, formula)| {
+            let stands_for = match formula {
+                Sum(known) | Average(known) | Mean(known) | MeanWithout(known, _) => *known == name,
+                Fullest(known) => known.contains(&name),
+                _ => false,
+            };
+            stands_for.then_some(*signal)
+        })
     }
 
     pub fn how_to_enable_metrics(self) -> &'static str {

@@ -82,11 +82,7 @@ impl MetricsReader {
         }
         let text = String::from_utf8_lossy(body);
         let parsed = Scrape::parse(&text);
-        let engine = Engine::detect(&parsed).ok_or_else(|| match parsed.names().next() {
-            Some(_) => MetricsError::UnknownEngine,
-            None if parsed.unreadable_lines == 0 => MetricsError::Empty,
-            None => MetricsError::NotPrometheus,
-        })?;
+        let engine = Engine::detect(&parsed)?;
         let scrape = EngineScrape { engine, scrape: &parsed };
         let snapshot = Snapshot::take(now, scrape, start_header);
         let last = self.last.take();

@@ -1,0 +1,46 @@
+//! Checks the PromQL of dashboards and rules against what an engine really exports.
+
+mod catalog;
+mod checks;
+mod history;
+mod report;
+mod sources;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod variables;
+
+use std::collections::BTreeMap;
+
+use promql_parser::parser::Expr;
+use weir_wire::{Engine, MetricsError, Scrape};
+
+use catalog::Catalog;
+use checks::Review;
+pub(crate) use report::printable;
+pub use report::{Audit, Finding, FindingKind, Place, Unknown, Unparsed};
+pub use sources::{Query, SourceError, read_queries};
+use variables::Parsed;
+
+/// `metrics` is the text of one scrape.
+pub fn audit(queries: &[Query], metrics: &str) -> Result<Audit, MetricsError> {
+    let scrape = Scrape::parse(metrics);
+    let engine = Engine::detect(&scrape)?;
+    let parsed: Vec<_> =
+        queries.iter().map(|query| (query, Parsed::new(&query.text, &query.variables))).collect();
+    let recorded: BTreeMap<&str, Expr> = (parsed.iter())
+        .filter_map(|(query, parsed)| Some((query.record.as_deref()?, parsed.as_ref().ok()?.expr.clone())))
+        .collect();
+    let catalog = Catalog { engine, scrape, recorded };
+    let mut audit =
+        Audit { engine, queries: queries.len(), findings: vec![], unknown: vec![], unparsed: vec![] };
+    for (query, parsed) in parsed {
+        match parsed {
+            Ok(parsed) => Review::new(&catalog, query).run(&parsed, &mut audit),
+            Err(error) => {
+                audit.unparsed.push(Unparsed { place: query.place.clone(), query: query.text.clone(), error })
+            }
+        }
+    }
+    Ok(audit)
+}

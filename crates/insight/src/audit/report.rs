@@ -1,0 +1,136 @@
+//! What an audit found, as JSON and as text.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::Serialize;
+use weir_wire::Engine;
+
+#[derive(Debug, Serialize)]
+pub struct Audit {
+    pub engine: Engine,
+    /// How many were read.
+    pub queries: usize,
+    pub findings: Vec<Finding>,
+    /// Series and labels that this engine does not export, and that may come from elsewhere.
+    pub unknown: Vec<Unknown>,
+    pub unparsed: Vec<Unparsed>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+pub struct Place {
+    pub file: String,
+    /// A panel's title, or the name of a rule or variable.
+    pub panel: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(into = "&str")]
+pub enum FindingKind {
+    Renamed,
+    Removed,
+    Label,
+    Meaning,
+    Unit,
+    Type,
+    HiddenAbsence,
+    AveragedQuantile,
+    MissingLe,
+    HiddenQueue,
+    BelowFirstBucket,
+    QuietAlert,
+}
+
+impl From<FindingKind> for &str {
+    fn from(kind: FindingKind) -> Self {
+        match kind {
+            FindingKind::Renamed => "renamed",
+            FindingKind::Removed => "removed",
+            FindingKind::Label => "label",
+            FindingKind::Meaning => "meaning",
+            FindingKind::Unit => "unit",
+            FindingKind::Type => "type",
+            FindingKind::HiddenAbsence => "hidden_absence",
+            FindingKind::AveragedQuantile => "averaged_quantile",
+            FindingKind::MissingLe => "missing_le",
+            FindingKind::HiddenQueue => "hidden_queue",
+            FindingKind::BelowFirstBucket => "below_first_bucket",
+            FindingKind::QuietAlert => "quiet_alert",
+        }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub kind: FindingKind,
+    #[serde(flatten)]
+    pub place: Place,
+    pub message: String,
+    pub query: String,
+    /// With every fix for this query. `None` where the engine has nothing to put in its place.
+    pub corrected: Option<String>,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize)]
+pub struct Unknown {
+    #[serde(flatten)]
+    pub place: Place,
+    /// A series, or `series{label}`.
+    pub name: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Unparsed {
+    #[serde(flatten)]
+    pub place: Place,
+    pub query: String,
+    pub error: String,
+}
+
+impl Audit {
+    /// A query that could not be checked is a problem too. An unknown series is none.
+    pub fn is_clean(&self) -> bool {
+        self.findings.is_empty() && self.unparsed.is_empty()
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", printable(&self.file), printable(&self.panel))
+    }
+}
+
+impl fmt::Display for Audit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for findings in self.findings.chunk_by(|a, b| a.place == b.place && a.query == b.query) {
+            writeln!(f, "{}\n  query: {}", findings[0].place, printable(&findings[0].query))?;
+            for same_fix in findings.chunk_by(|a, b| a.corrected == b.corrected) {
+                for finding in same_fix {
+                    writeln!(f, "  {}: {}", <&str>::from(finding.kind), printable(&finding.message))?;
+                }
+                if let Some(corrected) = &same_fix[0].corrected {
+                    writeln!(f, "  use:   {}", printable(corrected))?;
+                }
+            }
+            writeln!(f)?;
+        }
+        for Unparsed { place, query, error } in &self.unparsed {
+            writeln!(f, "{place}\n  query: {}\n  not parsed: {}\n", printable(query), printable(error))?;
+        }
+        let (title, unknown) = (self.engine.title(), self.unknown.iter().map(|unknown| &unknown.name));
+        let unknown: BTreeSet<_> = unknown.collect();
+        if !unknown.is_empty() {
+            writeln!(f, "Unknown to this {title}; a router, an exporter or Prometheus may supply them:")?;
+            unknown.iter().try_for_each(|name| writeln!(f, "  {}", printable(name)))?;
+            writeln!(f)?;
+        }
+        let (queries, findings, unparsed) = (self.queries, self.findings.len(), self.unparsed.len());
+        writeln!(f, "Checked against {title}. Queries {queries}, findings {findings}, not parsed {unparsed}.")
+    }
+}
+
+/// Others' text on one line, with nothing that a terminal would obey.
+pub(crate) fn printable(text: &str) -> String {
+    let lines: Vec<_> = text.trim().lines().map(str::trim).collect();
+    lines.join(" ").replace(char::is_control, " ")
+}
