@@ -193,7 +193,7 @@ impl Default for LedgerSettings {
     fn default() -> Self {
         Self {
             retention: Duration::from_hours(14 * 24),
-            rollup_retention: Duration::from_hours(396 * 24),
+            rollup_retention: Duration::from_hours(397 * 24),
             max_size: 5 << 30,
             rows_per_second: 1_000,
             access_log: None,

@@ -1,1 +1,29 @@
 //! The async shell: listeners, relay, backends and admin API.
+//!
+//! A request passes `listen`, `routes`, `intake` and `admit`. It then has two sides. Its `call` faces the
+//! client and writes the record. Its `flight` faces the engine: it waits for the `dispatcher`, reads the
+//! answer from `upstream` into the call's buffer, and frees the capacity. Neither can hold up the other's end.
+
+mod admin;
+mod admit;
+mod backend;
+mod call;
+mod clock;
+mod data_dir;
+mod dispatcher;
+mod failure;
+mod flight;
+mod gateway;
+mod headers;
+mod intake;
+mod lifecycle;
+mod listen;
+mod metrics;
+mod passthrough;
+mod response;
+mod routes;
+mod stored;
+mod upkeep;
+mod upstream;
+
+pub use lifecycle::{Handle, StartError, start};

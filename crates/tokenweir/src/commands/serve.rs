@@ -1,8 +1,91 @@
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use clap::builder::BoolishValueParser;
+use tokio::signal::unix::{SignalKind, signal};
+use weir_config::{Config, Overrides, parse_address, parse_backend_url};
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this command is not built yet")
+#[derive(clap::Args)]
+pub struct Args {
+    /// An engine's URL, with or without /v1; repeat it for several
+    #[arg(long, value_name = "URL", env = "TOKENWEIR_UPSTREAM", value_delimiter = ',', value_parser = parse_backend_url)]
+    upstream: Vec<String>,
+    /// A TOML config; flags and TOKENWEIR_* variables beat it
+    #[arg(long, value_name = "FILE", env = "TOKENWEIR_CONFIG")]
+    config: Option<PathBuf>,
+    /// Where clients connect [default: 127.0.0.1:8400]
+    #[arg(long, value_name = "ADDR", env = "TOKENWEIR_LISTEN", value_parser = parse_address)]
+    listen: Option<String>,
+    /// Where metrics and the admin API are [default: 127.0.0.1:8401]
+    #[arg(long, value_name = "ADDR", env = "TOKENWEIR_ADMIN", value_parser = parse_address)]
+    admin: Option<String>,
+    /// Where the ledger is kept [default: ./tokenweir-data]
+    #[arg(long, value_name = "DIR", env = "TOKENWEIR_DATA_DIR")]
+    data_dir: Option<PathBuf>,
+    /// A hard cap on requests in each backend, on top of the gates
+    #[arg(long, value_name = "N", env = "TOKENWEIR_MAX_CONCURRENCY", value_parser = clap::value_parser!(u32).range(1..))]
+    max_concurrency: Option<u32>,
+    /// The class of a request that names none [default: standard]
+    #[arg(long, value_name = "NAME", env = "TOKENWEIR_DEFAULT_CLASS")]
+    default_class: Option<String>,
+    /// Record everything and change nothing
+    #[arg(long, value_name = "BOOL", env = "TOKENWEIR_OBSERVE", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    observe: Option<bool>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let overrides = Overrides {
+        upstreams: args.upstream,
+        listen: args.listen,
+        admin: args.admin,
+        data_dir: args.data_dir,
+        max_concurrency: args.max_concurrency,
+        default_class: args.default_class.map(Into::into),
+        observe: args.observe,
+    };
+    let config = Config::load(args.config.as_deref(), &overrides)?;
+    if config.backends.is_empty() {
+        eprintln!("error: {}", weir_gateway::StartError::NoBackends);
+        return Ok(ExitCode::from(2));
+    }
+    let colour = io::stderr().is_terminal();
+    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).with_ansi(colour).init();
+    allow_all_descriptors();
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let served = runtime.block_on(serve(config));
+    // The ledger is closed. A slow query or name lookup that is still running has nothing to save.
+    runtime.shutdown_background();
+    served.map(|()| ExitCode::SUCCESS)
+}
+
+async fn serve(config: Config) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut stop = async || {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    let mode = if config.observe { " (observing only)" } else { "" };
+    let (data_dir, drain) = (config.data_dir.clone(), humantime::format_duration(config.timeouts.drain));
+    let gateway = weir_gateway::start(config).await?;
+    let (listen, admin, data_dir) = (gateway.listen, gateway.admin, data_dir.display());
+    // A closed stdout is no reason to stop serving.
+    let _ = writeln!(
+        io::stdout(),
+        "gateway  http://{listen}/v1{mode}\nadmin    http://{admin}\nledger   {data_dir}"
+    );
+    stop().await;
+    tracing::info!("draining for up to {drain}; signal again to stop now");
+    gateway.shutdown_unless(stop()).await;
+    Ok(())
+}
+
+/// Each stream takes two, and the usual soft limit is 1,024.
+fn allow_all_descriptors() {
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
+    }
 }

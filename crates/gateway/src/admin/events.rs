@@ -1,0 +1,42 @@
+//! `/api/v1/events`: what happened to the backends, and an operator's notes.
+
+use axum::Json;
+use axum::extract::State;
+use axum::extract::rejection::JsonRejection;
+use http::StatusCode;
+use jiff::Timestamp;
+use serde::Deserialize;
+use weir_types::{EngineEvent, EngineEventKind, Name};
+
+use super::{ApiError, Shared};
+
+const MAX_NOTE_BYTES: usize = 4096;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Note {
+    text: String,
+    backend: Option<Name>,
+}
+
+/// It takes JSON only, which a page on another site cannot send without the browser asking first.
+pub async fn add_note(
+    State(gateway): Shared,
+    note: Result<Json<Note>, JsonRejection>,
+) -> Result<(StatusCode, Json<EngineEvent>), ApiError> {
+    let Json(Note { text, backend }) = note?;
+    if text.trim().is_empty() || text.len() > MAX_NOTE_BYTES {
+        return Err(ApiError::bad_request(format!("a note has 1 to {MAX_NOTE_BYTES} bytes of text")));
+    }
+    let names: Vec<_> = gateway.backends.iter().map(|backend| backend.settings.name.as_str()).collect();
+    if let Some(name) = backend.as_deref().filter(|name| !names.contains(name)) {
+        return Err(ApiError::bad_request(format!(
+            "the backend {name:?} is not one of: {}",
+            names.join(", ")
+        )));
+    }
+    let kind = EngineEventKind::Note;
+    let event = EngineEvent { at: Timestamp::now(), backend, kind, text, settings: Default::default() };
+    gateway.note(event.clone());
+    Ok((StatusCode::CREATED, Json(event)))
+}

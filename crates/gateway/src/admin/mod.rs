@@ -1,0 +1,105 @@
+//! The admin port: health, metrics, and JSON under `/api/v1/`.
+
+mod engines;
+mod events;
+mod ledger;
+mod status;
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::extract::rejection::{JsonRejection, QueryRejection};
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use http::{StatusCode, header};
+use tokio::task::spawn_blocking;
+
+pub use self::engines::token_skew;
+use crate::gateway::Gateway;
+use crate::{metrics, response};
+
+type Shared = State<Arc<Gateway>>;
+type Answer<T> = Result<Json<T>, ApiError>;
+
+pub fn router(gateway: Arc<Gateway>) -> Router {
+    Router::new()
+        .route("/", get(Html(include_str!("index.html"))))
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(scrape))
+        .route("/api/v1/status", get(status::show))
+        .route("/api/v1/open", get(status::open))
+        .route("/api/v1/engines", get(engines::list))
+        .route("/api/v1/events", axum::routing::post(events::add_note))
+        .merge(ledger::routes())
+        .fallback(async || ApiError::not_found("there is no such route; / lists them"))
+        .with_state(gateway)
+}
+
+async fn ready(State(gateway): Shared) -> (StatusCode, String) {
+    match gateway.unready() {
+        None => (StatusCode::OK, "ready\n".into()),
+        Some(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n")),
+    }
+}
+
+async fn scrape(State(gateway): Shared) -> Result<Response, ApiError> {
+    let text = off_thread(move || metrics::render(&gateway).map_err(ApiError::internal)).await?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
+}
+
+/// For work that reads the disk or takes long, which must not hold up a stream.
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+) -> Result<T, ApiError> {
+    spawn_blocking(work).await.map_err(ApiError::internal)?
+}
+
+/// Has the same shape as an error on the gateway port.
+struct ApiError {
+    status: StatusCode,
+    code: &'static str,
+    message: String,
+}
+
+impl ApiError {
+    fn bad_request(message: impl ToString) -> Self {
+        Self { status: StatusCode::BAD_REQUEST, code: "bad_request", message: message.to_string() }
+    }
+
+    fn not_found(message: impl ToString) -> Self {
+        Self { status: StatusCode::NOT_FOUND, code: "not_found", message: message.to_string() }
+    }
+
+    fn internal(message: impl ToString) -> Self {
+        Self { status: StatusCode::INTERNAL_SERVER_ERROR, code: "internal", message: message.to_string() }
+    }
+}
+
+impl From<weir_ledger::Error> for ApiError {
+    fn from(error: weir_ledger::Error) -> Self {
+        match error {
+            weir_ledger::Error::BadQuery(message) => Self::bad_request(message),
+            _ => Self { code: "ledger_unavailable", ..Self::internal(error) },
+        }
+    }
+}
+
+impl From<QueryRejection> for ApiError {
+    fn from(rejection: QueryRejection) -> Self {
+        Self::bad_request(rejection.body_text())
+    }
+}
+
+impl From<JsonRejection> for ApiError {
+    fn from(rejection: JsonRejection) -> Self {
+        Self::bad_request(rejection.body_text())
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        (self.status, Json(response::error_body(self.status, self.code, &self.message))).into_response()
+    }
+}

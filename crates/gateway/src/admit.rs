@@ -1,0 +1,105 @@
+//! An admitted route, from the request's headers to the response's.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderValue, Request, Response};
+use hyper::body::Incoming;
+use weir_sched::Arrival;
+use weir_types::{Reason, Route};
+use weir_wire::read_request;
+
+use crate::call::Client;
+use crate::failure::Failure;
+use crate::flight::{Cargo, Flight};
+use crate::gateway::Gateway;
+use crate::headers::REQUEST_ID;
+use crate::intake::{self, Caller, Held};
+use crate::response::{self, Body};
+use crate::upstream::Outbound;
+
+/// Dropping this future, as a client's leaving does, ends the call.
+pub async fn answer(gateway: Arc<Gateway>, route: Route, request: Request<Incoming>) -> Response<Body> {
+    let client = Client::arrive(gateway, route, request.headers());
+    // Boxed, so that an open stream does not keep the room that reading its request took.
+    let answer = match Box::pin(take_in(&client, route, request)).await {
+        Ok(()) => client.answer().await,
+        Err(failure) => Err(client.reject(failure)),
+    };
+    match answer {
+        Ok((mut head, is_stream)) => {
+            client.respond(head.status, &mut head.headers);
+            response::relayed(head, is_stream, Body::Call(client))
+        }
+        Err(failure) => {
+            let mut response = failure.to_response();
+            if failure.reason != Reason::LeftWhileSending {
+                client.respond(failure.status, response.headers_mut());
+            }
+            response
+        }
+    }
+}
+
+async fn take_in(client: &Client, route: Route, request: Request<Incoming>) -> Result<(), Failure> {
+    let gateway = client.gateway();
+    let (request, body) = request.into_parts();
+    let caller = match gateway.directory.authenticate(&request.headers) {
+        Ok(caller) => caller,
+        Err(failure) => {
+            intake::discard(&request.headers, body);
+            return Err(failure);
+        }
+    };
+    // From the headers alone, so that a request whose body is bad is still someone's.
+    let _ = client.describe(|record| gateway.directory.assign(record, &caller, &request.headers));
+    let (body, held) = gateway.bodies.read(&request.headers, body).await?;
+    client.mark_received();
+    launch(client, route, &caller, request, body, held)
+}
+
+fn launch(
+    client: &Client,
+    route: Route,
+    caller: &Caller,
+    mut request: http::request::Parts,
+    body: Bytes,
+    held: Held,
+) -> Result<(), Failure> {
+    let gateway = client.gateway();
+    let mut fields = read_request(route, &body)
+        .map_err(|error| Failure::saying(Reason::MalformedBody, error.to_string()))?;
+    let (id, tenant, class) = client.describe(|record| {
+        (record.model, record.user) = (fields.model.clone(), fields.user.clone());
+        (record.streamed, record.max_tokens) = (fields.streamed, fields.max_tokens);
+        // Only a rule can read the body.
+        if !gateway.config.rules.is_empty() || request.headers.contains_key("x-weir-class") {
+            gateway.directory.assign(record, caller, &request.headers)?;
+        }
+        Ok::<_, Failure>((record.id.clone(), record.tenant.clone(), record.class.clone()))
+    })?;
+    let holder = fields.previous_response_id.as_ref().map(|id| gateway.stored.holder(id, caller));
+    let arrival = Arrival {
+        arrived: client.arrived(),
+        tenant: tenant.clone(),
+        class,
+        model: fields.model.clone(),
+        route,
+        streamed: fields.streamed,
+        prompt: std::mem::take(&mut fields.prompt),
+        max_tokens: fields.max_tokens,
+        choices: fields.choices,
+        patience: intake::patience(&request.headers)?,
+        backend: holder.transpose()?.flatten(),
+    };
+
+    if let Ok(id) = HeaderValue::from_bytes(id.as_bytes()) {
+        request.headers.insert(REQUEST_ID, id);
+    }
+    let edited = fields.ask_for_usage(&body).filter(|_| gateway.config.ask_usage);
+    let usage_added = edited.is_some();
+    let body = edited.unwrap_or([body, Bytes::new(), Bytes::new()]);
+    let request = Outbound::new(request, body, *caller == Caller::Unchecked);
+    Flight::launch(client, arrival, Cargo { request, _held: held }, fields, usage_added);
+    Ok(())
+}

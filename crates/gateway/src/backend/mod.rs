@@ -1,0 +1,192 @@
+//! One engine: how to reach it, and what we have seen of it.
+
+mod identity;
+mod poll;
+mod scrape;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
+use weir_config::Config;
+use weir_sched::BackendId;
+use weir_types::{
+    EngineEvent, EngineEventKind, EngineSample, Freshness, Moment, Name, OwnLoad, Reason, Signals,
+};
+use weir_wire::{Engine, GpuLoad, Model, Reading, Settings};
+
+use crate::StartError;
+use crate::failure::explain;
+use crate::gateway::Gateway;
+use crate::upstream::Origin;
+
+pub const MAX_POLL_BYTES: usize = 16 << 20;
+/// How long after our last dispatch an engine still counts as busy.
+const BUSY_FOR: Duration = Duration::from_secs(2);
+
+pub struct Backend {
+    pub id: BackendId,
+    pub settings: weir_config::Backend,
+    pub origin: Arc<Origin>,
+    view: Mutex<View>,
+    /// Ours in the engine now, counting each choice as the engine does.
+    sequences: AtomicU32,
+    /// The most since a scrape last took this.
+    peak_sequences: AtomicU32,
+    busy_until_micros: AtomicU64,
+}
+
+/// What the watcher has seen. `None` is not seen yet.
+#[derive(Default)]
+pub struct View {
+    /// Why its health check fails.
+    pub health: Option<Result<(), String>>,
+    pub ejected_for: Option<Reason>,
+    pub models: Option<Arc<[Model]>>,
+    /// It answers, but will not list its models to us.
+    pub hides_models: bool,
+    pub engine: Option<Engine>,
+    pub version: Option<Name>,
+    pub settings: Settings,
+    pub scraped: Option<Scraped>,
+    pub scrape_error: Option<String>,
+    pub gpu: GpuLoad,
+    /// Its version and settings should be read again.
+    restarted: bool,
+}
+
+pub struct Scraped {
+    pub at: Moment,
+    pub stale_at: Moment,
+    pub reading: Reading,
+    pub bypass_requests: Option<f64>,
+}
+
+impl View {
+    pub fn freshness(&self, now: Moment) -> Freshness {
+        match &self.scraped {
+            None => Freshness::Missing,
+            Some(scraped) if now > scraped.stale_at || self.scrape_error.is_some() => Freshness::Stale,
+            Some(_) => Freshness::Fresh,
+        }
+    }
+
+    pub fn signals(&self) -> Signals {
+        let signals =
+            self.scraped.as_ref().map(|scraped| scraped.reading.signals.clone()).unwrap_or_default();
+        Signals { gpu_usage: self.gpu.usage, gpu_memory_usage: self.gpu.memory_usage, ..signals }
+    }
+
+    pub fn bypass_requests(&self, now: Moment) -> Option<f64> {
+        self.scraped.as_ref().filter(|_| self.freshness(now) == Freshness::Fresh)?.bypass_requests
+    }
+}
+
+/// Each poll has its own loop, so that one that blocks holds up no other.
+pub async fn watch(gateway: Arc<Gateway>, id: BackendId) {
+    let Some(backend) = gateway.backend(id) else { return };
+    tokio::join!(
+        poll::health_and_models(&gateway, backend),
+        identity::follow(&gateway, backend),
+        scrape::engine(&gateway, backend),
+        scrape::gpus(&gateway, backend),
+    );
+}
+
+impl Backend {
+    pub fn new(id: BackendId, settings: &weir_config::Backend, config: &Config) -> Result<Self, StartError> {
+        let api_key = settings.api_key.as_ref().map(|key| key.read()).transpose()?;
+        let api_key = api_key.and_then(|keys| keys.into_iter().next());
+        let origin = Origin::new(&settings.url, api_key, config.timeouts.connect);
+        Ok(Self {
+            id,
+            origin: origin.ok_or_else(|| StartError::BadUrl(settings.url.clone()))?,
+            settings: settings.clone(),
+            view: Mutex::default(),
+            sequences: AtomicU32::new(0),
+            peak_sequences: AtomicU32::new(0),
+            busy_until_micros: AtomicU64::new(0),
+        })
+    }
+
+    pub fn view(&self) -> MutexGuard<'_, View> {
+        self.view.lock()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        let view = self.view();
+        view.health == Some(Ok(()))
+            && view.ejected_for.is_none()
+            && (view.models.is_some() || view.hides_models)
+    }
+
+    pub fn may_answer(&self) -> bool {
+        !matches!(self.view().health, Some(Err(_)))
+    }
+
+    pub fn models(&self) -> Option<Arc<[Model]>> {
+        self.view().models.clone()
+    }
+
+    pub fn serves(&self, name: &Name) -> bool {
+        let listed = |model: &Model| model.id == *name || model.aliases.contains(name);
+        self.models().is_some_and(|models| models.iter().any(listed))
+    }
+
+    pub fn version(&self) -> Option<Name> {
+        self.view().version.clone()
+    }
+
+    pub fn sequences(&self) -> u32 {
+        self.sequences.load(Relaxed)
+    }
+
+    pub fn take_on(&self, now: Moment, sequences: u32) {
+        let total = self.sequences.fetch_add(sequences, Relaxed).wrapping_add(sequences);
+        self.peak_sequences.fetch_max(total, Relaxed);
+        self.busy_until_micros.store((now + BUSY_FOR).micros(), Relaxed);
+    }
+
+    pub fn let_go(&self, sequences: u32) {
+        self.sequences.fetch_sub(sequences, Relaxed);
+    }
+
+    fn has_our_work(&self, now: Moment) -> bool {
+        self.sequences() > 0 || now.micros() < self.busy_until_micros.load(Relaxed)
+    }
+
+    /// With our work or anyone's.
+    pub fn is_busy(&self, now: Moment) -> bool {
+        self.has_our_work(now) || self.view().bypass_requests(now).is_some_and(|requests| requests > 0.0)
+    }
+
+    pub fn sample(&self, now: Moment, ours: OwnLoad) -> EngineSample {
+        let view = self.view();
+        EngineSample {
+            at: Timestamp::now(),
+            backend: self.settings.name.clone(),
+            freshness: view.freshness(now),
+            signals: view.signals(),
+            ours,
+            bypass_requests: view.bypass_requests(now),
+        }
+    }
+
+    /// `None` is a recovery.
+    pub fn set_ejected(&self, reason: Option<Reason>) -> EngineEvent {
+        let mut view = self.view();
+        view.ejected_for = reason;
+        let (kind, text) = match (reason, &view.health) {
+            (None, _) => (EngineEventKind::Recovered, "recovered".into()),
+            (Some(_), Some(Err(cause))) => (EngineEventKind::Ejected, format!("ejected: {cause}")),
+            (Some(reason), _) => (EngineEventKind::Ejected, format!("ejected: {}", explain(reason))),
+        };
+        self.event(kind, text, Settings::new())
+    }
+
+    fn event(&self, kind: EngineEventKind, text: String, settings: Settings) -> EngineEvent {
+        EngineEvent { at: Timestamp::now(), backend: Some(self.settings.name.clone()), kind, text, settings }
+    }
+}

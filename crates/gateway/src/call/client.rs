@@ -1,0 +1,153 @@
+//! The client's side of a call. It lives in the handler and then in the response's body, and ends on drop.
+
+use std::future::poll_fn;
+use std::io;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, StatusCode};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use weir_meter::{EngineSplit, Stopwatch};
+use weir_types::{Moment, Phases, Reason, Record, Route};
+
+use super::buffer::{Buffer, Close};
+use super::{Answer, Call, Settlement, State};
+use crate::dispatcher::{remember, wake};
+use crate::failure::Failure;
+use crate::gateway::Gateway;
+use crate::headers::REQUEST_ID;
+use crate::intake;
+
+pub struct Client {
+    gateway: Arc<Gateway>,
+    call: Arc<Call>,
+    arrived: Moment,
+    /// Whether the server has had a turn to send what came before a break.
+    flushed: bool,
+}
+
+impl Client {
+    pub fn arrive(gateway: Arc<Gateway>, route: Route, headers: &HeaderMap) -> Self {
+        let arrived = gateway.clock.now();
+        // As the ledger keeps it.
+        let arrived_at = Timestamp::from_microsecond(Timestamp::now().as_microsecond()).unwrap_or_default();
+        let mut record = Record::new(intake::new_uid(arrived_at, fastrand::u64(..)), arrived_at, route);
+        (record.gateway, record.class) = (gateway.name.clone(), gateway.config.default_class.clone());
+        intake::note_headers(&mut record, headers);
+        let state = Mutex::new(State {
+            record: Some(record),
+            stopwatch: Stopwatch::start(arrived),
+            scheduled: None,
+            answer: None,
+            buffer: Buffer::default(),
+            settlement: None,
+            client_end: None,
+            client_waker: None,
+            flight_waker: None,
+        });
+        let call = gateway.calls.register(|key| Call { key, state });
+        Self { gateway, call, arrived, flushed: false }
+    }
+
+    pub fn gateway(&self) -> &Arc<Gateway> {
+        &self.gateway
+    }
+
+    pub fn call(&self) -> &Arc<Call> {
+        &self.call
+    }
+
+    pub fn arrived(&self) -> Moment {
+        self.arrived
+    }
+
+    pub fn describe<T>(&self, fill: impl FnOnce(&mut Record) -> Result<T, Failure>) -> Result<T, Failure> {
+        // Only a shutdown writes the record this early.
+        self.call.state.lock().record.as_mut().map_or_else(|| Err(Failure::of(Reason::ShuttingDown)), fill)
+    }
+
+    pub fn mark_received(&self) {
+        self.call.state.lock().stopwatch.mark_received(self.gateway.clock.now());
+    }
+
+    /// For a call that will have no flight.
+    pub fn reject(&self, failure: Failure) -> Failure {
+        self.call.state.lock().settlement = Some(Settlement::unsent(failure.reason));
+        failure
+    }
+
+    pub async fn answer(&self) -> Answer {
+        poll_fn(|cx| {
+            let mut state = self.call.state.lock();
+            if let Some(reason) = state.client_end.and_then(|end| end.cut_for) {
+                return Poll::Ready(Err(Failure::of(reason)));
+            }
+            remember(&mut state.client_waker, cx.waker());
+            state.answer.take().map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+
+    /// Notes the status that is about to be sent, and adds our headers.
+    pub fn respond(&self, status: StatusCode, headers: &mut HeaderMap) {
+        let mut state = self.call.state.lock();
+        let phases = state.stopwatch.read(self.gateway.clock.now(), EngineSplit::NONE, 0).phases;
+        let Some(record) = &mut state.record else { return };
+        record.status = Some(status.as_u16());
+        if let Ok(id) = HeaderValue::from_bytes(record.id.as_bytes()) {
+            headers.insert(REQUEST_ID, id);
+        }
+        drop(state);
+        headers.insert("x-weir-queue-ms", (phases.queue_ms.round() as u64).into());
+        if let Ok(timing) = HeaderValue::from_maybe_shared(server_timing(&phases)) {
+            headers.append("server-timing", timing);
+        }
+    }
+
+    pub fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
+        let mut state = self.call.state.lock();
+        let was_full = state.buffer.is_full();
+        if let Some(piece) = state.buffer.take(|| self.gateway.clock.now()) {
+            if was_full {
+                wake(&state.flight_waker);
+            }
+            return Poll::Ready(Ok(Some(piece)));
+        }
+        match state.buffer.closed {
+            Some(Close::Clean) => return Poll::Ready(Ok(None)),
+            Some(Close::Broken) if self.flushed => {
+                return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
+            }
+            Some(Close::Broken) => {
+                self.flushed = true;
+                cx.waker().wake_by_ref();
+            }
+            None => remember(&mut state.client_waker, cx.waker()),
+        }
+        Poll::Pending
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.call.end_client(&self.gateway, None);
+    }
+}
+
+/// The phases up to the response's head. Printing integers is several times cheaper than printing floats.
+fn server_timing(phases: &Phases) -> Bytes {
+    let gateway_ms = phases.receive_ms + phases.prepare_ms;
+    let engine_ms = phases.total_ms() - gateway_ms - phases.queue_ms;
+    let mut timing = Vec::with_capacity(64);
+    for (name, ms) in
+        [("gateway;dur=", gateway_ms), (", queue;dur=", phases.queue_ms), (", engine;dur=", engine_ms)]
+    {
+        let tenths = (ms * 10.0).round() as u64;
+        timing.extend_from_slice(name.as_bytes());
+        timing.extend_from_slice(itoa::Buffer::new().format(tenths / 10).as_bytes());
+        timing.extend_from_slice(&[b'.', b'0' + (tenths % 10) as u8]);
+    }
+    timing.into()
+}

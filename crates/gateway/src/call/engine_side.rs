@@ -1,0 +1,137 @@
+//! What a flight does to the call that it serves.
+
+use std::future::poll_fn;
+use std::task::Poll;
+
+use bytes::Bytes;
+use weir_sched::CallId;
+use weir_types::Moment;
+
+use super::buffer::Close;
+use super::{Call, Settlement};
+use crate::backend::Backend;
+use crate::clock::Clock;
+use crate::dispatcher::{remember, wake};
+use crate::failure::Failure;
+use crate::gateway::Gateway;
+use crate::upstream::Head;
+
+/// The last that the client gets.
+pub enum Tail {
+    /// These bytes, and a clean end of the body.
+    Bytes(Bytes),
+    /// A body that visibly breaks off.
+    Break,
+    /// Our own answer, since none of the engine's has begun.
+    Failure(Failure),
+}
+
+impl Call {
+    pub fn mark_scheduled(&self, now: Moment, call: CallId) {
+        let mut state = self.state.lock();
+        state.scheduled = Some(call);
+        state.stopwatch.mark_prepared(now);
+    }
+
+    pub fn mark_dispatched(&self, now: Moment, backend: &Backend) {
+        let version = backend.version();
+        let mut state = self.state.lock();
+        state.stopwatch.mark_dispatched(now);
+        if let Some(record) = &mut state.record {
+            (record.backend, record.engine_version) = (Some(backend.settings.name.clone()), version);
+        }
+    }
+
+    pub fn mark_requeued(&self) {
+        let mut state = self.state.lock();
+        state.stopwatch.mark_requeued();
+        if let Some(record) = &mut state.record {
+            (record.backend, record.engine_version) = (None, None);
+        }
+    }
+
+    pub fn mark_answered(&self, now: Moment) {
+        self.state.lock().stopwatch.mark_answered(now);
+    }
+
+    pub fn begin_answer(&self, head: Head, is_stream: bool) {
+        let mut state = self.state.lock();
+        state.answer = Some(Ok((head, is_stream)));
+        wake(&state.client_waker);
+    }
+
+    /// Says whether the buffer is now full.
+    pub fn deliver(&self, now: Moment, bytes: Bytes, has_tokens: bool, is_end: bool) -> bool {
+        let mut state = self.state.lock();
+        if has_tokens {
+            state.stopwatch.mark_token(now);
+        }
+        if is_end {
+            state.stopwatch.mark_answered(now);
+            state.buffer.holds_end = true;
+        }
+        if !bytes.is_empty() {
+            state.buffer.put(now, bytes);
+            wake(&state.client_waker);
+        }
+        state.buffer.is_full()
+    }
+
+    /// Waits until the buffer is not full. The wait is the client's doing, however it ends.
+    pub async fn room(&self, clock: Clock) {
+        struct Held<'a>(&'a Call, Clock, Moment);
+        impl Drop for Held<'_> {
+            fn drop(&mut self) {
+                let Self(call, clock, since) = *self;
+                let mut state = call.state.lock();
+                let until = state.client_end.map_or_else(|| clock.now(), |end| end.at);
+                state.stopwatch.add_held_by_client(until - since);
+            }
+        }
+        let _held = Held(self, clock, clock.now());
+        poll_fn(|cx| {
+            let mut state = self.state.lock();
+            remember(&mut state.flight_waker, cx.waker());
+            if state.buffer.is_full() { Poll::Pending } else { Poll::Ready(()) }
+        })
+        .await;
+    }
+
+    /// Ends when the client goes before the answer's end has come. After that, its leaving stops nothing.
+    pub async fn abandoned(&self) {
+        poll_fn(|cx| {
+            let mut state = self.state.lock();
+            remember(&mut state.flight_waker, cx.waker());
+            if state.client_end.is_some() && !state.buffer.holds_end {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
+        })
+        .await;
+    }
+
+    /// The flight has ended, and its capacity is free.
+    pub fn land(&self, gateway: &Gateway, settlement: Settlement, tail: Tail) {
+        let now = gateway.clock.now();
+        let mut state = self.state.lock();
+        if settlement.was_sent {
+            state.stopwatch.mark_answered(now);
+        }
+        let close = match tail {
+            Tail::Bytes(bytes) => {
+                state.buffer.put(now, bytes);
+                Close::Clean
+            }
+            Tail::Break => Close::Broken,
+            Tail::Failure(failure) => {
+                state.answer = Some(Err(failure));
+                Close::Clean
+            }
+        };
+        state.buffer.closed.get_or_insert(close);
+        (state.scheduled, state.settlement, state.flight_waker) = (None, Some(settlement), None);
+        wake(&state.client_waker);
+        self.write_record(gateway, state);
+    }
+}

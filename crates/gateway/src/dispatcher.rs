@@ -1,0 +1,209 @@
+//! The pure scheduler behind one lock and one timer, and the orders that it gives to flights.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use slotmap::SecondaryMap;
+use tokio::sync::Notify;
+use weir_config::Config;
+use weir_sched::{
+    Account, Action, Arrival, BackendId, CallId, Ending, Learned, Refusal, Scheduler, Snapshot,
+};
+use weir_types::{Moment, Name, Reason};
+
+use crate::clock::Clock;
+
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+const MAX_CHANGES: usize = 1024;
+
+pub struct Dispatcher {
+    clock: Clock,
+    core: Mutex<Core>,
+    rearm: Notify,
+    changed: Notify,
+}
+
+struct Core {
+    scheduler: Scheduler,
+    orders: SecondaryMap<CallId, Arc<Orders>>,
+    /// When the timer task will next wake by itself.
+    armed: Moment,
+    /// Backends ejected for a reason, or recovered.
+    changes: Vec<(BackendId, Option<Reason>)>,
+    closed: bool,
+}
+
+/// Where the scheduler's word on one call waits for its flight.
+#[derive(Default)]
+pub struct Orders(Mutex<Pending>);
+
+#[derive(Default)]
+struct Pending {
+    verdict: Option<Result<BackendId, Refusal>>,
+    abort: Option<Reason>,
+    waker: Option<Waker>,
+}
+
+impl Orders {
+    pub async fn verdict(&self) -> Result<BackendId, Refusal> {
+        self.wait(|pending| pending.verdict.take()).await
+    }
+
+    pub async fn aborted(&self) -> Reason {
+        self.wait(|pending| pending.abort).await
+    }
+
+    fn wait<T>(&self, take: impl Fn(&mut Pending) -> Option<T>) -> impl Future<Output = T> {
+        poll_fn(move |cx| {
+            let mut pending = self.0.lock();
+            take(&mut pending).map(Poll::Ready).unwrap_or_else(|| {
+                remember(&mut pending.waker, cx.waker());
+                Poll::Pending
+            })
+        })
+    }
+
+    fn give(&self, order: impl FnOnce(&mut Pending)) {
+        let mut pending = self.0.lock();
+        order(&mut pending);
+        wake(&pending.waker);
+    }
+}
+
+/// Wakers are kept and not taken, so that a stream clones one once and not for each event.
+pub fn remember(slot: &mut Option<Waker>, waker: &Waker) {
+    if !slot.as_ref().is_some_and(|kept| kept.will_wake(waker)) {
+        *slot = Some(waker.clone());
+    }
+}
+
+pub fn wake(slot: &Option<Waker>) {
+    if let Some(waker) = slot {
+        waker.wake_by_ref();
+    }
+}
+
+impl Dispatcher {
+    pub fn new(config: &Config, clock: Clock, learned: BTreeMap<Name, Learned>) -> Self {
+        let mut scheduler = Scheduler::new(config, fastrand::u64(..));
+        for (index, backend) in config.backends.iter().enumerate() {
+            if let Some(learned) = learned.get(&backend.name) {
+                scheduler.restore(BackendId(index), learned);
+            }
+        }
+        let core = Core {
+            scheduler,
+            orders: SecondaryMap::new(),
+            armed: Moment::START,
+            changes: Vec::new(),
+            closed: false,
+        };
+        Self { clock, core: Mutex::new(core), rearm: Notify::new(), changed: Notify::new() }
+    }
+
+    /// The caller owes one [`Self::end`].
+    pub fn arrive(&self, arrival: Arrival) -> (CallId, Arc<Orders>) {
+        let orders = Arc::new(Orders::default());
+        let call = self.step(|core, now| {
+            let call = core.scheduler.handle_arrival(now, arrival);
+            if core.closed {
+                orders.give(|pending| pending.abort = Some(Reason::ShuttingDown));
+            }
+            core.orders.insert(call, orders.clone());
+            call
+        });
+        (call, orders)
+    }
+
+    pub fn end(&self, call: CallId, ending: Ending) -> Option<Account> {
+        self.step(|core, now| {
+            core.orders.remove(call);
+            core.scheduler.handle_end(now, call, &ending)
+        })
+    }
+
+    /// Gives the scheduler any other input, and passes on what it decides.
+    pub fn tell<T>(&self, input: impl FnOnce(&mut Scheduler, Moment) -> T) -> T {
+        self.step(|core, now| input(&mut core.scheduler, now))
+    }
+
+    pub fn peek(&self, call: CallId) -> Option<Account> {
+        self.tell(|scheduler, now| scheduler.peek(now, call))
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        self.tell(|scheduler, now| scheduler.snapshot(now))
+    }
+
+    /// By backend name, without pinned values.
+    pub fn learned(&self, config: &Config) -> BTreeMap<Name, Learned> {
+        let (core, backends) = (self.core.lock(), config.backends.iter().enumerate());
+        backends
+            .map(|(index, backend)| (backend.name.clone(), core.scheduler.learned(BackendId(index))))
+            .collect()
+    }
+
+    /// Aborts every call, now and from now on.
+    pub fn close(&self) {
+        let mut core = self.core.lock();
+        core.closed = true;
+        for orders in core.orders.values() {
+            orders.give(|pending| pending.abort = Some(Reason::ShuttingDown));
+        }
+    }
+
+    pub async fn next_changes(&self) -> Vec<(BackendId, Option<Reason>)> {
+        self.changed.notified().await;
+        std::mem::take(&mut self.core.lock().changes)
+    }
+
+    /// The one timer. It is reset only for a deadline that is earlier than the one it has.
+    pub async fn keep_time(&self) {
+        loop {
+            let armed = self.step(|core, now| {
+                core.scheduler.handle_timer(now);
+                core.armed = core.scheduler.poll_timer().unwrap_or(Moment::NEVER).min(now + LONGEST_SLEEP);
+                core.armed
+            });
+            let nap = self.clock.until(armed).max(Duration::from_millis(1));
+            let _ = tokio::time::timeout(nap, self.rearm.notified()).await;
+        }
+    }
+
+    fn step<T>(&self, input: impl FnOnce(&mut Core, Moment) -> T) -> T {
+        let mut core = self.core.lock();
+        // Read under the lock, so that the scheduler never sees time go back.
+        let result = input(&mut core, self.clock.now());
+        while let Some(action) = core.scheduler.poll_action() {
+            self.carry_out(&mut core, action);
+        }
+        if let Some(due) = core.scheduler.poll_timer().filter(|due| *due < core.armed) {
+            core.armed = due;
+            self.rearm.notify_one();
+        }
+        result
+    }
+
+    fn carry_out(&self, core: &mut Core, action: Action) {
+        let order = |call, order: &dyn Fn(&mut Pending)| {
+            if let Some(orders) = core.orders.get(call) {
+                orders.give(order);
+            }
+        };
+        let change = match action {
+            Action::Dispatch { call, backend } => return order(call, &|to| to.verdict = Some(Ok(backend))),
+            Action::Refuse { call, refusal } => return order(call, &|to| to.verdict = Some(Err(refusal))),
+            Action::Abort { call, reason } => return order(call, &|to| to.abort = Some(reason)),
+            Action::Ejected { backend, reason } => (backend, Some(reason)),
+            Action::Recovered { backend } => (backend, None),
+        };
+        if core.changes.len() < MAX_CHANGES {
+            core.changes.push(change);
+        }
+        self.changed.notify_one();
+    }
+}

@@ -1,0 +1,185 @@
+//! The engine's side of a call: one task, from the queue to the engine's last byte.
+//!
+//! It never waits on the client except for room in the buffer, and even then an abort or the client's leaving
+//! ends it at once. Ending drops the engine's socket, which is how an engine learns to stop.
+
+mod ending;
+mod reader;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::timeout;
+use weir_sched::{Arrival, BackendId, CallId, Ending};
+use weir_types::{Name, Reason, Route};
+use weir_wire::RequestFields;
+
+use self::ending::{Progress, Stop};
+use self::reader::Reader;
+use crate::call::{Call, Client};
+use crate::dispatcher::Orders;
+use crate::failure::reason_for;
+use crate::gateway::Gateway;
+use crate::intake::Held;
+use crate::upstream::{Head, Outbound, Reply, SendError};
+
+/// After a stream's last event, how long the end of its body may take. Waiting for it saves the socket.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// The request, which is kept only until an engine has answered it.
+pub struct Cargo {
+    pub request: Outbound,
+    pub _held: Held,
+}
+
+pub struct Flight {
+    gateway: Arc<Gateway>,
+    call: Arc<Call>,
+    id: CallId,
+    tenant: Name,
+    fields: RequestFields,
+    usage_added: bool,
+    /// Where it is now; `None` in the queue.
+    backend: Option<BackendId>,
+    /// `None` until the engine's head has come.
+    reader: Option<Reader>,
+    /// What dropping it will report.
+    stop: Stop,
+}
+
+impl Flight {
+    pub fn launch(client: &Client, arrival: Arrival, cargo: Cargo, fields: RequestFields, usage_added: bool) {
+        let (gateway, call, tenant) =
+            (client.gateway().clone(), client.call().clone(), arrival.tenant.clone());
+        let (id, orders) = gateway.dispatcher.arrive(arrival);
+        call.mark_scheduled(gateway.clock.now(), id);
+        let stop = Stop::Cut(Reason::ShuttingDown);
+        let flight =
+            Self { gateway, call, id, tenant, fields, usage_added, backend: None, reader: None, stop };
+        tokio::spawn(Box::new(flight).run(orders, Box::new(cargo)));
+    }
+
+    async fn run(mut self: Box<Self>, orders: Arc<Orders>, cargo: Box<Cargo>) {
+        let call = self.call.clone();
+        self.stop = tokio::select! {
+            biased;
+            () = call.abandoned() => Stop::Abandoned,
+            reason = orders.aborted() => Stop::Cut(reason),
+            stop = self.fly(&orders, cargo) => stop,
+        };
+    }
+
+    async fn fly(&mut self, orders: &Orders, cargo: Box<Cargo>) -> Stop {
+        let mut reply = match Box::pin(self.get_answer(orders, cargo)).await {
+            Ok(reply) => reply,
+            Err(stop) => return stop,
+        };
+        loop {
+            let is_done = self.reader.as_ref().is_some_and(Reader::is_done);
+            let piece = if is_done {
+                Box::pin(timeout(LINGER, reply.next_piece())).await.unwrap_or(Ok(None))
+            } else {
+                reply.next_piece().await
+            };
+            match piece {
+                Ok(Some(piece)) => {
+                    let is_full = self.relay(piece, reply.has_ended());
+                    if reply.has_ended() {
+                        return Stop::Ended;
+                    } else if is_full {
+                        self.call.room(self.gateway.clock).await;
+                    }
+                }
+                Ok(None) => return Stop::Ended,
+                Err(_) => return Stop::Cut(Reason::ConnectionLost),
+            }
+        }
+    }
+
+    /// Goes round again for a failover, which is possible only here, while the client has been sent nothing.
+    async fn get_answer(&mut self, orders: &Orders, cargo: Box<Cargo>) -> Result<Reply, Stop> {
+        let gateway = self.gateway.clone();
+        loop {
+            let id = orders.verdict().await.map_err(Stop::Refused)?;
+            let backend = gateway.backend(id).ok_or(Stop::Cut(Reason::NoBackend))?;
+            let now = gateway.clock.now();
+            self.call.mark_dispatched(now, backend);
+            backend.take_on(now, self.fields.choices);
+            self.backend = Some(id);
+
+            let sent = backend.origin.send(&cargo.request).await;
+            let fault = match &sent {
+                Ok((head, _)) => reason_for(head.status).filter(|reason| *reason != Reason::EngineRejected),
+                Err(SendError::Connect(_)) => Some(Reason::ConnectFailed),
+                Err(SendError::Silent(_)) => Some(Reason::ConnectionLost),
+                Err(SendError::Garbled(_)) => Some(Reason::EngineError),
+            };
+            if let Some(reason) = fault
+                && gateway.dispatcher.tell(|scheduler, now| scheduler.handle_failure(now, self.id, reason))
+            {
+                self.leave_backend();
+                self.call.mark_requeued();
+                continue;
+            }
+            let (head, reply) = sent.map_err(|_| Stop::Cut(fault.unwrap_or(Reason::EngineError)))?;
+            self.begin_answer(head);
+            return Ok(reply);
+        }
+    }
+
+    fn begin_answer(&mut self, head: Head) {
+        let reader = self.reader.insert(Reader::new(&head, &self.fields, self.usage_added));
+        self.call.begin_answer(head, reader.is_stream());
+    }
+
+    /// Says whether the call's buffer is now full.
+    fn relay(&mut self, piece: Bytes, is_last: bool) -> bool {
+        let Some(reader) = &mut self.reader else { return false };
+        let now = self.gateway.clock.now();
+        if !reader.is_stream() {
+            self.call.mark_answered(now);
+        }
+        let relayed = reader.feed(piece, is_last);
+        // Before the client can learn the id and ask for it.
+        if self.fields.route == Route::Responses
+            && let (Some(id), Some(backend)) = (reader.new_response_id(), self.backend)
+        {
+            self.gateway.stored.remember(id, backend, self.tenant.clone());
+        }
+        let tokens = relayed.token_events;
+        if tokens > 0 {
+            self.gateway.dispatcher.tell(|scheduler, now| scheduler.handle_output(now, self.id, tokens));
+        }
+        self.call.deliver(now, relayed.bytes, tokens > 0, is_last || reader.is_done())
+    }
+
+    fn leave_backend(&mut self) {
+        if let Some(backend) = self.backend.take().and_then(|id| self.gateway.backend(id)) {
+            backend.let_go(self.fields.choices);
+        }
+    }
+}
+
+/// Frees the capacity exactly once, also if the task is dropped or panics.
+impl Drop for Flight {
+    fn drop(&mut self) {
+        let progress = match (self.reader.take(), self.backend) {
+            (Some(reader), _) => {
+                let (progress, had_last_token) = reader.finish();
+                if had_last_token {
+                    self.call.deliver(self.gateway.clock.now(), Bytes::new(), true, false);
+                }
+                progress
+            }
+            (None, Some(_)) => Progress::Sent,
+            (None, None) => Progress::Queued,
+        };
+        self.leave_backend();
+        let (mut settlement, tail) = ending::conclude(self.stop, progress, self.fields.route);
+        let usage = settlement.reply.as_ref().map(|reply| reply.usage).unwrap_or_default();
+        let ending = Ending { outcome: settlement.outcome, reason: settlement.reason, usage };
+        settlement.account = self.gateway.dispatcher.end(self.id, ending);
+        self.call.land(&self.gateway, settlement, tail);
+    }
+}

@@ -1,0 +1,17 @@
+//! `/metrics`: tallies of the records, and gauges read at the time of the scrape.
+
+mod gauges;
+mod histogram;
+mod page;
+mod tallies;
+
+pub use tallies::Tallies;
+
+use crate::gateway::Gateway;
+
+pub fn render(gateway: &Gateway) -> Result<String, std::fmt::Error> {
+    let mut page = page::Page::default();
+    gateway.tallies.write(&mut page);
+    gauges::write(gateway, &mut page);
+    page.into_text()
+}

@@ -1,0 +1,49 @@
+//! Which backend holds each stored response, so that a follow-up goes there.
+
+use std::collections::{HashMap, VecDeque};
+
+use http::StatusCode;
+use parking_lot::Mutex;
+use weir_sched::BackendId;
+use weir_types::{Name, Reason};
+
+use crate::failure::Failure;
+use crate::intake::Caller;
+
+/// The oldest are forgotten first.
+const MAX_RESPONSES: usize = 100_000;
+
+#[derive(Default)]
+pub struct StoredResponses(Mutex<Known>);
+
+#[derive(Default)]
+struct Known {
+    holders: HashMap<Name, (BackendId, Name)>,
+    order: VecDeque<Name>,
+}
+
+impl StoredResponses {
+    pub fn remember(&self, id: Name, backend: BackendId, tenant: Name) {
+        let mut known = self.0.lock();
+        if known.holders.insert(id.clone(), (backend, tenant)).is_none() {
+            known.order.push_back(id);
+        }
+        if known.order.len() > MAX_RESPONSES
+            && let Some(oldest) = known.order.pop_front()
+        {
+            known.holders.remove(&oldest);
+        }
+    }
+
+    /// The engine cannot tell keyed tenants apart, so another tenant's response is refused here.
+    pub fn holder(&self, id: &str, caller: &Caller) -> Result<Option<BackendId>, Failure> {
+        match (self.0.lock().holders.get(id), caller) {
+            (Some((_, owner)), Caller::Keyed(tenant)) if owner != tenant => {
+                let failure =
+                    Failure::saying(Reason::BadKey, "this key's tenant has no response with this id");
+                Err(Failure { status: StatusCode::NOT_FOUND, ..failure })
+            }
+            (known, _) => Ok(known.map(|(backend, _)| *backend)),
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! HTTP/1.1 to one server, over a small pool of sockets.
+//!
+//! A general client keeps a task, two channels and two buffers for each connection. An open stream here is
+//! a socket and a few words, read by the task that wants the bytes, and dropping it closes the socket at once.
+
+mod framing;
+mod reply;
+mod request;
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http::Uri;
+use parking_lot::Mutex;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+
+pub use reply::{Head, Reply};
+pub use request::Outbound;
+
+/// vLLM, SGLang and llama.cpp close a connection that has been idle for 5 s.
+const IDLE_LIMIT: Duration = Duration::from_secs(4);
+const MAX_IDLE: usize = 1024;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SendError {
+    #[error("cannot connect: {0}")]
+    Connect(io::Error),
+    #[error("the connection ended with no answer: {0}")]
+    Silent(io::Error),
+    #[error("the answer cannot be read: {0}")]
+    Garbled(io::Error),
+}
+
+pub struct Origin {
+    authority: String,
+    address: String,
+    /// Comes before every request's path.
+    base_path: String,
+    /// Replaces the caller's credential.
+    api_key: Option<String>,
+    connect_timeout: Duration,
+    /// Oldest first.
+    idle: Mutex<VecDeque<(TcpStream, Instant)>>,
+}
+
+impl Origin {
+    /// `None` if `url` has no host.
+    pub fn new(url: &str, api_key: Option<String>, connect_timeout: Duration) -> Option<Arc<Self>> {
+        let uri: Uri = url.parse().ok()?;
+        let authority = uri.authority()?;
+        Some(Arc::new(Self {
+            authority: authority.to_string(),
+            address: format!("{}:{}", authority.host(), authority.port_u16().unwrap_or(80)),
+            base_path: uri.path_and_query()?.as_str().trim_end_matches('/').to_owned(),
+            api_key,
+            connect_timeout,
+            idle: Mutex::default(),
+        }))
+    }
+
+    /// A pooled socket may be closed just as it is reused, so one that gives nothing earns a try on a fresh one.
+    pub async fn send(self: &Arc<Self>, request: &Outbound) -> Result<(Head, Reply), SendError> {
+        if let Some(socket) = self.take_idle() {
+            match self.exchange(socket, request).await {
+                Err(SendError::Silent(_)) => {}
+                answered => return answered,
+            }
+        }
+        let socket = Box::pin(self.connect()).await.map_err(SendError::Connect)?;
+        self.exchange(socket, request).await
+    }
+
+    /// A whole reply of at most `max_bytes`, for our own polls.
+    pub async fn get(
+        self: &Arc<Self>,
+        path: &str,
+        max_bytes: usize,
+        patience: Duration,
+    ) -> io::Result<(Head, Bytes)> {
+        let fetch = async {
+            let (head, reply) = self.send(&Outbound::get(path)).await.map_err(io::Error::other)?;
+            Ok((head, reply.read_whole(max_bytes).await?))
+        };
+        tokio::time::timeout(patience, fetch).await?
+    }
+
+    pub fn close_stale_sockets(&self) {
+        self.idle.lock().retain(|(_, since)| since.elapsed() < IDLE_LIMIT);
+    }
+
+    async fn connect(&self) -> io::Result<TcpStream> {
+        let socket = tokio::time::timeout(self.connect_timeout, TcpStream::connect(&self.address)).await??;
+        socket.set_nodelay(true)?;
+        Ok(socket)
+    }
+
+    async fn exchange(
+        self: &Arc<Self>,
+        mut socket: TcpStream,
+        request: &Outbound,
+    ) -> Result<(Head, Reply), SendError> {
+        // A server may refuse a body before it has read it all, so a failed write still has an answer to read.
+        let sent_whole = write(&mut socket, self.head_for(request), &request.body).await.is_ok();
+        Reply::begin(socket, &request.method, sent_whole.then(|| self.clone())).await
+    }
+
+    fn take_idle(&self) -> Option<TcpStream> {
+        loop {
+            let (socket, since) = self.idle.lock().pop_back()?;
+            // No system call, unless the runtime has seen the socket become readable.
+            let quiet =
+                socket.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
+            if quiet && since.elapsed() < IDLE_LIMIT {
+                return Some(socket);
+            }
+        }
+    }
+
+    fn keep_idle(&self, socket: TcpStream) {
+        let mut idle = self.idle.lock();
+        if idle.len() < MAX_IDLE {
+            idle.push_back((socket, Instant::now()));
+        }
+    }
+}
+
+async fn write(socket: &mut TcpStream, head: Vec<u8>, body: &[Bytes; 3]) -> io::Result<()> {
+    let mut slices = [&head[..], &body[0], &body[1], &body[2]].map(IoSlice::new);
+    let mut rest = &mut slices[..];
+    while !rest.is_empty() {
+        match socket.write_vectored(rest).await? {
+            0 => return Err(io::ErrorKind::WriteZero.into()),
+            written => IoSlice::advance_slices(&mut rest, written),
+        }
+    }
+    Ok(())
+}
