@@ -69,7 +69,7 @@ fn every_capture_gives_the_indexed_record() {
 }
 
 #[test]
-fn every_capture_reads_the_same_when_cut_at_every_offset() {
+fn every_capture_reads_the_same_in_reads_of_any_size() {
     for (entry, request, body) in successes() {
         for size in [1, 2, 3, 7, 64, 251, 1000] {
             if request.streamed {
@@ -80,5 +80,44 @@ fn every_capture_reads_the_same_when_cut_at_every_offset() {
                 assert_eq!(measure(&request, body.chunks(size)), measure(&request, [&body[..]]));
             }
         }
+    }
+}
+
+#[test]
+fn one_cut_at_every_offset_changes_nothing() {
+    let wanted = ["chat-stream-usage", "completions-stream-length", "messages-stream"];
+    for (entry, request, body) in successes() {
+        if wanted.iter().any(|name| entry["file"].as_str().unwrap().contains(&format!("/{name}"))) {
+            let whole = relay(&request, false, [&body[..]]);
+            for cut in 0..body.len() {
+                assert_eq!(
+                    relay(&request, false, [&body[..cut], &body[cut..]]),
+                    whole,
+                    "{cut} in {}",
+                    entry["file"]
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn both_engines_report_prefill_and_decode_times() {
+    let request = read_request(weir_types::Route::Chat, br#"{"stream":true}"#).unwrap();
+    for (file, micros) in [
+        ("vllm-0.32.0/flags-chat-stream-usage.http", [170_905, 234_388]),
+        ("llamacpp-b9222/chat-stream-timings-progress.http", [90_923, 399_977]),
+    ] {
+        let usage = relay(&request, false, [&body_of(file)[..]]).1.usage;
+        assert_eq!([usage.prefill, usage.decode].map(|span| span.unwrap().as_micros()), micros);
+    }
+}
+
+#[test]
+fn a_saved_reply_reads_the_same_with_and_without_chunk_framing() {
+    let head = "HTTP/1.1 301 Moved\r\n\r\nHTTP/2 200\r\ntransfer-encoding: chunked\r\n\r\n";
+    for body in ["2\r\nup\r\n3\r\n 1\n\r\n0\r\n\r\n", "up 1\n"] {
+        let reply = weir_wire::read_saved_reply(format!("{head}{body}").as_bytes()).unwrap();
+        assert_eq!((reply.status, &reply.body[..]), (200, &b"up 1\n"[..]));
     }
 }

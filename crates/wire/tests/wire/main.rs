@@ -2,3 +2,7 @@
 
 mod captures;
 mod metrics;
+mod models;
+mod properties;
+mod reply;
+mod request;

@@ -1,0 +1,59 @@
+//! Damaged input of every kind, from a fixed seed.
+
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::{Config, RngSeed};
+use serde_json::Value;
+use weir_types::{Moment, Route};
+use weir_wire::{MetricsReader, read_request, read_saved_reply};
+
+use crate::captures::{body_of, file, measure, relay};
+use crate::request::read;
+
+const REQUEST: &str = r#"{"model":"m","stream":true,"stream_options":{"include_usage":false},"n":-1.5e+2,
+  "tools":[{"a":[null,{}]}],"messages":[{"role":"user","content":[{"text":"é\u00e9\n\"x"},{"source":{"type":"url"}}]}]}"#;
+
+/// The original with a few bytes replaced or removed.
+fn damaged(original: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
+    let damage = (any::<Index>(), prop::option::of(select(&b"{}[]\",:\\ \r\n01-.eu=\xff"[..])));
+    prop::collection::vec(damage, 0..4).prop_map(move |damages| {
+        let mut bytes = original.clone();
+        for (at, byte) in damages {
+            let at = at.index(bytes.len());
+            bytes.splice(at..=at, byte);
+        }
+        bytes
+    })
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn a_request_is_taken_exactly_if_it_is_json(body in damaged(REQUEST.into()), route in select(&Route::ALL[..])) {
+        let (ours, theirs) = (read_request(route, &body), serde_json::from_slice::<Value>(&body));
+        prop_assert_eq!(ours.is_ok(), theirs.is_ok());
+        if let Some(slices) = ours.ok().and_then(|fields| fields.ask_for_usage(&body.into())) {
+            let mut expected = theirs?;
+            expected["stream_options"]["include_usage"] = true.into();
+            prop_assert_eq!(serde_json::from_slice::<Value>(&slices.concat())?, expected);
+        }
+    }
+
+    #[test]
+    fn a_damaged_stream_reads_the_same_however_it_is_cut(
+        body in damaged(body_of("vllm-0.32.0/flags-chat-stream-usage.http")),
+        size in 1..300_usize,
+    ) {
+        let request = read(Route::Chat, r#"{"stream":true}"#);
+        prop_assert_eq!(relay(&request, true, body.chunks(size)), relay(&request, true, [&body[..]]));
+        prop_assert_eq!(measure(&request, body[6..].chunks(size)), measure(&request, [&body[6..]]));
+    }
+
+    #[test]
+    fn a_damaged_scrape_is_still_read(saved in damaged(file("llamacpp-b9222/metrics-overload-1.http"))) {
+        let body = read_saved_reply(&saved).map_or(saved, |reply| reply.body);
+        prop_assume!(!body.is_empty());
+        prop_assert!(MetricsReader::default().read(Moment::START, &body, None).is_ok());
+    }
+}
