@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use memchr::{memchr, memchr2};
+use memchr::{memchr_iter, memchr2};
 use weir_types::Name;
 
 use super::Fault;
@@ -10,6 +10,7 @@ use super::Fault;
 /// Longer than any key that we look for, even with every character escaped.
 const MAX_KEY_BYTES: usize = 256;
 const MAX_NAME_BYTES: usize = 256;
+const PIECE_BYTES: usize = 496;
 
 /// What stands between a string's quotes.
 #[derive(Debug, Clone, Copy, Default)]
@@ -30,12 +31,18 @@ impl<'a> Text<'a> {
                 break;
             }
             escaped = true;
-            at += match bytes[at + 1..] {
-                [b'n' | b'"' | b'\\' | b't' | b'r' | b'/' | b'b' | b'f', ..] => 2,
-                [b'u', ..] if code_unit(&bytes[at..]).is_some() => 6,
-                [_, ..] if checked => return Err((Fault::BadEscape, at)),
-                _ => 2,
-            };
+            if !checked {
+                at = closing_quote(bytes, at).ok_or(ends_early)?;
+                break;
+            }
+            while bytes.get(at) == Some(&b'\\') {
+                at += match bytes[at + 1..] {
+                    [b'u', ..] if code_unit(&bytes[at..]).is_some() => 6,
+                    [b'n' | b'"' | b'\\' | b't' | b'r' | b'/' | b'b' | b'f', ..] => 2,
+                    [_, ..] => return Err((Fault::BadEscape, at)),
+                    [] => return Err(ends_early),
+                };
+            }
         }
         let raw = &bytes[..at];
         // The fold has no early exit, so it is vectorised.
@@ -78,18 +85,34 @@ impl<'a> Text<'a> {
     /// Hands over the text as UTF-8, piece by piece. A lone surrogate becomes U+FFFD.
     #[inline]
     pub fn decode(self, mut sink: impl FnMut(&[u8])) {
-        let mut rest = self.raw;
-        while self.escaped
-            && let Some(at) = if rest.first() == Some(&b'\\') { Some(0) } else { memchr(b'\\', rest) }
-        {
-            if at > 0 {
-                sink(&rest[..at]);
-            }
-            let (character, length) = unescape(&rest[at..]);
-            sink(character.encode_utf8(&mut [0; 4]).as_bytes());
-            rest = rest.get(at + length..).unwrap_or_default();
+        if !self.escaped {
+            return sink(self.raw);
         }
-        sink(rest);
+        // Copies of a fixed size into a buffer cost far less than one call for each short piece.
+        let (mut buffer, mut filled, mut rest) = ([0; PIECE_BYTES + 16], 0, self.raw);
+        while let Some(&first) = rest.first() {
+            let (read, written) = if first == b'\\' {
+                let (character, length) = unescape(rest);
+                (length, character.encode_utf8(&mut buffer[filled..]).len())
+            } else if let Some(run) = rest.first_chunk::<16>() {
+                buffer[filled..filled + 16].copy_from_slice(run);
+                let words = run.as_chunks::<8>().0;
+                let plain = match first_of(matching(words[0], b'\\')) {
+                    8 => 8 + first_of(matching(words[1], b'\\')),
+                    early => early,
+                };
+                (plain, plain)
+            } else {
+                buffer[filled] = first;
+                (1, 1)
+            };
+            rest = rest.get(read..).unwrap_or_default();
+            filled += written;
+            if filled >= PIECE_BYTES {
+                sink(&buffer[..std::mem::take(&mut filled)]);
+            }
+        }
+        sink(&buffer[..filled]);
     }
 
     #[cold]
@@ -103,25 +126,40 @@ impl<'a> Text<'a> {
 /// Most strings are short, so their first words are searched without the cost of a call.
 #[inline]
 fn quote_or_backslash(bytes: &[u8]) -> Option<usize> {
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
     let mut at = 0;
     for word in bytes.as_chunks::<8>().0.iter().take(4) {
-        let word = u64::from_le_bytes(*word);
-        let matches = |byte: u8| {
-            let zero_where_equal = word ^ (ONES * u64::from(byte));
-            zero_where_equal.wrapping_sub(ONES) & !zero_where_equal & (ONES << 7)
-        };
-        let found = matches(b'"') | matches(b'\\');
+        let found = matching(*word, b'"') | matching(*word, b'\\');
         if found != 0 {
-            return Some(at + found.trailing_zeros() as usize / 8);
+            return Some(at + first_of(found));
         }
         at += 8;
     }
     memchr2(b'"', b'\\', &bytes[at..]).map(|found| at + found)
 }
 
-/// The character that an escape stands for, and the escape's length.
+/// A mask whose lowest bit, if it has any, lies in the first of these bytes that is `byte`.
 #[inline]
+fn matching(word: [u8; 8], byte: u8) -> u64 {
+    let zero_where_equal = u64::from_le_bytes(word) ^ u64::from_le_bytes([byte; 8]);
+    zero_where_equal.wrapping_sub(u64::from_le_bytes([1; 8]))
+        & !zero_where_equal
+        & u64::from_le_bytes([0x80; 8])
+}
+
+/// 8 for an empty mask.
+#[inline]
+fn first_of(mask: u64) -> usize {
+    mask.trailing_zeros() as usize / 8
+}
+
+/// The first quote from `from` on that has an even number of backslashes before it.
+fn closing_quote(bytes: &[u8], from: usize) -> Option<usize> {
+    let is_bare = |at: &usize| bytes[..*at].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 0;
+    memchr_iter(b'"', &bytes[from..]).map(|at| from + at).find(is_bare)
+}
+
+/// The character that an escape stands for, and the escape's length.
+#[inline(always)]
 fn unescape(escape: &[u8]) -> (char, usize) {
     let Some(unit) = code_unit(escape) else {
         let character = match escape.get(1) {
@@ -144,7 +182,7 @@ fn unescape(escape: &[u8]) -> (char, usize) {
 }
 
 /// The value of a leading `\uXXXX`.
-#[inline]
+#[inline(always)]
 fn code_unit(escape: &[u8]) -> Option<u16> {
     // A table, because branching on digit or letter is unpredictable.
     const DIGITS: [i8; 256] = {

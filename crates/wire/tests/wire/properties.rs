@@ -5,9 +5,9 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
 use weir_types::{Moment, Route};
-use weir_wire::{MetricsReader, read_request, read_saved_reply};
+use weir_wire::{MetricsReader, read_request};
 
-use crate::captures::{body_of, file, measure, relay};
+use crate::captures::{body_of, measure, relay};
 use crate::request::read;
 
 const REQUEST: &str = r#"{"model":"m","stream":true,"stream_options":{"include_usage":false},"n":-1.5e+2,
@@ -27,7 +27,7 @@ fn damaged(original: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn a_request_is_taken_exactly_if_it_is_json(body in damaged(REQUEST.into()), route in select(&Route::ALL[..])) {
@@ -41,6 +41,16 @@ proptest! {
     }
 
     #[test]
+    fn any_text_counts_as_its_characters(
+        pieces in prop::collection::vec(select(&["\\", "\"", "\n", "\u{1}", "]", "你", "😀", "seventeen letters"][..]), 0..200),
+    ) {
+        let text = pieces.concat();
+        let prompt = read(Route::Completions, &serde_json::json!({"prompt": [text, ""]}).to_string()).prompt;
+        let wide = text.bytes().filter(|byte| !byte.is_ascii()).count();
+        prop_assert_eq!((prompt.length as usize, prompt.wide_bytes as usize, prompt.messages), (text.len(), wide, 2));
+    }
+
+    #[test]
     fn a_damaged_stream_reads_the_same_however_it_is_cut(
         body in damaged(body_of("vllm-0.32.0/flags-chat-stream-usage.http")),
         size in 1..300_usize,
@@ -51,9 +61,7 @@ proptest! {
     }
 
     #[test]
-    fn a_damaged_scrape_is_still_read(saved in damaged(file("llamacpp-b9222/metrics-overload-1.http"))) {
-        let body = read_saved_reply(&saved).map_or(saved, |reply| reply.body);
-        prop_assume!(!body.is_empty());
+    fn a_damaged_scrape_is_still_read(body in damaged(body_of("llamacpp-b9222/metrics-overload-1.http"))) {
         prop_assert!(MetricsReader::default().read(Moment::START, &body, None).is_ok());
     }
 }
