@@ -1,9 +1,11 @@
-//! An engine model, workloads and traces, all pure and seeded.
+//! An engine model, workloads, traces and a runner in virtual time, all pure and seeded.
 
 mod engine;
 mod job;
 mod profile;
 mod retime;
+mod runner;
+mod scenario;
 mod trace;
 mod workload;
 
@@ -11,5 +13,7 @@ pub use engine::{Engine, Finished, Stats, Step, Token, TooLong, Truth};
 pub use job::{Job, Prefix};
 pub use profile::Profile;
 pub use retime::{mean_rate, poisson, replay};
+pub use runner::{Played, Run};
+pub use scenario::{Fault, FaultKind, Request, Routing, Scenario};
 pub use trace::{TraceError, read_trace};
 pub use workload::{Workload, agent_sessions};
