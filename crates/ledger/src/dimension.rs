@@ -4,7 +4,9 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use weir_types::{CacheUse, HeldBy, Name, Outcome, Reason, Route, Source, UnknownWord};
+use weir_types::{CacheUse, HeldBy, Name, Outcome, Reason, Record, Route, Source, UnknownWord};
+
+use crate::rollup::series::Series;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -60,7 +62,35 @@ const NAMES: [(&str, Dimension); 22] = [
     ("prompt_length", Dimension::PromptLength),
 ];
 
+pub(crate) fn text(value: Option<impl fmt::Display>) -> Option<Name> {
+    value.map(|value| smol_str::format_smolstr!("{value}"))
+}
+
 impl Dimension {
+    pub fn is_length(&self) -> bool {
+        matches!(self, Self::OutputLength | Self::PromptLength)
+    }
+
+    pub(crate) fn is_in_outline(&self) -> bool {
+        self.is_length() || matches!(self, Self::Time | Self::Outcome)
+    }
+
+    pub(crate) fn is_rolled_up(&self) -> bool {
+        !matches!(self, Self::User | Self::Tag(_) | Self::FinishReason | Self::Attempt | Self::TokensSource)
+    }
+
+    /// `series` must be the record's.
+    pub(crate) fn value_in(&self, record: &Record, series: &Series) -> Option<Name> {
+        match self {
+            Self::User => record.user.clone(),
+            Self::Tag(name) => record.tags.get(name).cloned(),
+            Self::FinishReason => record.finish_reason.clone(),
+            Self::Attempt => text(Some(record.attempt)),
+            Self::TokensSource => text(Some(record.tokens_source)),
+            _ => series.value(self),
+        }
+    }
+
     /// The values that a filter stands for. Empty text stands for "none".
     ///
     /// Free text is one value, commas and all. A misspelt word is an error, and not an empty result.

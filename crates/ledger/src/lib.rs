@@ -16,6 +16,9 @@ pub use dimension::Dimension;
 pub use error::Error;
 pub use length::{LengthBucket, LengthEdges};
 pub use options::Options;
-pub use read::{ListQuery, Order, Reader};
-pub use selection::{Range, Selection};
+pub use read::{
+    Basis, Group, Grouping, Groups, Kind, ListQuery, Order, Percentiles, Rates, Reader, SqlQuery, SqlResult,
+    Stats, Summary, WaitedBehind,
+};
+pub use selection::{Range, Selection, parse_span};
 pub use write::{AccessLogHealth, Health, Ledger, State, Totals};

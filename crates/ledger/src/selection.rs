@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use weir_types::Name;
+use weir_types::{Name, Record};
 
 use crate::error::Result;
 use crate::{Dimension, Error};
@@ -30,6 +30,29 @@ pub struct Selection {
 pub struct Range {
     pub from: Timestamp,
     pub to: Timestamp,
+}
+
+impl Range {
+    /// `margin` wider at each end.
+    pub fn widened(self, margin: Duration) -> Self {
+        Self { from: before(self.from, margin), to: self.to.checked_add(margin).unwrap_or(Timestamp::MAX) }
+    }
+
+    pub fn seconds(self) -> f64 {
+        self.to.duration_since(self.from).as_secs_f64()
+    }
+
+    /// The part that lies in `other`, which is empty if they do not meet.
+    pub(crate) fn within(self, other: Self) -> Self {
+        let from = self.from.max(other.from).min(self.to);
+        Self { from, to: self.to.min(other.to).max(from) }
+    }
+
+    /// From a request's arrival to its end, which is never empty.
+    pub fn of(record: &Record) -> Self {
+        let took = Duration::from_micros(((record.total_ms * 1e3) as u64).max(1));
+        Self { from: record.arrived_at, to: record.arrived_at.checked_add(took).unwrap_or(record.arrived_at) }
+    }
 }
 
 /// Dimensions, each with the values that it may have.
@@ -67,7 +90,8 @@ impl Selection {
     }
 }
 
-pub(crate) fn parse_span(name: &str, text: &str) -> Result<Duration> {
+/// `name` is the parameter that an error blames.
+pub fn parse_span(name: &str, text: &str) -> Result<Duration> {
     humantime::parse_duration(text)
         .map_err(|_| Error::BadQuery(format!("{name}: {text:?} is not a span such as 30s, 15m, 2h or 7d")))
 }

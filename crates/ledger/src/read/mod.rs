@@ -1,13 +1,23 @@
 //! Reading a ledger, from any process and whether or not it is being written.
 
+mod engines;
 mod filter;
+mod groups;
 mod requests;
+mod rollups;
+mod sql;
+mod stats;
+mod summary;
 
 use std::path::Path;
 
 use rusqlite::Connection;
 
+pub use self::groups::{Group, Grouping, Groups};
 pub use self::requests::{ListQuery, Order};
+pub use self::sql::{SqlQuery, SqlResult};
+pub use self::stats::{Percentiles, Rates, Stats, WaitedBehind};
+pub use self::summary::{Basis, Kind, Summary};
 use crate::error::Result;
 use crate::store::{head, open};
 use crate::{LengthEdges, Totals};

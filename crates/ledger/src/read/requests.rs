@@ -62,6 +62,16 @@ impl Reader {
         Ok(self.connection.query_row(&sql, [id], rows::record).optional()?)
     }
 
+    pub(super) fn scan_where(
+        &self,
+        condition: &Condition,
+        mut visit: impl FnMut(Record) -> Result<()>,
+    ) -> Result<()> {
+        let mut statement = self.connection.prepare(&format!("{} WHERE {}", *SELECT, condition.sql))?;
+        let mut records = statement.query_map(params_from_iter(&condition.values), rows::record)?;
+        records.try_for_each(|record| visit(record?))
+    }
+
     pub fn list(&self, query: &ListQuery, now: Timestamp) -> Result<Vec<Record>> {
         let Condition { sql, values } =
             Condition::new(query.selection.range(now)?, &query.selection.checked_filters()?)?;

@@ -1,6 +1,7 @@
 //! Counts and sketches that cover every request, whatever sampling keeps.
 
 pub(crate) mod codec;
+pub(crate) mod cover;
 pub(crate) mod series;
 pub(crate) mod sketch;
 pub(crate) mod tally;

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use weir_types::{CacheUse, HeldBy, Name, Outcome, Reason, Record, Route};
 
-use crate::{LengthBucket, LengthEdges};
+use crate::dimension::text;
+use crate::{Dimension, LengthBucket, LengthEdges};
 
 /// Stands for the names that a rollup had no room for.
 pub const OTHER: Name = Name::new_static("(other)");
@@ -56,6 +57,31 @@ impl Series {
             cache: record.cache,
             degraded: Some(record.degraded),
             overflow: false,
+        }
+    }
+
+    /// `None` also for a dimension that is not rolled up.
+    pub fn value(&self, dimension: &Dimension) -> Option<Name> {
+        match dimension {
+            _ if self.overflow && !dimension.is_in_outline() => Some(OTHER),
+            Dimension::Outcome => text(self.outcome),
+            Dimension::OutputLength => text(self.output_length),
+            Dimension::PromptLength => text(self.prompt_length),
+            Dimension::Tenant => self.tenant.clone(),
+            Dimension::Class => self.class.clone(),
+            Dimension::Pool => self.pool.clone(),
+            Dimension::Model => self.model.clone(),
+            Dimension::Backend => self.backend.clone(),
+            Dimension::Gateway => self.gateway.clone(),
+            Dimension::EngineVersion => self.engine_version.clone(),
+            Dimension::Route => text(self.route),
+            Dimension::Streamed => text(self.streamed),
+            Dimension::Reason => text(self.reason),
+            Dimension::Status => text(self.status),
+            Dimension::HeldBy => text(self.held_by),
+            Dimension::Cache => text(self.cache),
+            Dimension::Degraded => text(self.degraded),
+            _ => None,
         }
     }
 

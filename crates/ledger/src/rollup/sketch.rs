@@ -15,8 +15,8 @@ const SMALLEST: f64 = 1e-6;
 pub struct Sketch {
     /// Bins in order, each with its weight.
     bins: Vec<(u16, f64)>,
-    sum: f64,
-    max: f64,
+    pub sum: f64,
+    pub max: f64,
 }
 
 impl Distribution for Sketch {
@@ -108,4 +108,51 @@ pub fn nearest_rank(sorted: impl Iterator<Item = (f64, f64)>, total: f64, percen
         }
     }
     last
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn merged_and_stored_sketches_stay_within_one_percent_of_every_rank() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for count in [1, 2, 7, 100, 5000] {
+            let mut values: Vec<f64> = (0..count)
+                .map(|n| if n % 9 == 8 { 0.0 } else { (random.f64() * 25.0 - 7.0).exp() })
+                .collect();
+            let mut merged = Sketch::default();
+            for part in values.chunks(37) {
+                let (mut sketch, mut bytes) = (Sketch::default(), Vec::new());
+                part.iter().for_each(|&value| sketch.add(value, 1.0));
+                sketch.encode(&mut bytes);
+                merged.merge_encoded(&mut bytes.as_slice()).unwrap();
+            }
+            values.sort_by(f64::total_cmp);
+            for percent in 1..=100_u8 {
+                let exact = values[(count * usize::from(percent)).div_ceil(100) - 1];
+                let estimate = nearest_rank(merged.values(), merged.weight(), percent).unwrap();
+                assert!(
+                    (estimate - exact).abs() <= 0.01 * exact,
+                    "p{percent} of {count}: {estimate} for {exact}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_rank_that_is_a_whole_number_is_not_rounded_up() {
+        for percent in 1..=100_u8 {
+            let values = (1..=100).map(|value| (f64::from(value), 1.0));
+            assert_eq!(nearest_rank(values, 100.0, percent), Some(f64::from(percent)));
+        }
+    }
+
+    #[test]
+    fn a_sketch_that_is_cut_short_is_an_error() {
+        let (mut sketch, mut bytes) = (Sketch::default(), Vec::new());
+        [0.0, 0.3, 1e9].into_iter().for_each(|value| sketch.add(value, 1.0));
+        sketch.encode(&mut bytes);
+        assert!((0..bytes.len()).all(|cut| Sketch::default().merge_encoded(&mut &bytes[..cut]).is_none()));
+    }
 }

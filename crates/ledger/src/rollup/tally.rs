@@ -2,7 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
-use weir_types::{Name, Outcome, Record, Source};
+use weir_types::{Name, Outcome, Phase, Record, Source};
 
 use super::Cell;
 use super::codec::{put_integer, put_number, put_text, take_integer, take_number, take_text};
@@ -76,6 +76,20 @@ pub enum Measure {
     PromptTokens,
     OutputTokens,
     FailedTotal,
+}
+
+impl From<Phase> for Measure {
+    fn from(phase: Phase) -> Self {
+        match phase {
+            Phase::Receive => Self::Receive,
+            Phase::Prepare => Self::Prepare,
+            Phase::Queue => Self::Queue,
+            Phase::EngineWait => Self::EngineWait,
+            Phase::Prefill => Self::Prefill,
+            Phase::Decode => Self::Decode,
+            Phase::Deliver => Self::Deliver,
+        }
+    }
 }
 
 const MEASURES: usize = Measure::FailedTotal as usize + 1;
@@ -167,13 +181,7 @@ impl<D: Distribution> Tally<D> {
         add(Measure::Ttft, record.ttft_ms);
         add(Measure::Tpot, record.tpot_ms);
         add(Measure::Total, Some(record.total_ms));
-        add(Measure::Receive, Some(record.phases.receive_ms));
-        add(Measure::Prepare, Some(record.phases.prepare_ms));
-        add(Measure::Queue, Some(record.phases.queue_ms));
-        add(Measure::EngineWait, Some(record.phases.engine_wait_ms));
-        add(Measure::Prefill, Some(record.phases.prefill_ms));
-        add(Measure::Decode, Some(record.phases.decode_ms));
-        add(Measure::Deliver, Some(record.phases.deliver_ms));
+        Phase::ALL.into_iter().for_each(|phase| add(phase.into(), Some(record.phases.get(phase))));
         add(Measure::MaxGap, record.max_gap_ms);
         add(Measure::PromptTokens, record.prompt_tokens.map(f64::from));
         add(Measure::OutputTokens, Some(record.output_tokens.into()));
@@ -196,17 +204,12 @@ impl<D: Distribution> Tally<D> {
             self.blame(&OTHER, waited_ms);
         }
     }
-
-    /// Adds everything but the measures.
-    pub fn merge_counts<E>(&mut self, other: &Tally<E>) {
-        self.counts.iter_mut().zip(other.counts).for_each(|(total, more)| *total += more);
-        other.blamed.iter().for_each(|(tenant, waited_ms)| self.blame(tenant, *waited_ms));
-    }
 }
 
 impl Cell {
     pub fn merge(&mut self, other: &Self) {
-        self.merge_counts(other);
+        self.counts.iter_mut().zip(other.counts).for_each(|(total, more)| *total += more);
+        other.blamed.iter().for_each(|(tenant, waited_ms)| self.blame(tenant, *waited_ms));
         self.measures.iter_mut().zip(&other.measures).for_each(|(total, more)| total.merge(more));
     }
 

@@ -10,15 +10,21 @@ use crate::{LengthEdges, Range, Totals};
 pub struct Head {
     pub totals: Totals,
     pub output_length_edges: LengthEdges,
+    /// From the first arrival to the last end.
+    pub span: Option<Range>,
+    /// Retention has removed the rows that arrived before this.
+    pub rows_from: Option<Timestamp>,
 }
 
 pub fn read(connection: &Connection) -> Result<Head> {
-    let sql = "SELECT requests, prompt_tokens, output_tokens, output_length_edges FROM ledger";
+    let sql = "SELECT requests, prompt_tokens, output_tokens, output_length_edges, first_at, last_at, rows_from FROM ledger";
     Ok(connection.query_row(sql, [], |row| {
         let total = |position| row.get::<_, i64>(position).map(i64::unsigned_abs);
         Ok(Head {
             totals: Totals { requests: total(0)?, prompt_tokens: total(1)?, output_tokens: total(2)? },
             output_length_edges: load(row, 3)?,
+            span: Option::zip(load(row, 4)?, load(row, 5)?).map(|(from, to)| Range { from, to }),
+            rows_from: load(row, 6)?,
         })
     })?)
 }

@@ -7,9 +7,10 @@ use rusqlite::{Connection, OptionalExtension};
 
 use super::columns::{Column, load};
 use super::head;
-use super::rollups::{ROW_OVERHEAD_BYTES, Tier, tiers};
+use super::rollups::{ROW_OVERHEAD_BYTES, tiers};
 use crate::Options;
 use crate::error::Result;
+use crate::rollup::cover::Tier;
 use crate::rollup::{TIERS, bucket_start};
 use crate::selection::before;
 

@@ -10,6 +10,7 @@ use rusqlite::{Connection, OptionalExtension};
 
 use super::columns::{Column, load};
 use crate::error::Result;
+use crate::rollup::cover::Tier;
 use crate::rollup::series::Series;
 use crate::rollup::{Cell, Cells, bucket_start};
 
@@ -27,14 +28,6 @@ pub const ROW_OVERHEAD_BYTES: i64 = 48;
 pub enum Detail {
     Outline = 0,
     Full = 1,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct Tier {
-    pub width: i64,
-    /// Buckets that start before this have been removed.
-    pub kept_from: i64,
-    pub size_bytes: i64,
 }
 
 /// Finest first.

@@ -1,7 +1,5 @@
 //! What has been submitted and is not on disk yet. However long the disk fails, it stays bounded.
 
-use std::time::Duration;
-
 use weir_types::{EngineEvent, EngineSample, Record};
 
 use crate::rollup::series::Series;
@@ -35,9 +33,7 @@ impl Batch {
 
     pub fn count(&mut self, record: &Record, series: Series) {
         self.totals += Totals::of(record);
-        let took = Duration::from_micros(((record.total_ms * 1e3) as u64).max(1));
-        let ended_at = record.arrived_at.checked_add(took).unwrap_or(record.arrived_at);
-        self.cover(Range { from: record.arrived_at, to: ended_at });
+        self.cover(Range::of(record));
         self.update_cell(bucket_start(record.arrived_at.as_second(), TIERS[0]), series, |cell| {
             cell.add(record)
         });
@@ -113,4 +109,35 @@ pub fn push_within<T>(items: &mut Vec<T>, item: T, limit: usize) -> bool {
         items.push(item);
     }
     has_room
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+    use weir_types::Route;
+
+    use super::*;
+    use crate::LengthEdges;
+    use crate::rollup::tally::Count;
+
+    #[test]
+    fn days_of_outage_with_ever_new_tenants_lose_no_count_and_stay_bounded() {
+        let (mut held, mut dropped) = (Batch::default(), 0);
+        for minute in 0..5000 {
+            let mut later = Batch::default();
+            for n in 0..6 {
+                let at = Timestamp::from_second(minute * 60 + n * 10).unwrap();
+                let record = Record {
+                    tenant: format!("t{minute}").into(),
+                    ..Record::new("r".into(), at, Route::Chat)
+                };
+                later.count(&record, Series::of(&record, &LengthEdges::default()));
+                assert_eq!(later.keep_rows(vec![record]), 0);
+            }
+            dropped += held.absorb(later).0;
+        }
+        assert_eq!(held.cells.values().map(|cell| cell[Count::Requests]).sum::<f64>(), 30_000.0);
+        assert!(held.cell_bytes < 3 * CELL_MEMORY_BYTES);
+        assert_eq!((held.rows.len(), dropped, held.gap.unwrap().dropped), (MAX_ROWS, 10_000, 10_000));
+    }
 }

@@ -111,3 +111,57 @@ impl Reservoir {
         rows
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use weir_types::{Outcome, Route};
+
+    use super::*;
+
+    /// Ten seconds of cuts, 0.2 s apart. `shape` gives each record's outcome and total time.
+    fn sample(per_second: usize, shape: impl Fn(usize) -> (Outcome, f64)) -> Vec<Record> {
+        let mut sampler = Sampler::new(100, 100, 3);
+        let mut rows = Vec::new();
+        for cut in 0..50 {
+            for number in cut * per_second / 5..(cut + 1) * per_second / 5 {
+                let (outcome, total_ms) = shape(number);
+                let blank = Record::new("r".into(), jiff::Timestamp::UNIX_EPOCH, Route::Chat);
+                sampler.offer(Record { outcome: Some(outcome), total_ms, ..blank });
+            }
+            rows.extend(sampler.cut(Moment::from_seconds(0.2 * (cut + 1) as f64)).0);
+        }
+        rows
+    }
+
+    fn weight<'a>(rows: impl IntoIterator<Item = &'a Record>) -> f64 {
+        rows.into_iter().map(|row| row.weight).sum()
+    }
+
+    #[test]
+    fn traffic_within_the_budget_is_kept_whole() {
+        let rows = sample(100, |_| (Outcome::Complete, 10.0));
+        assert_eq!((rows.len(), weight(&rows)), (1000, 1000.0));
+    }
+
+    #[test]
+    fn a_flood_is_cut_to_the_budget_and_its_weights_add_up_without_bias() {
+        let truncated = |number| number % 1000 >= 750;
+        let rows =
+            sample(5000, |n| (if truncated(n) { Outcome::Truncated } else { Outcome::Complete }, 10.0));
+        assert!((1000..=1100).contains(&rows.len()), "{}", rows.len());
+        assert_eq!(weight(&rows), 50_000.0);
+        let late_in_window = weight(rows.iter().filter(|row| row.outcome == Some(Outcome::Truncated)));
+        assert!((10_500.0..14_500.0).contains(&late_in_window), "{late_in_window}");
+    }
+
+    #[test]
+    fn a_flood_does_not_crowd_out_failed_or_slow_requests() {
+        let rows = sample(5000, |number| match number % 200 {
+            0 => (Outcome::Timeout, 1.0),
+            1 if number > 1000 => (Outcome::Complete, 16.0),
+            _ => (Outcome::Complete, 10.0),
+        });
+        let notable: Vec<_> = rows.iter().filter(|row| row.total_ms != 10.0).collect();
+        assert_eq!((notable.len(), weight(notable)), (495, 495.0));
+    }
+}

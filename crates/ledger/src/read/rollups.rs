@@ -1,0 +1,159 @@
+//! Figures from rollups, at a cost that depends on the range's buckets and not on its requests.
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+use weir_types::Name;
+
+use super::Reader;
+use super::filter::parse_bucket;
+use super::groups::Grouper;
+use super::summary::{Basis, Kind, Question, Summary, check_size};
+use crate::error::Result;
+use crate::rollup::cover::{Run, cover, finest_at};
+use crate::rollup::series::{OTHER, Series};
+use crate::rollup::sketch::Sketch;
+use crate::rollup::tally::Count;
+use crate::rollup::{Cell, bucket_start};
+use crate::store::columns::load;
+use crate::store::rollups::{Detail, blob, tiers};
+use crate::{Dimension, Range};
+
+/// Where the cells of one series go.
+#[derive(Clone, Copy)]
+struct Placing<const N: usize> {
+    /// For each grouping. `None` if a filter leaves the series out.
+    keys: Option<[usize; N]>,
+    pooled: bool,
+}
+
+struct Merger<'a, const N: usize> {
+    question: &'a Question<'a, N>,
+    groupers: [Grouper<'a, Sketch>; N],
+    pooled_requests: f64,
+}
+
+impl Reader {
+    pub(super) fn summarize_rollups<const N: usize>(
+        &self,
+        mut question: Question<'_, N>,
+    ) -> Result<Summary<N>> {
+        let runs = self.plan(&mut question)?;
+        let (from, to) = (runs.first().map_or(0, |run| run.from), runs.last().map_or(0, |run| run.to));
+        let mut merger = Merger { question: &question, groupers: question.groupers(), pooled_requests: 0.0 };
+        self.merge_tiers(&runs, &mut merger)?;
+
+        let sql = "SELECT start, dimensions, cell FROM fresh_rollups WHERE start >= ? AND start < ?";
+        let mut statement = self.connection.prepare(sql)?;
+        let mut fresh = statement.query((from, to))?;
+        while let Some(row) = fresh.next()? {
+            let placing = merger.place(&load(row, 1)?);
+            merger.add(placing, row.get(0)?, blob(row, 2)?)?;
+        }
+
+        let time = |second| Timestamp::from_second(second).unwrap_or(Timestamp::MAX);
+        let asked = question.range;
+        let recorded = self.head.span.unwrap_or(asked);
+        let buckets = if runs.is_empty() {
+            Range { from: asked.to, ..asked }
+        } else {
+            Range { from: time(from), to: time(to) }
+        };
+        let range = buckets.within(Range { from: recorded.from, to: recorded.to.max(asked.to) });
+        let basis = Basis {
+            cut_by_retention: range.from > asked.from,
+            pooled_requests: merger.pooled_requests as u64,
+            ..Basis::new(Kind::Sketch, range, question.step_seconds)
+        };
+        Ok(Summary { basis, groups: merger.groupers.map(|grouper| grouper.finish(range)) })
+    }
+
+    /// Also lengthens the step to whole buckets of the finest tier that is left.
+    fn plan<const N: usize>(&self, question: &mut Question<'_, N>) -> Result<Vec<Run>> {
+        let mut tiers = tiers(&self.connection)?;
+        let Range { from, to } = question.range;
+        let (mut first, mut end) = (from.as_second(), to.as_second() + i64::from(to.subsec_nanosecond() > 0));
+        if let Some(step) = &mut question.step_seconds {
+            let finest = finest_at(&tiers, first).or(tiers.last()).map_or(1, |tier| tier.width);
+            *step = bucket_start(*step + finest - 1, finest);
+            tiers.retain(|tier| *step % tier.width == 0);
+        }
+        // Beyond the first and last request there is nothing, so the widest buckets can serve there.
+        if let (Some(widest), Some(recorded)) = (tiers.last(), self.head.span) {
+            if from <= recorded.from && widest.kept_from <= first {
+                first = bucket_start(first, widest.width);
+            }
+            if to >= recorded.to {
+                end = bucket_start(end + widest.width - 1, widest.width);
+            }
+        }
+        Ok(cover(&tiers, first, end))
+    }
+
+    fn merge_tiers<const N: usize>(&self, runs: &[Run], merger: &mut Merger<'_, N>) -> Result<()> {
+        let in_outline = merger.question.dimensions().all(Dimension::is_in_outline);
+        let detail = if in_outline { Detail::Outline } else { Detail::Full };
+        let mut placings: HashMap<i64, Placing<N>> = HashMap::default();
+        let mut series = self.connection.prepare("SELECT dimensions FROM rollup_series WHERE id = ?")?;
+        // The index alone lists the cells, so those that a filter leaves out are never read.
+        let mut cells = self.connection.prepare(
+            "SELECT series, start, rowid FROM rollups WHERE width = ? AND detail = ? AND start >= ? AND start < ?",
+        )?;
+        let mut cell = self.connection.prepare("SELECT cell FROM rollups WHERE rowid = ?")?;
+        for run in runs {
+            let mut rows = cells.query((run.width, detail as u8, run.from, run.to))?;
+            while let Some(row) = rows.next()? {
+                let id = row.get(0)?;
+                let placing = match placings.get(&id) {
+                    Some(&placing) => placing,
+                    None => {
+                        let placing = merger.place(&series.query_row([id], |row| load(row, 0))?);
+                        *placings.entry(id).or_insert(placing)
+                    }
+                };
+                if placing.keys.is_some() || placing.pooled {
+                    let start = row.get(1)?;
+                    cell.query_row([row.get::<_, i64>(2)?], |row| {
+                        Ok(merger.add(placing, start, blob(row, 0)?))
+                    })??;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<const N: usize> Merger<'_, N> {
+    fn place(&mut self, series: &Series) -> Placing<N> {
+        let is_pooled = |dimension: &Dimension| series.value(dimension) == Some(OTHER);
+        let passes = |(dimension, values): &(Dimension, Vec<Name>)| {
+            let value = series.value(dimension).unwrap_or_default();
+            values.iter().any(|wanted| match (parse_bucket(wanted), parse_bucket(&value)) {
+                (Some(wanted), Some(bucket)) if dimension.is_length() => {
+                    wanted.0 <= bucket.0 && bucket.1 <= wanted.1
+                }
+                _ => *wanted == value,
+            })
+        };
+        let filters = &self.question.filters;
+        let may_pass = filters.iter().all(|filter| passes(filter) || is_pooled(&filter.0));
+        Placing {
+            keys: filters.iter().all(passes).then(|| {
+                self.groupers.each_mut().map(|grouper| grouper.key(|dimension| series.value(dimension)))
+            }),
+            pooled: may_pass && self.question.dimensions().any(is_pooled),
+        }
+    }
+
+    fn add(&mut self, placing: Placing<N>, start: i64, bytes: &[u8]) -> Result<()> {
+        if placing.pooled {
+            let mut cell = Cell::default();
+            cell.merge_encoded(bytes)?;
+            self.pooled_requests += cell[Count::Requests];
+        }
+        for (grouper, key) in self.groupers.iter_mut().zip(placing.keys.into_iter().flatten()) {
+            grouper.tally(key, start).merge_encoded(bytes)?;
+            check_size(grouper)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,185 @@
+//! The figures for one set of requests.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use weir_types::{Name, Outcome, Phase};
+
+use crate::rollup::sketch::{Sketch, nearest_rank};
+use crate::rollup::tally::{Count, Distribution, Measure, Tally};
+
+/// Each field is described in `docs/reports.md`. `None` is unknown, never zero.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Stats {
+    pub output_tokens_per_second: Option<f64>,
+    pub prompt_tokens_per_second: Option<f64>,
+    pub requests_per_second: Option<f64>,
+    pub requests: u64,
+    pub prompt_tokens: u64,
+    pub output_tokens: u64,
+    pub offered_prompt_tokens: u64,
+    pub wasted_prompt_tokens: u64,
+    pub wasted_output_tokens: u64,
+    pub cached_tokens: Option<u64>,
+    pub reasoning_tokens: Option<u64>,
+    pub cost: Option<f64>,
+    pub requests_with_cost: u64,
+    pub requests_with_estimated_tokens: u64,
+    pub requests_with_estimated_split: u64,
+
+    pub outcomes: BTreeMap<Outcome, u64>,
+    pub http_errors: u64,
+    pub soft_failures: u64,
+    pub first_token_late: u64,
+    pub retries: u64,
+    pub failovers: u64,
+    pub rates: Option<Rates>,
+
+    pub ttft_ms: Option<Percentiles>,
+    pub tpot_ms: Option<Percentiles>,
+    pub total_ms: Option<Percentiles>,
+    pub max_gap_ms: Option<Percentiles>,
+    /// Empty without a whole answer.
+    pub phases_ms: BTreeMap<Phase, Percentiles>,
+    pub prompt_length: Option<Percentiles>,
+    pub output_length: Option<Percentiles>,
+    pub failed_total_ms: Option<Percentiles>,
+
+    /// Largest first.
+    pub waited_behind: Vec<WaitedBehind>,
+}
+
+/// Shares of all requests, from 0 to 1.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Rates {
+    pub http_error: f64,
+    pub soft_failure: f64,
+    pub truncated: f64,
+    pub stream_broken: f64,
+    pub client_gone: f64,
+    pub first_token_late: f64,
+    /// Of the requests that could be judged.
+    pub within_objective: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Percentiles {
+    pub count: u64,
+    pub mean: f64,
+    pub p50: f64,
+    pub p90: f64,
+    pub p95: f64,
+    pub p99: f64,
+    pub max: f64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct WaitedBehind {
+    pub tenant: Name,
+    pub waited_ms: f64,
+}
+
+pub trait Ranked: Distribution {
+    fn percentiles(&mut self) -> Option<Percentiles>;
+}
+
+/// Every value, for rows that each stand for one request.
+#[derive(Default)]
+pub struct Values(Vec<f64>);
+
+impl Distribution for Values {
+    fn add(&mut self, value: f64, _weight: f64) {
+        self.0.push(value);
+    }
+}
+
+impl Ranked for Values {
+    fn percentiles(&mut self) -> Option<Percentiles> {
+        self.0.sort_unstable_by(f64::total_cmp);
+        percentiles(self.0.iter().map(|&value| (value, 1.0)), self.0.iter().sum(), *self.0.last()?)
+    }
+}
+
+impl Ranked for Sketch {
+    fn percentiles(&mut self) -> Option<Percentiles> {
+        percentiles(self.values().collect::<Vec<_>>().iter().copied(), self.sum, self.max)
+    }
+}
+
+fn percentiles(sorted: impl Iterator<Item = (f64, f64)> + Clone, sum: f64, max: f64) -> Option<Percentiles> {
+    let count: f64 = sorted.clone().map(|(_, weight)| weight).sum();
+    let [p50, p90, p95, p99] = [50, 90, 95, 99].map(|percent| nearest_rank(sorted.clone(), count, percent));
+    Some(Percentiles {
+        count: count as u64,
+        mean: sum / count,
+        p50: p50?,
+        p90: p90?,
+        p95: p95?,
+        p99: p99?,
+        max,
+    })
+}
+
+impl Stats {
+    pub(super) fn new<D: Ranked>(mut tally: Tally<D>, seconds: f64) -> Self {
+        let mut measure = |measure: Measure| tally.measures[measure as usize].percentiles();
+        let phases_ms =
+            Phase::ALL.into_iter().filter_map(|phase| Some((phase, measure(phase.into())?))).collect();
+        let [ttft_ms, tpot_ms, total_ms, max_gap_ms] =
+            [Measure::Ttft, Measure::Tpot, Measure::Total, Measure::MaxGap].map(&mut measure);
+        let [prompt_length, output_length, failed_total_ms] =
+            [Measure::PromptTokens, Measure::OutputTokens, Measure::FailedTotal].map(&mut measure);
+        tally.blamed.sort_by(|a, b| b.1.total_cmp(&a.1));
+
+        let whole = |count: Count| tally[count].round() as u64;
+        let per_second = |count: Count| (seconds > 0.0).then(|| tally[count] / seconds);
+        let share = |count: Count| tally[count] / tally[Count::Requests];
+        let any = |count: Count| tally[count] > 0.0;
+        Self {
+            output_tokens_per_second: per_second(Count::OutputTokens),
+            prompt_tokens_per_second: per_second(Count::PromptTokens),
+            requests_per_second: per_second(Count::Requests),
+            requests: whole(Count::Requests),
+            prompt_tokens: whole(Count::PromptTokens),
+            output_tokens: whole(Count::OutputTokens),
+            offered_prompt_tokens: whole(Count::OfferedPromptTokens),
+            wasted_prompt_tokens: whole(Count::WastedPromptTokens),
+            wasted_output_tokens: whole(Count::WastedOutputTokens),
+            cached_tokens: any(Count::WithCachedTokens).then(|| whole(Count::CachedTokens)),
+            reasoning_tokens: any(Count::WithReasoningTokens).then(|| whole(Count::ReasoningTokens)),
+            cost: any(Count::WithCost).then(|| tally[Count::Cost]),
+            requests_with_cost: whole(Count::WithCost),
+            requests_with_estimated_tokens: whole(Count::EstimatedTokens),
+            requests_with_estimated_split: whole(Count::EstimatedSplit),
+            outcomes: Outcome::ALL.into_iter().map(|outcome| (outcome, whole(outcome.into()))).collect(),
+            http_errors: whole(Count::HttpErrors),
+            soft_failures: whole(Count::SoftFailures),
+            first_token_late: whole(Count::FirstTokenLate),
+            retries: whole(Count::Retries),
+            failovers: whole(Count::Failovers),
+            rates: any(Count::Requests).then(|| Rates {
+                http_error: share(Count::HttpErrors),
+                soft_failure: share(Count::SoftFailures),
+                truncated: share(Count::Truncated),
+                stream_broken: share(Count::StreamBroken),
+                client_gone: share(Count::ClientGone),
+                first_token_late: share(Count::FirstTokenLate),
+                within_objective: any(Count::Judged)
+                    .then(|| tally[Count::WithinObjective] / tally[Count::Judged]),
+            }),
+            ttft_ms,
+            tpot_ms,
+            total_ms,
+            max_gap_ms,
+            phases_ms,
+            prompt_length,
+            output_length,
+            failed_total_ms,
+            waited_behind: tally
+                .blamed
+                .iter()
+                .map(|(tenant, waited_ms)| WaitedBehind { tenant: tenant.clone(), waited_ms: *waited_ms })
+                .collect(),
+        }
+    }
+}
