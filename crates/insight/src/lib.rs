@@ -2,3 +2,6 @@
 
 pub mod audit;
 pub mod probe;
+pub mod report;
+pub mod text;
+pub mod why;

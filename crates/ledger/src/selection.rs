@@ -82,6 +82,11 @@ impl Selection {
         Ok(Range { from, to })
     }
 
+    /// Finds a fault in the range or the filters without opening a ledger.
+    pub fn check(&self, now: Timestamp) -> Result<()> {
+        self.range(now).and(self.checked_filters()).map(drop)
+    }
+
     pub(crate) fn checked_filters(&self) -> Result<Filters> {
         let checked = self.filters.iter().map(|(dimension, filter)| {
             Ok((dimension.clone(), dimension.values(filter).map_err(Error::BadQuery)?))

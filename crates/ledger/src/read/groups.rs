@@ -13,12 +13,16 @@ use super::stats::{Ranked, Stats};
 use crate::rollup::bucket_start;
 use crate::rollup::series::OTHER;
 use crate::rollup::tally::{Count, Tally};
-use crate::{Dimension, Range};
+use super::summary::{Basis, Summary};
+use crate::error::Result;
+use crate::{Dimension, Error, Range};
 
 /// Further values are pooled under `(other)`.
 const MAX_KEYS: usize = 10_000;
+/// Of one grouping, over all its steps.
+const MAX_TALLIES: usize = 50_000;
 
-/// One way to split the requests. With no dimension there is one group, of them all.
+/// One way to split the requests. With no dimension there are no groups.
 #[derive(Debug, Clone)]
 pub struct Grouping {
     pub by: Vec<Dimension>,
@@ -42,9 +46,44 @@ pub struct Groups {
 }
 
 /// The values of a grouping's dimensions, with `None` in place of time.
-pub type Key = Vec<Option<Name>>;
+type Key = Vec<Option<Name>>;
 
-pub struct Grouper<'a, D> {
+/// The total and several groupings of the same requests.
+pub struct Sorter<'a, D, const N: usize> {
+    total: Tally<D>,
+    groupers: [Grouper<'a, D>; N],
+}
+
+impl<'a, D: Ranked, const N: usize> Sorter<'a, D, N> {
+    pub fn new(groupings: &'a [Grouping; N], step_seconds: Option<i64>) -> Self {
+        let groupers = groupings.each_ref().map(|grouping| Grouper::new(grouping, step_seconds.unwrap_or(1)));
+        Self { total: Tally::default(), groupers }
+    }
+
+    /// The place in each grouping of whatever has these values.
+    pub fn keys(&mut self, value_of: impl Fn(&Dimension) -> Option<Name>) -> [usize; N] {
+        self.groupers.each_mut().map(|grouper| grouper.key(&value_of))
+    }
+
+    /// Calls `add` on each tally that something with these keys, arriving at `second`, belongs to.
+    pub fn add(&mut self, keys: [usize; N], second: i64, add: impl Fn(&mut Tally<D>) -> Result<()>) -> Result<()> {
+        for (grouper, key) in self.groupers.iter_mut().zip(keys).filter(|(grouper, _)| !grouper.grouping.by.is_empty()) {
+            add(grouper.tally(key, second))?;
+            if grouper.tallies.len() > MAX_TALLIES {
+                let advice = "use a longer step, a shorter range, a filter or fewer dimensions";
+                return Err(Error::BadQuery(format!("that makes over {MAX_TALLIES} groups; {advice}")));
+            }
+        }
+        add(&mut self.total)
+    }
+
+    pub fn finish(self, basis: Basis) -> Summary<N> {
+        let total = Stats::new(self.total, basis.range.seconds());
+        Summary { total, groups: self.groupers.map(|grouper| grouper.finish(basis.range)), basis }
+    }
+}
+
+struct Grouper<'a, D> {
     grouping: &'a Grouping,
     /// In seconds, if the grouping is by time.
     step: Option<i64>,
@@ -53,13 +92,12 @@ pub struct Grouper<'a, D> {
 }
 
 impl<'a, D: Ranked> Grouper<'a, D> {
-    pub fn new(grouping: &'a Grouping, step: i64) -> Self {
+    fn new(grouping: &'a Grouping, step: i64) -> Self {
         let step = grouping.by.contains(&Dimension::Time).then_some(step);
         Self { grouping, step, keys: HashMap::default(), tallies: HashMap::default() }
     }
 
-    /// A number for the key that `value_of` describes.
-    pub fn key(&mut self, value_of: impl Fn(&Dimension) -> Option<Name>) -> usize {
+    fn key(&mut self, value_of: impl Fn(&Dimension) -> Option<Name>) -> usize {
         let mut key: Key = self.grouping.by.iter().map(value_of).collect();
         if self.keys.len() >= MAX_KEYS && !self.keys.contains_key(&key) {
             key.fill(Some(OTHER));
@@ -68,19 +106,11 @@ impl<'a, D: Ranked> Grouper<'a, D> {
         *self.keys.entry(key).or_insert(next)
     }
 
-    pub fn tally(&mut self, key: usize, second: i64) -> &mut Tally<D> {
+    fn tally(&mut self, key: usize, second: i64) -> &mut Tally<D> {
         self.tallies.entry((key, self.step.map_or(0, |step| bucket_start(second, step)))).or_default()
     }
 
-    pub fn len(&self) -> usize {
-        self.tallies.len()
-    }
-
-    pub fn finish(mut self, range: Range) -> Groups {
-        if self.grouping.by.is_empty() {
-            let key = self.key(|_| None);
-            self.tally(key, 0);
-        }
+    fn finish(mut self, range: Range) -> Groups {
         let mut sizes: HashMap<usize, (u64, u64)> = HashMap::default();
         for ((key, _), tally) in &self.tallies {
             let (tokens, requests) = sizes.entry(*key).or_default();

@@ -6,8 +6,8 @@ use weir_types::Name;
 
 use super::Reader;
 use super::filter::parse_bucket;
-use super::groups::Grouper;
-use super::summary::{Basis, Kind, Question, Summary, check_size};
+use super::groups::Sorter;
+use super::summary::{Basis, Kind, Question, Summary};
 use crate::error::Result;
 use crate::rollup::cover::{Run, cover, finest_at};
 use crate::rollup::series::{OTHER, Series};
@@ -28,7 +28,7 @@ struct Placing<const N: usize> {
 
 struct Merger<'a, const N: usize> {
     question: &'a Question<'a, N>,
-    groupers: [Grouper<'a, Sketch>; N],
+    sorter: Sorter<'a, Sketch, N>,
     pooled_requests: f64,
 }
 
@@ -39,7 +39,7 @@ impl Reader {
     ) -> Result<Summary<N>> {
         let runs = self.plan(&mut question)?;
         let (from, to) = (runs.first().map_or(0, |run| run.from), runs.last().map_or(0, |run| run.to));
-        let mut merger = Merger { question: &question, groupers: question.groupers(), pooled_requests: 0.0 };
+        let mut merger = Merger { question: &question, sorter: Sorter::new(question.groupings, question.step_seconds), pooled_requests: 0.0 };
         self.merge_tiers(&runs, &mut merger)?;
 
         let sql = "SELECT start, dimensions, cell FROM fresh_rollups WHERE start >= ? AND start < ?";
@@ -64,7 +64,7 @@ impl Reader {
             pooled_requests: merger.pooled_requests as u64,
             ..Basis::new(Kind::Sketch, range, question.step_seconds)
         };
-        Ok(Summary { basis, groups: merger.groupers.map(|grouper| grouper.finish(range)) })
+        Ok(merger.sorter.finish(basis))
     }
 
     /// Also lengthens the step to whole buckets of the finest tier that is left.
@@ -137,9 +137,7 @@ impl<const N: usize> Merger<'_, N> {
         let filters = &self.question.filters;
         let may_pass = filters.iter().all(|filter| passes(filter) || is_pooled(&filter.0));
         Placing {
-            keys: filters.iter().all(passes).then(|| {
-                self.groupers.each_mut().map(|grouper| grouper.key(|dimension| series.value(dimension)))
-            }),
+            keys: filters.iter().all(passes).then(|| self.sorter.keys(|dimension| series.value(dimension))),
             pooled: may_pass && self.question.dimensions().any(is_pooled),
         }
     }
@@ -150,10 +148,6 @@ impl<const N: usize> Merger<'_, N> {
             cell.merge_encoded(bytes)?;
             self.pooled_requests += cell[Count::Requests];
         }
-        for (grouper, key) in self.groupers.iter_mut().zip(placing.keys.into_iter().flatten()) {
-            grouper.tally(key, start).merge_encoded(bytes)?;
-            check_size(grouper)?;
-        }
-        Ok(())
+        placing.keys.map_or(Ok(()), |keys| self.sorter.add(keys, start, |cell| cell.merge_encoded(bytes)))
     }
 }

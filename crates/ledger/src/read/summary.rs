@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Reader;
 use super::filter::{Condition, parse_bucket};
-use super::groups::{Grouper, Grouping, Groups};
-use super::stats::{Ranked, Values};
+use super::groups::{Grouping, Groups, Sorter};
+use super::stats::{Ranked, Stats, Values};
 use crate::error::Result;
 use crate::rollup::series::Series;
 use crate::rollup::sketch::Sketch;
@@ -19,8 +19,6 @@ use crate::{Dimension, Error, LengthEdges, Range, Selection};
 
 const MAX_EXACT_ROWS: u32 = 100_000;
 const MAX_STEPS: f64 = 2000.0;
-/// Of one grouping, over all its steps.
-const MAX_TALLIES: usize = 50_000;
 const DEFAULT_STEPS: f64 = 60.0;
 const ROUND_STEPS: [i64; 14] =
     [1, 5, 10, 30, 60, 300, 900, 1800, 3600, 10_800, 21_600, 86_400, 604_800, 2_592_000];
@@ -70,6 +68,7 @@ impl Basis {
 
 pub struct Summary<const N: usize> {
     pub basis: Basis,
+    pub total: Stats,
     /// One for each grouping.
     pub groups: [Groups; N],
 }
@@ -87,18 +86,6 @@ impl<const N: usize> Question<'_, N> {
         let filtered = self.filters.iter().map(|(dimension, _)| dimension);
         filtered.chain(self.groupings.iter().flat_map(|grouping| &grouping.by))
     }
-
-    pub fn groupers<D: Ranked>(&self) -> [Grouper<'_, D>; N] {
-        self.groupings.each_ref().map(|grouping| Grouper::new(grouping, self.step_seconds.unwrap_or(1)))
-    }
-}
-
-pub(super) fn check_size<D: Ranked>(grouper: &Grouper<'_, D>) -> Result<()> {
-    if grouper.len() > MAX_TALLIES {
-        let advice = "use a longer step, a shorter range, a filter or fewer dimensions";
-        return Err(Error::BadQuery(format!("that makes over {MAX_TALLIES} groups; {advice}")));
-    }
-    Ok(())
 }
 
 impl Reader {
@@ -127,16 +114,14 @@ impl Reader {
         question.range.from = rows_from.unwrap_or(range.from).min(range.to);
         let sampled = self.is_sampled(question.range)?;
         let condition = Condition::new(question.range, &question.filters)?;
-        let (kind, groups) = if sampled || dropped_rows > 0 || self.exceeds_exact_rows(&condition)? {
-            (Kind::Weighted, self.group_rows::<Sketch, N>(&question, &condition)?)
+        let is_exact = !sampled && dropped_rows == 0 && !self.exceeds_exact_rows(&condition)?;
+        let basis = Basis::new(if is_exact { Kind::Exact } else { Kind::Weighted }, question.range, step_seconds);
+        let basis = Basis { sampled, cut_by_retention: rows_from.is_some(), dropped_rows, ..basis };
+        if is_exact {
+            self.summarize_rows::<Values, N>(groupings, &condition, basis)
         } else {
-            (Kind::Exact, self.group_rows::<Values, N>(&question, &condition)?)
-        };
-        let basis = Basis::new(kind, question.range, step_seconds);
-        Ok(Summary {
-            basis: Basis { sampled, cut_by_retention: rows_from.is_some(), dropped_rows, ..basis },
-            groups,
-        })
+            self.summarize_rows::<Sketch, N>(groupings, &condition, basis)
+        }
     }
 
     /// Time before the first request, or still to come, must not dilute a rate.
@@ -183,21 +168,17 @@ impl Reader {
             as u64)
     }
 
-    fn group_rows<D: Ranked, const N: usize>(
-        &self,
-        question: &Question<'_, N>,
-        condition: &Condition,
-    ) -> Result<[Groups; N]> {
-        let mut groupers = question.groupers::<D>();
+    fn summarize_rows<D: Ranked, const N: usize>(&self, groupings: &[Grouping; N], condition: &Condition, basis: Basis) -> Result<Summary<N>> {
+        let mut sorter = Sorter::<D, N>::new(groupings, basis.step_seconds);
         self.scan_where(condition, |record| {
             let series = Series::of(&record, self.output_length_edges());
-            groupers.iter_mut().try_for_each(|grouper| {
-                let key = grouper.key(|dimension| dimension.value_in(&record, &series));
-                grouper.tally(key, record.arrived_at.as_second()).add(&record);
-                check_size(grouper)
+            let keys = sorter.keys(|dimension| dimension.value_in(&record, &series));
+            sorter.add(keys, record.arrived_at.as_second(), |tally| {
+                tally.add(&record);
+                Ok(())
             })
         })?;
-        Ok(groupers.map(|grouper| grouper.finish(question.range)))
+        Ok(sorter.finish(basis))
     }
 }
 

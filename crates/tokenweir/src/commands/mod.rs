@@ -7,6 +7,7 @@ mod load;
 mod note;
 mod probe;
 mod query;
+mod reading;
 mod report;
 mod serve;
 mod sim_engine;

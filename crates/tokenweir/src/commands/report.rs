@@ -1,8 +1,52 @@
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use jiff::Timestamp;
+use weir_insight::report::{ReportQuery, report};
+use weir_ledger::Dimension;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this command is not built yet")
+use super::reading::{Format, SelectionArgs, Source, print, print_json, span};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Group by any of: time, tenant, user, class, pool, model, backend, route, streamed, outcome, reason, status,
+    /// finish_reason, held_by, cache, degraded, gateway, engine_version, attempt, tokens_source, output_length,
+    /// prompt_length, tag:NAME
+    #[arg(long, value_name = "DIMENSION,...", value_delimiter = ',')]
+    by: Vec<Dimension>,
+    /// Group by time in steps of SPAN [default with --by time: about 60 steps]
+    #[arg(long, value_name = "SPAN", value_parser = span)]
+    step: Option<String>,
+    /// Keep the N groups with the most tokens [default: 100]
+    #[arg(long, value_name = "N")]
+    limit: Option<u32>,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    source: Source,
+    #[command(flatten)]
+    selection: SelectionArgs,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let selection = match args.selection.selection() {
+        Ok(selection) => selection,
+        Err(fault) => {
+            eprintln!("error: {fault}");
+            return Ok(ExitCode::from(2));
+        }
+    };
+    let by = args.by.iter().map(ToString::to_string).reduce(|all, next| format!("{all},{next}"));
+    let query = ReportQuery { by, step: args.step, limit: args.limit, selection };
+    let report = args.source.ask("report", &query, |reader| Ok(report(&reader, &query, Timestamp::now())?))?;
+    if args.format.json {
+        print_json(&report)?;
+    } else if args.format.csv {
+        print(report.to_csv()?)?;
+        if report.omitted_groups > 0 {
+            eprintln!("warning: {} smaller groups are left out; raise --limit", report.omitted_groups);
+        }
+    } else {
+        print(report.to_string())?;
+    }
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,0 +1,233 @@
+//! A report for a terminal.
+
+use std::fmt::{self, Formatter};
+
+use weir_ledger::{Dimension, Group, Kind, Percentiles, Stats};
+use weir_types::{Outcome, Phase};
+
+use super::Report;
+use crate::text::{self, Table, amount, count, counted, duration, or_missing, percent, printable};
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if self.total.requests == 0 {
+            writeln!(f, "No requests{} from {}.", self.filters_text(), self.range_text())?;
+            return self.caveats(f);
+        }
+        writeln!(f, "Requests{} from {}\n", self.filters_text(), self.range_text())?;
+        self.traffic(f)?;
+        self.latency(f)?;
+        self.failures(f)?;
+        if !self.by.is_empty() {
+            self.group_table(f)?;
+        }
+        writeln!(f, "\n{}", self.kind_text())?;
+        self.caveats(f)
+    }
+}
+
+impl Report {
+    fn filters_text(&self) -> String {
+        let filters: Vec<_> = self.filters.iter().map(|(dimension, value)| format!("{dimension}={value}")).collect();
+        if filters.is_empty() { String::new() } else { format!(" with {}", printable(&filters.join(" "))) }
+    }
+
+    fn range_text(&self) -> String {
+        let range = self.basis.range;
+        let (from, to) = (text::time(range.from), text::time(range.to));
+        let day = from.split_inclusive(' ').next().unwrap_or_default();
+        format!("{from} to {} UTC ({})", to.trim_start_matches(day), duration(range.seconds() * 1e3))
+    }
+
+    /// `~` before a count that comes from a sample.
+    fn mark(&self) -> &'static str {
+        if self.basis.sampled { "~" } else { "" }
+    }
+
+    fn token_mark(&self, stats: &Stats) -> &'static str {
+        if stats.requests_with_estimated_tokens > 0 { "~" } else { self.mark() }
+    }
+
+    fn traffic(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (total, mark, about) = (&self.total, self.mark(), self.token_mark(&self.total));
+        let mut table = Table::new("<");
+        let [output, prompt, requests] =
+            [total.output_tokens_per_second, total.prompt_tokens_per_second, total.requests_per_second]
+                .map(|rate| or_missing(rate, amount));
+        table.row(["Tokens/s", &format!("{about}{output} output, {about}{prompt} prompt")]);
+
+        let mut tokens = format!("{about}{} output, {about}{} prompt", count(total.output_tokens), count(total.prompt_tokens));
+        for (name, part) in [("cached", total.cached_tokens), ("reasoning", total.reasoning_tokens)] {
+            tokens.extend(part.map(|part| format!(", {mark}{} {name}", count(part))));
+        }
+        table.row(["Tokens", &tokens]);
+        let wasted = match (total.wasted_output_tokens, total.wasted_prompt_tokens) {
+            (0, 0) => "none".into(),
+            (output, prompt) => format!(
+                "{about}{} output, {about}{} prompt, on answers that nobody received whole",
+                count(output),
+                count(prompt)
+            ),
+        };
+        table.row(["Wasted", &wasted]);
+        let cost = match (total.cost, total.requests.saturating_sub(total.requests_with_cost)) {
+            (None, _) => "unknown: no price is set for these models".into(),
+            (Some(cost), 0) => format!("{about}{}", money(cost)),
+            (Some(cost), rest) => format!("{about}{}, leaving out {} without a price", money(cost), counted(rest, "request")),
+        };
+        table.row(["Cost", &cost]);
+        let within = total.rates.and_then(|rates| rates.within_objective);
+        let within = within.map(|share| format!(", {} within objective", percent(share))).unwrap_or_default();
+        table.row(["Requests", &format!("{mark}{} ({requests} a second){within}", count(total.requests))]);
+        if !total.waited_behind.is_empty() {
+            let waited_ms: f64 = total.waited_behind.iter().map(|behind| behind.waited_ms).sum();
+            let top = total.waited_behind.iter().take(3);
+            let top: Vec<_> = top.map(|behind| format!("{} {}", behind.tenant, percent(behind.waited_ms / waited_ms))).collect();
+            table.row(["Waited behind", &top.join(", ")]);
+        }
+        write!(f, "{table}")
+    }
+
+    fn latency(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let total = &self.total;
+        let Some(whole) = total.total_ms else {
+            return writeln!(f, "\nNo request was answered whole, so there is no latency to show.");
+        };
+        let mut table = Table::new("<>");
+        let title = format!("{}{}", self.mark(), counted(whole.count, "whole answer"));
+        table.row([title.as_str(), "p50", "p90", "p95", "p99", "max", "of the time"]);
+        let mut row = |name: &str, measure: Option<&Percentiles>, share: String| {
+            let ranks: [fn(&Percentiles) -> f64; 5] = [|m| m.p50, |m| m.p90, |m| m.p95, |m| m.p99, |m| m.max];
+            let ranks = ranks.map(|rank| or_missing(measure.map(rank), duration));
+            table.row([format!("  {name}")].into_iter().chain(ranks).chain([share]));
+        };
+        row("TTFT", total.ttft_ms.as_ref(), String::new());
+        row("TPOT", total.tpot_ms.as_ref(), String::new());
+        row("total", Some(&whole), String::new());
+        for (phase, measure) in &total.phases_ms {
+            let is_split = matches!(phase, Phase::EngineWait | Phase::Prefill);
+            let mark = if is_split && total.requests_with_estimated_split > 0 { " ~" } else { "" };
+            let share = or_missing((whole.mean > 0.0).then(|| measure.mean / whole.mean), percent);
+            row(&format!("  {phase}{mark}"), Some(measure), share);
+        }
+        write!(f, "\n{table}")?;
+        self.by_length(f, "Output tokens", &self.by_output_length, "total", |stats| stats.total_ms)?;
+        self.by_length(f, "Prompt tokens", &self.by_prompt_length, "TTFT", |stats| stats.ttft_ms)
+    }
+
+    fn by_length(&self, f: &mut Formatter<'_>, title: &str, groups: &[Group], name: &str, measure: fn(&Stats) -> Option<Percentiles>) -> fmt::Result {
+        let mut measured = groups.iter().filter_map(|group| Some((group, measure(&group.stats)?))).peekable();
+        if measured.peek().is_none() {
+            return Ok(());
+        }
+        let mut table = Table::new("<>");
+        table.row([title, "answers", &format!("{name} p50"), "p90", "p95", "p99"]);
+        for (group, measure) in measured {
+            let bucket = group.key.values().flatten().next().map_or("unknown", |bucket| bucket);
+            let ranks = [measure.p50, measure.p90, measure.p95, measure.p99].map(duration);
+            table.row([format!("  {bucket}"), format!("{}{}", self.mark(), count(measure.count))].into_iter().chain(ranks));
+        }
+        write!(f, "\n{table}")
+    }
+
+    fn failures(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let total = &self.total;
+        let ended = |outcome| total.outcomes.get(&outcome).copied().unwrap_or(0);
+        let mut table = Table::new("<>");
+        table.row(["Failures", "requests", "rate"]);
+        let mut row = |name: &str, requests: u64| {
+            let share = percent(requests as f64 / total.requests as f64);
+            table.row([format!("  {name}"), format!("{}{}", self.mark(), count(requests)), share]);
+        };
+        let with_http_errors = [
+            ("  refused", Outcome::Refused),
+            ("  upstream error", Outcome::UpstreamError),
+            ("  invalid", Outcome::Invalid),
+        ];
+        row("HTTP errors", total.http_errors);
+        for (name, outcome) in with_http_errors.into_iter().filter(|(_, outcome)| ended(*outcome) > 0) {
+            row(name, ended(outcome));
+        }
+        row("soft failures", total.soft_failures);
+        row("  truncated", ended(Outcome::Truncated));
+        row("  stream broken", ended(Outcome::StreamBroken));
+        row("  client gone", ended(Outcome::ClientGone));
+        row("  first token late", total.first_token_late);
+        // A timeout is an HTTP error before the answer has begun, and a soft failure after.
+        if ended(Outcome::Timeout) > 0 {
+            row("timeouts, of either kind", ended(Outcome::Timeout));
+        }
+        write!(f, "\n{table}")
+    }
+
+    fn group_table(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mut table = Table::new("<".repeat(self.by.len()) + ">");
+        let figures = ["out tok/s", "prompt tok/s", "requests", "TTFT p50", "p99", "TPOT p50", "p99", "total p50", "p99", "HTTP err", "soft"];
+        let has_cost = self.total.cost.is_some();
+        let names = self.by.iter().map(ToString::to_string);
+        table.row(names.chain(figures.map(String::from)).chain(has_cost.then(|| "cost".into())));
+        for Group { key, stats } in &self.groups {
+            let value = |dimension| match key.get(dimension).and_then(Option::as_deref) {
+                Some(value) if *dimension == Dimension::Time => value.parse().map_or(value.into(), text::time),
+                value => value.unwrap_or("(none)").to_owned(),
+            };
+            let mut cells: Vec<String> = self.by.iter().map(value).collect();
+            let about = self.token_mark(stats);
+            for rate in [stats.output_tokens_per_second, stats.prompt_tokens_per_second] {
+                cells.push(or_missing(rate, |rate| format!("{about}{}", amount(rate))));
+            }
+            cells.push(format!("{}{}", self.mark(), count(stats.requests)));
+            for measure in [stats.ttft_ms, stats.tpot_ms, stats.total_ms] {
+                cells.extend([or_missing(measure, |m| duration(m.p50)), or_missing(measure, |m| duration(m.p99))]);
+            }
+            cells.push(or_missing(stats.rates, |rates| percent(rates.http_error)));
+            cells.push(or_missing(stats.rates, |rates| percent(rates.soft_failure)));
+            cells.extend(has_cost.then(|| or_missing(stats.cost, |cost| format!("{about}{}", money(cost)))));
+            table.row(cells);
+        }
+        write!(f, "\n{table}")?;
+        if self.omitted_groups > 0 {
+            writeln!(f, "... and {} with fewer tokens; raise --limit to see them", counted(self.omitted_groups as u64, "group"))?;
+        }
+        Ok(())
+    }
+
+    fn kind_text(&self) -> &'static str {
+        match self.basis.kind {
+            Kind::Exact => "Percentiles are exact (nearest rank).",
+            Kind::Sketch => "From rollups: counts cover every request, and percentiles are within 1%.",
+            Kind::Weighted if self.basis.sampled => "~ From sampled rows and their weights: every figure is an estimate.",
+            Kind::Weighted => "From rows: percentiles are within 1%.",
+        }
+    }
+
+    fn caveats(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (total, basis) = (&self.total, &self.basis);
+        if total.requests_with_estimated_tokens > 0 {
+            let requests = counted(total.requests_with_estimated_tokens, "request");
+            writeln!(f, "~ Tokens are estimated for {requests}, where the engine reported no usage.")?;
+        }
+        if total.requests_with_estimated_split > 0 {
+            let answers = counted(total.requests_with_estimated_split, "answer");
+            writeln!(f, "~ The split of the engine's time is estimated for {answers}.")?;
+        }
+        if basis.sampled && total.requests == 0 {
+            writeln!(f, "Rows were sampled in this range, so a few requests may have left none.")?;
+        }
+        if basis.cut_by_retention {
+            writeln!(f, "The range starts later than asked, because retention has removed what came before.")?;
+        }
+        if basis.dropped_rows > 0 {
+            writeln!(f, "Up to {} could not be written in this range, and are left out.", counted(basis.dropped_rows, "row"))?;
+        }
+        if basis.pooled_requests > 0 {
+            let requests = counted(basis.pooled_requests, "request");
+            writeln!(f, "The rollups had no room to tell {requests} apart: groups show them as (other), and filters miss them.")?;
+        }
+        Ok(())
+    }
+}
+
+fn money(cost: f64) -> String {
+    if (0.1..1000.0).contains(&cost) { format!("{cost:.2}") } else { amount(cost) }
+}

@@ -1,0 +1,64 @@
+//! What the commands that read the ledger have in common.
+
+mod selection;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use weir_insight::text::printable;
+use weir_ledger::Reader;
+
+pub use self::selection::{SelectionArgs, span};
+use crate::fetch;
+
+#[derive(clap::Args)]
+pub struct Source {
+    /// The ledger's directory; `serve` need not be running
+    #[arg(long, value_name = "DIR", env = "TOKENWEIR_DATA_DIR", default_value = "./tokenweir-data")]
+    data_dir: PathBuf,
+    /// Ask the running gateway at this admin address instead; it also knows requests that have not ended
+    #[arg(long, value_name = "ADDR")]
+    admin: Option<String>,
+}
+
+#[derive(clap::Args)]
+#[group(multiple = false)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Print CSV whose cells cannot act as formulas
+    #[arg(long)]
+    pub csv: bool,
+}
+
+impl Source {
+    /// The answer of `local` over the ledger, or of the admin route that calls the same function.
+    pub fn ask<T: DeserializeOwned>(
+        &self,
+        route: &str,
+        parameters: &impl Serialize,
+        local: impl FnOnce(Reader) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        let Some(admin) = &self.admin else { return local(Reader::open(&self.data_dir)?) };
+        let url = format!("{}/api/v1/{route}?{}", admin.trim_end_matches('/'), serde_urlencoded::to_string(parameters)?);
+        let (status, body) = fetch::get(&url, &[])?;
+        let wrong_port = || format!("{admin} answered {status}, but not as a gateway's admin port does");
+        if status == 200 {
+            return serde_json::from_slice(&body).with_context(wrong_port);
+        }
+        let answer: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+        bail!("{}", printable(answer["error"]["message"].as_str().with_context(wrong_port)?))
+    }
+}
+
+pub fn print(output: impl AsRef<[u8]>) -> anyhow::Result<()> {
+    Ok(io::stdout().write_all(output.as_ref())?)
+}
+
+pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
+    print(serde_json::to_string_pretty(value)? + "\n")
+}
