@@ -29,8 +29,15 @@ const FIGURES: [&str; 20] = [
     "retries",
     "failovers",
 ];
-const RATES: [&str; 7] =
-    ["http_error", "soft_failure", "truncated", "stream_broken", "client_gone", "first_token_late", "within_objective"];
+const RATES: [&str; 7] = [
+    "http_error",
+    "soft_failure",
+    "truncated",
+    "stream_broken",
+    "client_gone",
+    "first_token_late",
+    "within_objective",
+];
 
 /// Each column's name, and where its value is in the JSON of a `Stats`.
 fn columns() -> Vec<(String, String)> {
@@ -40,7 +47,9 @@ fn columns() -> Vec<(String, String)> {
     let latencies = ["ttft", "tpot", "total"].map(|name| (name, format!("/{name}_ms")));
     let phases = Phase::ALL.map(|phase| (phase.as_str(), format!("/phases_ms/{phase}")));
     for (name, path) in latencies.into_iter().chain(phases) {
-        columns.extend(["p50", "p90", "p95", "p99"].map(|rank| (format!("{name}_{rank}_ms"), format!("{path}/{rank}"))));
+        columns.extend(
+            ["p50", "p90", "p95", "p99"].map(|rank| (format!("{name}_{rank}_ms"), format!("{path}/{rank}"))),
+        );
     }
     columns
 }
@@ -56,13 +65,19 @@ impl Report {
         let row = |mut cells: Vec<Value>, stats: &Stats| {
             let stats = json!(stats);
             cells.extend(columns.iter().map(|(_, path)| stats.pointer(path).cloned().unwrap_or_default()));
-            cells.extend([json!(basis.kind), json!(basis.sampled), json!(basis.range.from), json!(basis.range.to)]);
+            cells.extend([
+                json!(basis.kind),
+                json!(basis.sampled),
+                json!(basis.range.from),
+                json!(basis.range.to),
+            ]);
             cells
         };
         let groups = self.groups.iter().map(|group| {
             row(self.by.iter().map(|dimension| json!(group.key.get(dimension))).collect(), &group.stats)
         });
-        let rows: Vec<_> = if self.by.is_empty() { vec![row(Vec::new(), &self.total)] } else { groups.collect() };
+        let rows: Vec<_> =
+            if self.by.is_empty() { vec![row(Vec::new(), &self.total)] } else { groups.collect() };
         text::csv(&header, &rows)
     }
 }

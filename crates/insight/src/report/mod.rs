@@ -30,7 +30,9 @@ pub struct ReportQuery {
 impl ReportQuery {
     fn dimensions(&self) -> Result<Vec<Dimension>, Error> {
         let mut by = Vec::new();
-        for name in self.by.iter().flat_map(|names| names.split(',')).map(str::trim).filter(|name| !name.is_empty()) {
+        for name in
+            self.by.iter().flat_map(|names| names.split(',')).map(str::trim).filter(|name| !name.is_empty())
+        {
             let dimension = name.parse().map_err(|why| Error::BadQuery(format!("by: {why}")))?;
             if !by.contains(&dimension) {
                 by.push(dimension);

@@ -28,7 +28,8 @@ impl fmt::Display for Report {
 
 impl Report {
     fn filters_text(&self) -> String {
-        let filters: Vec<_> = self.filters.iter().map(|(dimension, value)| format!("{dimension}={value}")).collect();
+        let filters: Vec<_> =
+            self.filters.iter().map(|(dimension, value)| format!("{dimension}={value}")).collect();
         if filters.is_empty() { String::new() } else { format!(" with {}", printable(&filters.join(" "))) }
     }
 
@@ -56,7 +57,11 @@ impl Report {
                 .map(|rate| or_missing(rate, amount));
         table.row(["Tokens/s", &format!("{about}{output} output, {about}{prompt} prompt")]);
 
-        let mut tokens = format!("{about}{} output, {about}{} prompt", count(total.output_tokens), count(total.prompt_tokens));
+        let mut tokens = format!(
+            "{about}{} output, {about}{} prompt",
+            count(total.output_tokens),
+            count(total.prompt_tokens)
+        );
         for (name, part) in [("cached", total.cached_tokens), ("reasoning", total.reasoning_tokens)] {
             tokens.extend(part.map(|part| format!(", {mark}{} {name}", count(part))));
         }
@@ -73,7 +78,9 @@ impl Report {
         let cost = match (total.cost, total.requests.saturating_sub(total.requests_with_cost)) {
             (None, _) => "unknown: no price is set for these models".into(),
             (Some(cost), 0) => format!("{about}{}", money(cost)),
-            (Some(cost), rest) => format!("{about}{}, leaving out {} without a price", money(cost), counted(rest, "request")),
+            (Some(cost), rest) => {
+                format!("{about}{}, leaving out {} without a price", money(cost), counted(rest, "request"))
+            }
         };
         table.row(["Cost", &cost]);
         let within = total.rates.and_then(|rates| rates.within_objective);
@@ -82,7 +89,9 @@ impl Report {
         if !total.waited_behind.is_empty() {
             let waited_ms: f64 = total.waited_behind.iter().map(|behind| behind.waited_ms).sum();
             let top = total.waited_behind.iter().take(3);
-            let top: Vec<_> = top.map(|behind| format!("{} {}", behind.tenant, percent(behind.waited_ms / waited_ms))).collect();
+            let top: Vec<_> = top
+                .map(|behind| format!("{} {}", behind.tenant, percent(behind.waited_ms / waited_ms)))
+                .collect();
             table.row(["Waited behind", &top.join(", ")]);
         }
         write!(f, "{table}")
@@ -115,7 +124,14 @@ impl Report {
         self.by_length(f, "Prompt tokens", &self.by_prompt_length, "TTFT", |stats| stats.ttft_ms)
     }
 
-    fn by_length(&self, f: &mut Formatter<'_>, title: &str, groups: &[Group], name: &str, measure: fn(&Stats) -> Option<Percentiles>) -> fmt::Result {
+    fn by_length(
+        &self,
+        f: &mut Formatter<'_>,
+        title: &str,
+        groups: &[Group],
+        name: &str,
+        measure: fn(&Stats) -> Option<Percentiles>,
+    ) -> fmt::Result {
         let mut measured = groups.iter().filter_map(|group| Some((group, measure(&group.stats)?))).peekable();
         if measured.peek().is_none() {
             return Ok(());
@@ -125,7 +141,11 @@ impl Report {
         for (group, measure) in measured {
             let bucket = group.key.values().flatten().next().map_or("unknown", |bucket| bucket);
             let ranks = [measure.p50, measure.p90, measure.p95, measure.p99].map(duration);
-            table.row([format!("  {bucket}"), format!("{}{}", self.mark(), count(measure.count))].into_iter().chain(ranks));
+            table.row(
+                [format!("  {bucket}"), format!("{}{}", self.mark(), count(measure.count))]
+                    .into_iter()
+                    .chain(ranks),
+            );
         }
         write!(f, "\n{table}")
     }
@@ -162,13 +182,27 @@ impl Report {
 
     fn group_table(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let mut table = Table::new("<".repeat(self.by.len()) + ">");
-        let figures = ["out tok/s", "prompt tok/s", "requests", "TTFT p50", "p99", "TPOT p50", "p99", "total p50", "p99", "HTTP err", "soft"];
+        let figures = [
+            "out tok/s",
+            "prompt tok/s",
+            "requests",
+            "TTFT p50",
+            "p99",
+            "TPOT p50",
+            "p99",
+            "total p50",
+            "p99",
+            "HTTP err",
+            "soft",
+        ];
         let has_cost = self.total.cost.is_some();
         let names = self.by.iter().map(ToString::to_string);
         table.row(names.chain(figures.map(String::from)).chain(has_cost.then(|| "cost".into())));
         for Group { key, stats } in &self.groups {
             let value = |dimension| match key.get(dimension).and_then(Option::as_deref) {
-                Some(value) if *dimension == Dimension::Time => value.parse().map_or(value.into(), text::time),
+                Some(value) if *dimension == Dimension::Time => {
+                    value.parse().map_or(value.into(), text::time)
+                }
                 value => value.unwrap_or("(none)").to_owned(),
             };
             let mut cells: Vec<String> = self.by.iter().map(value).collect();
@@ -178,7 +212,10 @@ impl Report {
             }
             cells.push(format!("{}{}", self.mark(), count(stats.requests)));
             for measure in [stats.ttft_ms, stats.tpot_ms, stats.total_ms] {
-                cells.extend([or_missing(measure, |m| duration(m.p50)), or_missing(measure, |m| duration(m.p99))]);
+                cells.extend([
+                    or_missing(measure, |m| duration(m.p50)),
+                    or_missing(measure, |m| duration(m.p99)),
+                ]);
             }
             cells.push(or_missing(stats.rates, |rates| percent(rates.http_error)));
             cells.push(or_missing(stats.rates, |rates| percent(rates.soft_failure)));
@@ -187,7 +224,11 @@ impl Report {
         }
         write!(f, "\n{table}")?;
         if self.omitted_groups > 0 {
-            writeln!(f, "... and {} with fewer tokens; raise --limit to see them", counted(self.omitted_groups as u64, "group"))?;
+            writeln!(
+                f,
+                "... and {} with fewer tokens; raise --limit to see them",
+                counted(self.omitted_groups as u64, "group")
+            )?;
         }
         Ok(())
     }
@@ -196,7 +237,9 @@ impl Report {
         match self.basis.kind {
             Kind::Exact => "Percentiles are exact (nearest rank).",
             Kind::Sketch => "From rollups: counts cover every request, and percentiles are within 1%.",
-            Kind::Weighted if self.basis.sampled => "~ From sampled rows and their weights: every figure is an estimate.",
+            Kind::Weighted if self.basis.sampled => {
+                "~ From sampled rows and their weights: every figure is an estimate."
+            }
             Kind::Weighted => "From rows: percentiles are within 1%.",
         }
     }
@@ -215,14 +258,24 @@ impl Report {
             writeln!(f, "Rows were sampled in this range, so a few requests may have left none.")?;
         }
         if basis.cut_by_retention {
-            writeln!(f, "The range starts later than asked, because retention has removed what came before.")?;
+            writeln!(
+                f,
+                "The range starts later than asked, because retention has removed what came before."
+            )?;
         }
         if basis.dropped_rows > 0 {
-            writeln!(f, "Up to {} could not be written in this range, and are left out.", counted(basis.dropped_rows, "row"))?;
+            writeln!(
+                f,
+                "Up to {} could not be written in this range, and are left out.",
+                counted(basis.dropped_rows, "row")
+            )?;
         }
         if basis.pooled_requests > 0 {
             let requests = counted(basis.pooled_requests, "request");
-            writeln!(f, "The rollups had no room to tell {requests} apart: groups show them as (other), and filters miss them.")?;
+            writeln!(
+                f,
+                "The rollups had no room to tell {requests} apart: groups show them as (other), and filters miss them."
+            )?;
         }
         Ok(())
     }

@@ -106,9 +106,18 @@ mod tests {
 
     #[test]
     fn rounding_never_hides_that_something_happened() {
-        assert_eq!([0.0, 1e-6, 0.034, 0.82, 0.996, 0.99999, 1.0].map(percent), ["0%", "<0.1%", "3.4%", "82%", "99.6%", ">99.9%", "100%"]);
-        assert_eq!([0.0, 0.00042, 0.125, 12.34, 1234.5].map(amount), ["0", "0.00042", "0.12", "12.3", "1,235"]);
-        assert_eq!([0.0, 38.2, 999.7, 4100.0, 9e5].map(duration), ["0 ms", "38 ms", "1.0 s", "4.1 s", "15 min"]);
+        assert_eq!(
+            [0.0, 1e-6, 0.034, 0.82, 0.996, 0.99999, 1.0].map(percent),
+            ["0%", "<0.1%", "3.4%", "82%", "99.6%", ">99.9%", "100%"]
+        );
+        assert_eq!(
+            [0.0, 0.00042, 0.125, 12.34, 1234.5].map(amount),
+            ["0", "0.00042", "0.12", "12.3", "1,235"]
+        );
+        assert_eq!(
+            [0.0, 38.2, 999.7, 4100.0, 9e5].map(duration),
+            ["0 ms", "38 ms", "1.0 s", "4.1 s", "15 min"]
+        );
         assert_eq!([0_u32, 999, 1000, 1_234_567].map(count), ["0", "999", "1,000", "1,234,567"]);
     }
 
@@ -118,7 +127,8 @@ mod tests {
         let cells = ["=1+1", " @SUM(A1)", "-2", "+3", "\t=x", "a,\"b\""].map(serde_json::Value::from);
         let rows = cells.map(|cell| [cell, (-2).into(), serde_json::Value::Null]);
         let text = csv(&["=a".into(), "b".into(), "c".into()], &rows).unwrap();
-        let expected = "'=a,b,c\n'=1+1,-2,\n' @SUM(A1),-2,\n'-2,-2,\n'+3,-2,\n\\t=x,-2,\n\"a,\"\"b\"\"\",-2,\n";
+        let expected =
+            "'=a,b,c\n'=1+1,-2,\n' @SUM(A1),-2,\n'-2,-2,\n'+3,-2,\n\\t=x,-2,\n\"a,\"\"b\"\"\",-2,\n";
         assert_eq!(String::from_utf8(text).unwrap(), expected);
     }
 }

@@ -39,7 +39,11 @@ impl fmt::Display for Table {
             for (column, (cell, width)) in row.iter().zip(&widths).enumerate() {
                 let padding = " ".repeat(width.saturating_sub(cell.width()));
                 let is_right = self.alignment.chars().take(column + 1).last() == Some('>');
-                line.extend(if is_right { [&padding, cell.as_str(), "  "] } else { [cell.as_str(), &padding, "  "] });
+                line.extend(if is_right {
+                    [&padding, cell.as_str(), "  "]
+                } else {
+                    [cell.as_str(), &padding, "  "]
+                });
             }
             writeln!(f, "{}", line.trim_end())?;
         }

@@ -102,7 +102,9 @@ pub fn why(reader: &Reader, id: &str, now: Timestamp) -> Result<Option<Why>, Err
 
 /// What to tell someone whose id matches nothing.
 pub fn not_found(id: &str) -> String {
-    format!("no request has the id {id:?}; its row may have been left out by sampling or removed by retention")
+    format!(
+        "no request has the id {id:?}; its row may have been left out by sampling or removed by retention"
+    )
 }
 
 fn telling_moment(record: &Record) -> Timestamp {
@@ -114,7 +116,10 @@ fn telling_moment(record: &Record) -> Timestamp {
         start_ms += ms;
     }
     let moment_ms = if record.outcome.is_some() { moment_ms } else { record.total_ms };
-    record.arrived_at.checked_add(Duration::from_micros((moment_ms * 1e3) as u64)).unwrap_or(record.arrived_at)
+    record
+        .arrived_at
+        .checked_add(Duration::from_micros((moment_ms * 1e3) as u64))
+        .unwrap_or(record.arrived_at)
 }
 
 fn engines(reader: &Reader, backend: Option<&str>, at: Timestamp) -> Result<Vec<EngineView>, Error> {

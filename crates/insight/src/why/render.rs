@@ -23,7 +23,12 @@ impl fmt::Display for Why {
             Some(false) if record.is_whole() => ", outside its objective: too slow",
             _ => "",
         };
-        writeln!(f, "Request {}: {state} after {}{verdict}\n", printable(&record.id), duration(record.total_ms))?;
+        writeln!(
+            f,
+            "Request {}: {state} after {}{verdict}\n",
+            printable(&record.id),
+            duration(record.total_ms)
+        )?;
         for sentence in [&self.ending].into_iter().chain(&self.explanation) {
             writeln!(f, "{}", printable(sentence))?;
         }
@@ -48,7 +53,8 @@ impl Why {
             let ms = record.phases.get(phase);
             let (start, end) = (column(start_ms), column(start_ms + ms));
             start_ms += ms;
-            let bar = if end == start && ms > 0.0 { "▏".into() } else { "█".repeat(end.saturating_sub(start)) };
+            let bar =
+                if end == start && ms > 0.0 { "▏".into() } else { "█".repeat(end.saturating_sub(start)) };
             table.row([
                 format!("  {phase}"),
                 format!("{}{}", if is_estimated(record, phase) && ms > 0.0 { "~" } else { "" }, duration(ms)),
@@ -76,51 +82,86 @@ impl Why {
         };
         let arrived = record.arrived_at.strftime("%Y-%m-%d %H:%M:%S%.3f UTC").to_string();
         let network = record.network_ms.map(|ms| format!("{} after it was sent", duration(ms)));
-        row("Arrived", &[Some(arrived), network, (record.attempt > 0).then(|| format!("retry {}", record.attempt))]);
-        row("From", &[
-            named("tenant", Some(&record.tenant)),
-            named("user", record.user.as_ref()),
-            named("class", Some(&record.class)),
-            named("pool", record.pool.as_ref()),
-        ]);
+        row(
+            "Arrived",
+            &[Some(arrived), network, (record.attempt > 0).then(|| format!("retry {}", record.attempt))],
+        );
+        row(
+            "From",
+            &[
+                named("tenant", Some(&record.tenant)),
+                named("user", record.user.as_ref()),
+                named("class", Some(&record.class)),
+                named("pool", record.pool.as_ref()),
+            ],
+        );
         row("Tags", &Vec::from_iter(record.tags.iter().map(|(name, value)| Some(format!("{name}={value}")))));
-        row("Asked", &[
-            Some(record.route.to_string()),
-            named("model", record.model.as_ref()),
-            Some(if record.streamed { "streamed" } else { "unstreamed" }.into()),
-            named("max_tokens", record.max_tokens.map(count)),
-        ]);
-        row("Served", &[
-            named("by", record.backend.as_ref()),
-            named("version", record.engine_version.as_ref()),
-            (record.failovers > 0).then(|| format!("after {}", counted(record.failovers, "failed attempt"))),
-            record.cache.map(|cache| cache_use(cache).into()),
-            named("sharing the work of", record.joined_to.as_ref()),
-            record.degraded.then(|| "in degraded mode".into()),
-        ]);
-        row("Ended", &[
-            named("HTTP", record.status),
-            named("reason", record.reason),
-            named("finish_reason", record.finish_reason.as_ref()),
-        ]);
+        row(
+            "Asked",
+            &[
+                Some(record.route.to_string()),
+                named("model", record.model.as_ref()),
+                Some(if record.streamed { "streamed" } else { "unstreamed" }.into()),
+                named("max_tokens", record.max_tokens.map(count)),
+            ],
+        );
+        row(
+            "Served",
+            &[
+                named("by", record.backend.as_ref()),
+                named("version", record.engine_version.as_ref()),
+                (record.failovers > 0)
+                    .then(|| format!("after {}", counted(record.failovers, "failed attempt"))),
+                record.cache.map(|cache| cache_use(cache).into()),
+                named("sharing the work of", record.joined_to.as_ref()),
+                record.degraded.then(|| "in degraded mode".into()),
+            ],
+        );
+        row(
+            "Ended",
+            &[
+                named("HTTP", record.status),
+                named("reason", record.reason),
+                named("finish_reason", record.finish_reason.as_ref()),
+            ],
+        );
         let about = if record.tokens_source == Source::Estimated { "~" } else { "" };
-        let tokens = |name: &str, tokens: Option<u32>| tokens.map(|tokens| format!("{about}{} {name}", count(tokens)));
-        row("Tokens", &[
-            tokens("prompt", record.prompt_tokens),
-            tokens("cached", record.cached_tokens),
-            tokens("output", Some(record.output_tokens).filter(|&tokens| tokens > 0 || record.is_whole())),
-            tokens("reasoning", record.reasoning_tokens),
-            named("cost", record.cost.map(amount)),
-            record.prompt_tokens.map(|_| record.tokens_source.to_string()),
-        ]);
+        let tokens =
+            |name: &str, tokens: Option<u32>| tokens.map(|tokens| format!("{about}{} {name}", count(tokens)));
+        row(
+            "Tokens",
+            &[
+                tokens("prompt", record.prompt_tokens),
+                tokens("cached", record.cached_tokens),
+                tokens(
+                    "output",
+                    Some(record.output_tokens).filter(|&tokens| tokens > 0 || record.is_whole()),
+                ),
+                tokens("reasoning", record.reasoning_tokens),
+                named("cost", record.cost.map(amount)),
+                record.prompt_tokens.map(|_| record.tokens_source.to_string()),
+            ],
+        );
         let speed = |ms: f64| format!("TPOT {} ({} tokens/s)", duration(ms), amount(1e3 / ms));
-        row("Speed", &[
-            named("TTFT", record.ttft_ms.map(duration)),
-            record.tpot_ms.filter(|&ms| ms > 0.0).map(speed),
-            named("longest gap", record.max_gap_ms.map(duration)),
-        ]);
-        row("Ids", &[named("uid", Some(&record.uid).filter(|&uid| *uid != record.id)), named("trace", record.trace_id.as_ref())]);
-        row("Sampled", &[(record.weight > 1.0).then(|| format!("this row stands for {} requests", record.weight))]);
+        row(
+            "Speed",
+            &[
+                named("TTFT", record.ttft_ms.map(duration)),
+                record.tpot_ms.filter(|&ms| ms > 0.0).map(speed),
+                named("longest gap", record.max_gap_ms.map(duration)),
+            ],
+        );
+        row(
+            "Ids",
+            &[
+                named("uid", Some(&record.uid).filter(|&uid| *uid != record.id)),
+                named("trace", record.trace_id.as_ref()),
+            ],
+        );
+        row(
+            "Sampled",
+            &[(record.weight > 1.0).then(|| format!("this row stands for {} requests", record.weight))],
+        );
         write!(f, "\n{table}")
     }
 
@@ -131,7 +172,11 @@ impl Why {
         let lengths = lengths.into_iter().flatten().collect::<Vec<_>>().join(" and ");
         let answers = counted(peers.total_ms.count, "whole answer");
         let accuracy = if peers.kind == Kind::Exact { "" } else { " (to 1%)" };
-        writeln!(f, "\nAmong {answers} of this model with {} tokens, within 15 min{accuracy}", printable(&lengths))?;
+        writeln!(
+            f,
+            "\nAmong {answers} of this model with {} tokens, within 15 min{accuracy}",
+            printable(&lengths)
+        )?;
         let mut table = Table::new("<>>>><");
         table.row(["", "this", "p50", "p95", "p99"]);
         for (name, own, others) in [
@@ -167,8 +212,12 @@ impl Why {
         let parts = [
             Some(format!("{} in flight with {} tokens", count(ours.in_flight), count(ours.tokens_in_flight))),
             named("longest", ours.longest_sequence_tokens.map(count)),
-            ours.median_stream_tokens_per_second.map(|speed| format!("median stream {} tokens/s", amount(speed))),
-            sample.bypass_requests.filter(|&others| others >= 0.5).map(|others| format!("about {others:.0} more not through us")),
+            ours.median_stream_tokens_per_second
+                .map(|speed| format!("median stream {} tokens/s", amount(speed))),
+            sample
+                .bypass_requests
+                .filter(|&others| others >= 0.5)
+                .map(|others| format!("about {others:.0} more not through us")),
         ];
         table.row(["  Ours", &parts.into_iter().flatten().collect::<Vec<_>>().join(", ")]);
         write!(f, "{table}")
@@ -195,14 +244,18 @@ impl Why {
 
 fn engine_rows(table: &mut Table, sample: &EngineSample) {
     let signals = &sample.signals;
-    let shown = |name: &str, value: Option<String>| format!("{name} {}", value.as_deref().unwrap_or("missing"));
+    let shown =
+        |name: &str, value: Option<String>| format!("{name} {}", value.as_deref().unwrap_or("missing"));
     let load = [
         shown("running", signals.running.map(count)),
         shown("waiting", signals.waiting.map(count)),
         shown("KV cache", signals.kv_usage.map(percent)),
         shown("preemptions/s", signals.preemptions_per_second.map(amount)),
     ];
-    table.row(["  Load", &load.into_iter().chain(named("GPU", signals.gpu_usage.map(percent))).collect::<Vec<_>>().join(", ")]);
+    table.row([
+        "  Load",
+        &load.into_iter().chain(named("GPU", signals.gpu_usage.map(percent))).collect::<Vec<_>>().join(", "),
+    ]);
     let work = [
         shown("output tokens/s", signals.output_tokens_per_second.map(amount)),
         shown("prompt tokens/s", signals.prompt_tokens_per_second.map(amount)),
@@ -214,8 +267,10 @@ fn engine_rows(table: &mut Table, sample: &EngineSample) {
 
 fn standing(own_ms: f64, others: &Percentiles) -> Option<String> {
     let ratio = own_ms / others.p50;
-    let tail = [(others.p99, ", above p99"), (others.p95, ", above p95")].into_iter().find(|(ms, _)| own_ms > *ms);
-    (ratio.is_finite() && ratio >= 1.5).then(|| format!("{}x the median{}", amount(ratio), tail.map_or("", |(_, tail)| tail)))
+    let tail =
+        [(others.p99, ", above p99"), (others.p95, ", above p95")].into_iter().find(|(ms, _)| own_ms > *ms);
+    (ratio.is_finite() && ratio >= 1.5)
+        .then(|| format!("{}x the median{}", amount(ratio), tail.map_or("", |(_, tail)| tail)))
 }
 
 fn named(name: &str, value: Option<impl fmt::Display>) -> Option<String> {

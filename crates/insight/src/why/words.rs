@@ -20,7 +20,8 @@ pub fn ending(record: &Record) -> String {
         Outcome::Refused => "It was refused",
         Outcome::Invalid => "It was rejected as invalid",
     };
-    let mut sentence = record.reason.map_or(format!("{what}."), |reason| format!("{what}: {}.", cause(reason, record)));
+    let mut sentence =
+        record.reason.map_or(format!("{what}."), |reason| format!("{what}: {}.", cause(reason, record)));
     if outcome != Outcome::Complete && record.status == Some(200) {
         sentence += " Its HTTP status was still 200.";
     }
@@ -37,8 +38,12 @@ fn cause(reason: Reason, record: &Record) -> String {
         },
         Reason::LeftWhileSending => "it hung up before it had sent the whole request",
         Reason::LeftQueue => "it hung up while the request waited in our queue, so no engine worked on it",
-        Reason::LeftBeforeFirstToken if !record.streamed => "it hung up while the engine was working on the answer",
-        Reason::LeftBeforeFirstToken => "it hung up after the request reached the engine, before the first token",
+        Reason::LeftBeforeFirstToken if !record.streamed => {
+            "it hung up while the engine was working on the answer"
+        }
+        Reason::LeftBeforeFirstToken => {
+            "it hung up after the request reached the engine, before the first token"
+        }
         Reason::LeftMidAnswer => "it hung up in the middle of the answer",
         Reason::StoppedReading => "it stayed connected but stopped reading, so we closed the connection",
         Reason::ErrorEvent => "the engine sent an error inside the stream",
@@ -70,7 +75,9 @@ fn cause(reason: Reason, record: &Record) -> String {
         Reason::UnknownClass => "it asked for a class that does not exist",
         Reason::UnknownModel => "no backend serves the model that it asked for",
         Reason::TooLargeForPools => "it was larger than the largest pool allows",
-        Reason::EngineRejected => "the engine would not take it, as with a prompt that is too long or a bad parameter",
+        Reason::EngineRejected => {
+            "the engine would not take it, as with a prompt that is too long or a bad parameter"
+        }
     };
     text.into()
 }
@@ -98,21 +105,33 @@ fn waited_ms(record: &Record) -> Option<f64> {
 
 /// Whether this phase's time comes from our model of the engine.
 pub fn is_estimated(record: &Record, phase: Phase) -> bool {
-    let is_split = matches!(phase, Phase::EngineWait | Phase::Prefill) || (phase == Phase::Decode && !record.streamed);
+    let is_split =
+        matches!(phase, Phase::EngineWait | Phase::Prefill) || (phase == Phase::Decode && !record.streamed);
     is_split && record.split_source == Source::Estimated && record.backend.is_some()
 }
 
 pub fn waiting(record: &Record) -> Option<String> {
     let waited_ms = waited_ms(record)?;
     // The parts of a wait of seconds are in seconds too, so that they can be seen to add up.
-    let span = |ms: f64| if waited_ms >= 1e3 && (100.0..1e3).contains(&ms) { format!("{:.1} s", ms / 1e3) } else { duration(ms) };
+    let span = |ms: f64| {
+        if waited_ms >= 1e3 && (100.0..1e3).contains(&ms) {
+            format!("{:.1} s", ms / 1e3)
+        } else {
+            duration(ms)
+        }
+    };
     let mut causes = Vec::from_iter(record.held_by.map(|limit| limit.explanation().to_owned()));
-    causes.extend((record.failovers > 0).then(|| format!("this includes {}", counted(record.failovers, "failed attempt"))));
+    causes.extend(
+        (record.failovers > 0)
+            .then(|| format!("this includes {}", counted(record.failovers, "failed attempt"))),
+    );
     let because = if causes.is_empty() { String::new() } else { format!(" ({})", causes.join("; ")) };
     let estimated = if is_estimated(record, Phase::EngineWait) { " (estimated)" } else { "" };
     let (ours, engines) = (record.phases.queue_ms, record.phases.engine_wait_ms);
     let place = match (ours >= 0.5, engines >= 0.5) {
-        (true, true) => format!(": {} in our queue{because} and {} in the engine's{estimated}", span(ours), span(engines)),
+        (true, true) => {
+            format!(": {} in our queue{because} and {} in the engine's{estimated}", span(ours), span(engines))
+        }
         (true, false) => format!(" in our queue{because}"),
         (false, _) => format!(" in the engine's queue{estimated}"),
     };
@@ -131,7 +150,8 @@ pub fn blame(record: &Record) -> Option<String> {
         counted(first.requests, "request"),
         count(two_figures(first.mean_prompt_tokens)),
     );
-    let rest: Vec<_> = rest.iter().take(3).map(|next| format!("{} {}", next.tenant, percent(next.share))).collect();
+    let rest: Vec<_> =
+        rest.iter().take(3).map(|next| format!("{} {}", next.tenant, percent(next.share))).collect();
     if !rest.is_empty() {
         sentence += &format!(" Then {}.", rest.join(", "));
     }

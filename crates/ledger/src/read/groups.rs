@@ -10,11 +10,11 @@ use weir_types::Name;
 
 use super::filter::parse_bucket;
 use super::stats::{Ranked, Stats};
+use super::summary::{Basis, Summary};
+use crate::error::Result;
 use crate::rollup::bucket_start;
 use crate::rollup::series::OTHER;
 use crate::rollup::tally::{Count, Tally};
-use super::summary::{Basis, Summary};
-use crate::error::Result;
 use crate::{Dimension, Error, Range};
 
 /// Further values are pooled under `(other)`.
@@ -66,8 +66,15 @@ impl<'a, D: Ranked, const N: usize> Sorter<'a, D, N> {
     }
 
     /// Calls `add` on each tally that something with these keys, arriving at `second`, belongs to.
-    pub fn add(&mut self, keys: [usize; N], second: i64, add: impl Fn(&mut Tally<D>) -> Result<()>) -> Result<()> {
-        for (grouper, key) in self.groupers.iter_mut().zip(keys).filter(|(grouper, _)| !grouper.grouping.by.is_empty()) {
+    pub fn add(
+        &mut self,
+        keys: [usize; N],
+        second: i64,
+        add: impl Fn(&mut Tally<D>) -> Result<()>,
+    ) -> Result<()> {
+        for (grouper, key) in
+            self.groupers.iter_mut().zip(keys).filter(|(grouper, _)| !grouper.grouping.by.is_empty())
+        {
             add(grouper.tally(key, second))?;
             if grouper.tallies.len() > MAX_TALLIES {
                 let advice = "use a longer step, a shorter range, a filter or fewer dimensions";
@@ -110,7 +117,7 @@ impl<'a, D: Ranked> Grouper<'a, D> {
         self.tallies.entry((key, self.step.map_or(0, |step| bucket_start(second, step)))).or_default()
     }
 
-    fn finish(mut self, range: Range) -> Groups {
+    fn finish(self, range: Range) -> Groups {
         let mut sizes: HashMap<usize, (u64, u64)> = HashMap::default();
         for ((key, _), tally) in &self.tallies {
             let (tokens, requests) = sizes.entry(*key).or_default();
@@ -140,7 +147,10 @@ impl<'a, D: Ranked> Grouper<'a, D> {
                 Dimension::Time => Some(time(start).to_string().into()),
                 _ => value.clone(),
             });
-            Group { key: self.grouping.by.iter().cloned().zip(key).collect(), stats: Stats::new(*tally, span.seconds()) }
+            Group {
+                key: self.grouping.by.iter().cloned().zip(key).collect(),
+                stats: Stats::new(*tally, span.seconds()),
+            }
         });
         Groups { groups: groups.collect(), omitted }
     }

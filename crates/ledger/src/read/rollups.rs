@@ -39,7 +39,11 @@ impl Reader {
     ) -> Result<Summary<N>> {
         let runs = self.plan(&mut question)?;
         let (from, to) = (runs.first().map_or(0, |run| run.from), runs.last().map_or(0, |run| run.to));
-        let mut merger = Merger { question: &question, sorter: Sorter::new(question.groupings, question.step_seconds), pooled_requests: 0.0 };
+        let mut merger = Merger {
+            question: &question,
+            sorter: Sorter::new(question.groupings, question.step_seconds),
+            pooled_requests: 0.0,
+        };
         self.merge_tiers(&runs, &mut merger)?;
 
         let sql = "SELECT start, dimensions, cell FROM fresh_rollups WHERE start >= ? AND start < ?";

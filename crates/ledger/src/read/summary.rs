@@ -115,7 +115,8 @@ impl Reader {
         let sampled = self.is_sampled(question.range)?;
         let condition = Condition::new(question.range, &question.filters)?;
         let is_exact = !sampled && dropped_rows == 0 && !self.exceeds_exact_rows(&condition)?;
-        let basis = Basis::new(if is_exact { Kind::Exact } else { Kind::Weighted }, question.range, step_seconds);
+        let basis =
+            Basis::new(if is_exact { Kind::Exact } else { Kind::Weighted }, question.range, step_seconds);
         let basis = Basis { sampled, cut_by_retention: rows_from.is_some(), dropped_rows, ..basis };
         if is_exact {
             self.summarize_rows::<Values, N>(groupings, &condition, basis)
@@ -168,7 +169,12 @@ impl Reader {
             as u64)
     }
 
-    fn summarize_rows<D: Ranked, const N: usize>(&self, groupings: &[Grouping; N], condition: &Condition, basis: Basis) -> Result<Summary<N>> {
+    fn summarize_rows<D: Ranked, const N: usize>(
+        &self,
+        groupings: &[Grouping; N],
+        condition: &Condition,
+        basis: Basis,
+    ) -> Result<Summary<N>> {
         let mut sorter = Sorter::<D, N>::new(groupings, basis.step_seconds);
         self.scan_where(condition, |record| {
             let series = Series::of(&record, self.output_length_edges());

@@ -1,5 +1,6 @@
 //! Opening the file: its format, its migrations, and leaving alone what we must not write to.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::fs::{self, File, TryLockError};
 use std::os::unix::ffi::OsStrExt;
@@ -38,7 +39,7 @@ pub fn for_writing(data_dir: &Path) -> Result<Writable> {
     let path = data_dir.join(FILE_NAME);
     if has_bytes(&path) {
         let frozen = frozen(&path)?;
-        format_of(&frozen, &path)?;
+        check_tables(&frozen, format_of(&frozen, &path)?)?;
         check_for_damage(frozen)?;
     } else if has_bytes(&beside(&path, "-wal")) {
         // SQLite would delete the log, and with it what is left of the data.
@@ -136,6 +137,20 @@ fn format_of(connection: &Connection, path: &Path) -> Result<u32> {
         (APPLICATION_ID, 1..) => Ok(found),
         (0, 0) if read("SELECT count(*) FROM sqlite_schema")? == 0 => Ok(0),
         _ => Err(Error::Foreign(path.to_owned())),
+    }
+}
+
+/// Compares with an empty ledger of the same format. An operator's own tables and indexes do no harm.
+fn check_tables(connection: &Connection, format: u32) -> Result<()> {
+    let columns = |connection: &Connection| -> rusqlite::Result<BTreeSet<String>> {
+        let sql = "SELECT t.name || '.' || c.name FROM sqlite_schema t, pragma_table_info(t.name) c WHERE t.type = 'table'";
+        connection.prepare(sql)?.query_map([], |row| row.get(0))?.collect()
+    };
+    let mut model = Connection::open_in_memory()?;
+    migrate(&mut model, 0, &MIGRATIONS[..format as usize])?;
+    match columns(&model)?.difference(&columns(connection)?).next() {
+        Some(column) => Err(Error::Damaged(format!("it lacks {column}"))),
+        None => Ok(()),
     }
 }
 

@@ -57,7 +57,7 @@ impl State {
             Error::Newer { .. } => Self::Newer,
             Error::Locked(_) => Self::Locked,
             Error::Missing(_) | Error::Io(..) => Self::Unwritable,
-            Error::Storage(_) | Error::BadQuery(_) => Self::Failing,
+            Error::Storage(_) | Error::Abandoned(_) | Error::BadQuery(_) => Self::Failing,
         }
     }
 

@@ -65,6 +65,24 @@ struct Intake {
 }
 
 impl Shared {
+    fn new(options: Options) -> Self {
+        let intake = Intake {
+            batch: Batch::default(),
+            sampler: Sampler::new(
+                options.rows_per_second,
+                options.notable_rows_per_second,
+                fastrand::u64(..),
+            ),
+            totals: Totals::default(),
+            health: Health::default(),
+            rows_with_writer: 0,
+            writing_since: None,
+            slow_reminder: Reminder::default(),
+            shut: false,
+        };
+        Self { options, started: Instant::now(), intake: Mutex::new(intake) }
+    }
+
     fn now(&self) -> Moment {
         Moment::START + self.started.elapsed()
     }
@@ -85,21 +103,7 @@ impl Intake {
 impl Ledger {
     /// Never fails. A ledger that cannot be used is left as it is, and the log and [`Self::health`] say why.
     pub fn open(options: Options) -> Self {
-        let intake = Intake {
-            batch: Batch::default(),
-            sampler: Sampler::new(
-                options.rows_per_second,
-                options.notable_rows_per_second,
-                fastrand::u64(..),
-            ),
-            totals: Totals::default(),
-            health: Health::default(),
-            rows_with_writer: 0,
-            writing_since: None,
-            slow_reminder: Reminder::default(),
-            shut: false,
-        };
-        let shared = Arc::new(Shared { options, started: Instant::now(), intake: Mutex::new(intake) });
+        let shared = Arc::new(Shared::new(options));
         let mut writer = Writer::open(Arc::clone(&shared));
         let mut started = vec![Worker::spawn("ledger", move |turn| writer.take_turn(turn))];
         let access_log = shared.options.access_log.clone().map(|path| {
@@ -182,7 +186,7 @@ impl Ledger {
     /// A new reader. It blocks on the disk, so keep it off the relay's threads.
     pub fn reader(&self) -> Result<Reader, Error> {
         match self.health() {
-            Health { state: State::Damaged, .. } => Err(Error::Damaged("it has been left untouched".into())),
+            Health { state, last_error: Some(cause), .. } if state.is_final() => Err(Error::Abandoned(cause)),
             _ => Reader::open(&self.0.shared.options.data_dir),
         }
     }

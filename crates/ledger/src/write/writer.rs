@@ -197,3 +197,56 @@ fn upkeep(connection: &mut Connection, options: &Options, time: Duration) -> Res
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use weir_types::{Record, Route};
+
+    use super::*;
+    use crate::write::{Handle, Ledger};
+    use crate::{Dimension, Kind, Selection};
+
+    #[test]
+    fn a_full_disk_loses_rows_but_no_count_and_is_recovered_from() {
+        let dir = tempfile::tempdir().unwrap();
+        let options = Options { notable_rows_per_second: u32::MAX, ..Options::new(dir.path()) };
+        let shared = Arc::new(Shared::new(options));
+        let mut writer = Writer::open(Arc::clone(&shared));
+        let ledger = Ledger(Arc::new(Handle { shared, access_log: None, workers: Default::default() }));
+        let limit_pages = |writer: &Writer, pages: u32| {
+            writer
+                .database
+                .as_ref()
+                .unwrap()
+                .connection
+                .pragma_update(None, "max_page_count", pages)
+                .unwrap();
+        };
+
+        limit_pages(&writer, 1);
+        for _ in 0..5 {
+            (0..4200).for_each(|_| ledger.submit(Record::new("r".into(), Timestamp::now(), Route::Chat)));
+            writer.take_turn(Turn::Regular);
+        }
+        let health = ledger.health();
+        assert_eq!(
+            (health.state, health.written, health.backlog, health.dropped),
+            (State::Failing, 0, 20_000, 1000)
+        );
+        assert!(health.last_error.unwrap().contains("full"));
+
+        limit_pages(&writer, 1_000_000);
+        writer.take_turn(Turn::Regular);
+        let health = ledger.health();
+        assert_eq!((health.state, health.written, health.backlog), (State::Ok, 20_000, 0));
+        let reader = ledger.reader().unwrap();
+        let summarize = |selection| reader.summarize(&selection, &[], None, Timestamp::now()).unwrap();
+        let all = summarize(Selection::default());
+        assert_eq!(
+            (all.basis.kind, all.total.requests, reader.totals().requests),
+            (Kind::Sketch, 21_000, 21_000)
+        );
+        let from_rows = summarize(Selection::default().with(Dimension::User, ""));
+        assert_eq!((from_rows.total.requests, from_rows.basis.dropped_rows), (20_000, 1000));
+    }
+}

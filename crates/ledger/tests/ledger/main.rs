@@ -1,5 +1,10 @@
 //! The ledger through its public handles, on real files.
 #![cfg(test)]
 
+mod access_log;
+mod retention;
+mod sql;
+mod summaries;
 mod support;
+mod unusable;
 mod writing;

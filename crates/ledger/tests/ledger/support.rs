@@ -2,7 +2,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use weir_ledger::{Ledger, Options, Reader};
+use weir_ledger::{Dimension, Grouping, Ledger, Options, Reader, Selection, Summary};
 use weir_types::{Blame, CacheUse, HeldBy, Outcome, Phases, Reason, Record, Route, Source};
 
 /// Keeps every row, however old.
@@ -101,4 +101,14 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(started.elapsed() < Duration::from_secs(60), "never happened: {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
+}
+
+pub fn ago(seconds: i64) -> Timestamp {
+    Timestamp::from_second(Timestamp::now().as_second() - seconds).unwrap()
+}
+
+pub fn summarize(reader: &Reader, selection: &Selection, by: &[Dimension]) -> Summary<1> {
+    reader
+        .summarize(selection, &[Grouping { by: by.into(), limit: usize::MAX }], None, Timestamp::now())
+        .unwrap()
 }

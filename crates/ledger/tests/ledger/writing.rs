@@ -1,8 +1,11 @@
 use jiff::Timestamp;
 use tempfile::tempdir;
-use weir_ledger::{Ledger, Options, Reader, State, Totals};
+use weir_ledger::{
+    Dimension, Kind, Ledger, ListQuery, Options, Range, Reader, Selection, SqlQuery, State, Totals,
+};
+use weir_types::{Outcome, Phase, Record};
 
-use crate::support::{answered, eventually, keep_all, with_every_field, write};
+use crate::support::{ago, answered, eventually, keep_all, summarize, with_every_field, write};
 
 #[test]
 fn a_record_comes_back_whole_by_any_of_its_ids() {
@@ -24,4 +27,79 @@ fn a_row_is_readable_while_the_writer_runs_and_totals_survive_a_restart() {
     assert_eq!(ledger.totals(), Totals { requests: 2, prompt_tokens: 200, output_tokens: 20 });
     eventually("the row", || Reader::open(dir.path()).unwrap().record("r2").unwrap().is_some());
     assert_eq!(ledger.health().state, State::Ok);
+}
+
+#[test]
+fn a_reused_id_gives_the_newest_record() {
+    let dir = tempdir().unwrap();
+    let records = [(1, 30), (2, 10), (3, 20)]
+        .map(|(n, age)| Record { id: "same".into(), ..answered(n, ago(age), 1.0) });
+    let reader = write(keep_all(dir.path()), records);
+    assert_eq!(reader.record("same").unwrap().unwrap().uid, "r2");
+    assert_eq!(reader.record("r1").unwrap().unwrap().uid, "r1");
+}
+
+#[test]
+fn every_field_of_the_record_is_a_column_of_the_same_name() {
+    let dir = tempdir().unwrap();
+    let query = SqlQuery { sql: "SELECT * FROM requests".into(), ..SqlQuery::default() };
+    let columns = write(keep_all(dir.path()), []).query(&query).unwrap().columns;
+    let record = serde_json::to_value(with_every_field()).unwrap();
+    assert_eq!(columns, record.as_object().unwrap().keys().cloned().collect::<Vec<_>>());
+}
+
+#[test]
+fn a_list_is_filtered_ordered_and_limited_from_a_query_string() {
+    let dir = tempdir().unwrap();
+    let others = (1..=5).map(|n| answered(n, ago(100 - i64::from(n)), f64::from(n % 3)));
+    let reader = write(keep_all(dir.path()), others.chain([with_every_field()]));
+    let uids = |query: &str| -> Vec<_> {
+        let query: ListQuery = serde_urlencoded::from_str(query).unwrap();
+        assert_eq!(
+            serde_urlencoded::from_str::<ListQuery>(&serde_urlencoded::to_string(&query).unwrap()).unwrap(),
+            query
+        );
+        reader.list(&query, Timestamp::now()).unwrap().into_iter().map(|record| record.uid).collect()
+    };
+    assert_eq!(uids("limit=2&tenant=default"), ["r5", "r4"]);
+    assert_eq!(uids("order=slowest&limit=1"), ["uid-1"]);
+    assert_eq!(uids("order=oldest&limit=1&since=1h&user="), ["r1"]);
+    for filter in [
+        "tag:app=support",
+        "tag:a.%22b=1",
+        "user=007",
+        "streamed=true",
+        "output_length=128-1024",
+        "outcome=timeout,truncated&status=200&attempt=2",
+    ] {
+        assert_eq!(uids(filter), ["uid-1"], "{filter}");
+    }
+    assert!(uids("tenant=x'+OR+1=1--").is_empty());
+    assert!(serde_urlencoded::from_str::<ListQuery>("tenent=a").unwrap_err().to_string().contains("tenent"));
+}
+
+/// The fixture was written by the first release, and must never be made again.
+#[test]
+fn a_ledger_of_format_1_is_read_and_written_on() {
+    let dir = tempdir().unwrap();
+    std::fs::write(dir.path().join("ledger.db"), include_bytes!("format_1.db")).unwrap();
+    let at = with_every_field().arrived_at;
+    let check = |reader: Reader, more: u64| {
+        assert_eq!(reader.record("uid-1").unwrap(), Some(with_every_field()));
+        assert_eq!(reader.totals().requests, 101 + more);
+        // Its rows are sampled, so these figures come from its rollups.
+        let summary = summarize(&reader, &Selection::default(), &[Dimension::Tenant]);
+        assert_eq!((summary.basis.kind, summary.total.requests), (Kind::Sketch, 101 + more));
+        let acme = summarize(&reader, &Selection::default().with(Dimension::Tenant, "acme"), &[]).total;
+        assert_eq!((acme.output_tokens, acme.cached_tokens, acme.cost), (200, Some(64), Some(0.0123)));
+        assert_eq!((acme.outcomes[&Outcome::Truncated], acme.waited_behind[0].waited_ms), (1, 3075.0));
+        assert!((acme.phases_ms[&Phase::Queue].p50 - 3200.0).abs() < 32.0);
+        let around = Range::of(&with_every_field());
+        assert_eq!(reader.events(around, Some("b"), 9).unwrap()[0].settings["version"], "0.32");
+        let mut running = Vec::new();
+        reader.scan_samples(around, None, |sample| running.push(sample.signals.running)).unwrap();
+        assert_eq!(running, [Some(4)]);
+    };
+    check(Reader::open(dir.path()).unwrap(), 0);
+    check(write(keep_all(dir.path()), [answered(500, at, 1.0)]), 1);
 }

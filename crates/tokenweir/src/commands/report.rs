@@ -37,7 +37,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let by = args.by.iter().map(ToString::to_string).reduce(|all, next| format!("{all},{next}"));
     let query = ReportQuery { by, step: args.step, limit: args.limit, selection };
-    let report = args.source.ask("report", &query, |reader| Ok(report(&reader, &query, Timestamp::now())?))?;
+    let report =
+        args.source.ask("report", &query, |reader| Ok(report(&reader, &query, Timestamp::now())?))?;
     if args.format.json {
         print_json(&report)?;
     } else if args.format.csv {

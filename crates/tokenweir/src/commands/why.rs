@@ -26,6 +26,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         why(&reader, &args.id, Timestamp::now())?
             .with_context(|| not_found(&args.id) + ". If it has not ended, ask the gateway with --admin ADDR")
     })?;
-    if args.json { print_json(&why)? } else { print(why.to_string())? }
+    if args.json {
+        print_json(&why)?
+    } else {
+        print(why.to_string())?
+    }
     Ok(ExitCode::SUCCESS)
 }

@@ -44,7 +44,11 @@ impl Source {
         local: impl FnOnce(Reader) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
         let Some(admin) = &self.admin else { return local(Reader::open(&self.data_dir)?) };
-        let url = format!("{}/api/v1/{route}?{}", admin.trim_end_matches('/'), serde_urlencoded::to_string(parameters)?);
+        let url = format!(
+            "{}/api/v1/{route}?{}",
+            admin.trim_end_matches('/'),
+            serde_urlencoded::to_string(parameters)?
+        );
         let (status, body) = fetch::get(&url, &[])?;
         let wrong_port = || format!("{admin} answered {status}, but not as a gateway's admin port does");
         if status == 200 {

@@ -55,7 +55,8 @@ impl SelectionArgs {
             (Dimension::Outcome, self.outcome),
         ];
         let short = short.into_iter().filter_map(|(dimension, value)| Some((dimension, value?)));
-        let mut selection = Selection { since: self.since, from: self.from, to: self.to, ..Selection::default() };
+        let mut selection =
+            Selection { since: self.since, from: self.from, to: self.to, ..Selection::default() };
         for (dimension, value) in self.filters.into_iter().chain(self.tag).chain(short) {
             if selection.filters.insert(dimension.clone(), value).is_some() {
                 return Err(format!("{dimension} is filtered twice"));
@@ -67,7 +68,9 @@ impl SelectionArgs {
 }
 
 pub fn span(text: &str) -> Result<String, &'static str> {
-    humantime::parse_duration(text).map(|_| text.to_owned()).map_err(|_| "give a span such as 30s, 15m, 2h or 7d")
+    humantime::parse_duration(text)
+        .map(|_| text.to_owned())
+        .map_err(|_| "give a span such as 30s, 15m, 2h or 7d")
 }
 
 fn filter(text: &str) -> Result<(Dimension, String), String> {
@@ -76,7 +79,9 @@ fn filter(text: &str) -> Result<(Dimension, String), String> {
 }
 
 fn time(text: &str) -> Result<Timestamp, &'static str> {
-    time_as_of(text, Timestamp::now()).ok_or("give a time such as 2026-03-01T14:00:00Z, \"2026-03-01 14:00\" or 14:00, or a span ago such as 2h")
+    time_as_of(text, Timestamp::now()).ok_or(
+        "give a time such as 2026-03-01T14:00:00Z, \"2026-03-01 14:00\" or 14:00, or a span ago such as 2h",
+    )
 }
 
 fn time_as_of(text: &str, now: Timestamp) -> Option<Timestamp> {
@@ -104,7 +109,9 @@ mod tests {
     fn a_time_is_read_as_people_write_it() {
         let now = "2026-03-01T08:00:00Z".parse().unwrap();
         let read = |text| time_as_of(text, now).map(|time| time.to_string());
-        for text in ["2026-03-01T14:00:00+08:00", "2026-03-01 06:00", "2026-03-01 06:00:00 UTC", "06:00", "2h"] {
+        for text in
+            ["2026-03-01T14:00:00+08:00", "2026-03-01 06:00", "2026-03-01 06:00:00 UTC", "06:00", "2h"]
+        {
             assert_eq!(read(text).as_deref(), Some("2026-03-01T06:00:00Z"), "{text}");
         }
         assert_eq!(read("23:30").as_deref(), Some("2026-02-28T23:30:00Z"));

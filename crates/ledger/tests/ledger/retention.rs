@@ -1,0 +1,58 @@
+use std::time::Duration;
+
+use tempfile::tempdir;
+use weir_ledger::{Dimension, Kind, Ledger, Options, Selection};
+
+use crate::support::{ago, answered, eventually, keep_all, summarize, write};
+
+const DAY: i64 = 86_400;
+
+#[test]
+fn old_rows_go_while_their_rollups_stay_for_thirteen_months() {
+    let dir = tempdir().unwrap();
+    let ages = [420 * DAY, 390 * DAY, 30 * DAY, 13 * DAY, 60];
+    write(keep_all(dir.path()), (0..).zip(ages).map(|(n, age)| answered(n, ago(age), 1.0)));
+    let reader = write(Options::new(dir.path()), []);
+    let kept = ["r0", "r1", "r2", "r3", "r4"].map(|id| reader.record(id).unwrap().is_some());
+    assert_eq!((kept, reader.totals().requests), ([false, false, false, true, true], 5));
+
+    let all = summarize(&reader, &Selection::default(), &[Dimension::Tenant]);
+    assert_eq!((all.basis.kind, all.total.requests, all.basis.cut_by_retention), (Kind::Sketch, 4, true));
+    let by_user = summarize(&reader, &Selection::default(), &[Dimension::User]);
+    assert_eq!((by_user.total.requests, by_user.basis.cut_by_retention), (2, true));
+
+    // Only hourly buckets are left of that day, and the result says so.
+    let minute =
+        summarize(&reader, &Selection::between(ago(30 * DAY + 50), ago(30 * DAY - 10)), &[Dimension::Time]);
+    assert_eq!((minute.total.requests, minute.basis.step_seconds), (1, Some(3600)));
+    assert!(minute.basis.range.seconds() >= 3600.0);
+}
+
+#[test]
+fn a_ledger_over_its_size_loses_its_oldest_rows_and_gives_the_space_back() {
+    let dir = tempdir().unwrap();
+    write(keep_all(dir.path()), (0..10_000).map(|n| answered(n, ago(600 - i64::from(n) / 20), 1.0)));
+    let size_bytes = || dir.path().join("ledger.db").metadata().unwrap().len();
+    assert!(size_bytes() > 1_500_000);
+
+    let ledger = Ledger::open(Options { max_size_bytes: 500_000, ..keep_all(dir.path()) });
+    eventually("a smaller file", || size_bytes() <= 510_000);
+    ledger.close();
+    assert!(size_bytes() > 400_000);
+    let reader = ledger.reader().unwrap();
+    assert_eq!(["r0", "r9999"].map(|id| reader.record(id).unwrap().is_some()), [false, true]);
+    assert_eq!(summarize(&reader, &Selection::default(), &[]).total.requests, 10_000);
+}
+
+#[test]
+fn fine_rollups_do_not_crowd_out_the_rows() {
+    let dir = tempdir().unwrap();
+    write(keep_all(dir.path()), (0..3000).map(|n| answered(n, ago(30_000 - i64::from(n) * 10), 1.0)));
+    let ledger =
+        Ledger::open(Options { max_size_bytes: 600_000, row_age: Duration::MAX, ..keep_all(dir.path()) });
+    eventually("a smaller file", || dir.path().join("ledger.db").metadata().unwrap().len() <= 610_000);
+    ledger.close();
+    let reader = ledger.reader().unwrap();
+    assert!(reader.record("r2600").unwrap().is_some());
+    assert_eq!(summarize(&reader, &Selection::default(), &[Dimension::Tenant]).total.requests, 3000);
+}
