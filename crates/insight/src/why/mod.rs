@@ -16,7 +16,7 @@ const MARKED_SHARE: f64 = 0.2;
 /// How far from the request to look for peers and events.
 const NEIGHBOURHOOD: Duration = Duration::from_mins(15);
 /// A sample further from the moment is stale, and one further than `SAMPLE_REACH` is not shown.
-const FRESH_WITHIN: Duration = Duration::from_secs(15);
+const FRESH_WITHIN: Duration = Duration::from_secs(20);
 const SAMPLE_REACH: Duration = Duration::from_mins(5);
 const MAX_ENGINES: usize = 4;
 const MAX_EVENTS: usize = 8;

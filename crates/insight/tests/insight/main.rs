@@ -1,0 +1,6 @@
+//! `report` and `why` over a real ledger.
+#![cfg(test)]
+
+mod incident;
+mod report;
+mod why;
