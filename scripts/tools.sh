@@ -1,0 +1,57 @@
+# shellcheck shell=bash
+# Installs what the tests need into a cache folder, and puts it on PATH. Sourced from the repository's root.
+# Each `install_*` returns at once if its tool is there, and none needs root.
+
+cache=${TOKENWEIR_TEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tokenweir-test}
+mkdir -p "$cache/bin"
+export PATH="$cache/venv/bin:$cache/bin:$PATH:/usr/sbin"
+export TOKENWEIR_TEST_MODEL=$cache/smollm2-q8.gguf
+
+install_python_packages() {
+    cmp -s tests/requirements.txt "$cache/venv/requirements.txt" && return
+    python3 -m venv "$cache/venv" &&
+        "$cache/venv/bin/python" -m pip install --quiet -r tests/requirements.txt &&
+        cp tests/requirements.txt "$cache/venv/requirements.txt"
+}
+
+# Unpacks a Debian package, and the libraries it needs that the system lacks, without installing it.
+# Usage: install_debian PACKAGE PATH_IN_IT
+install_debian() {
+    local package=$1 program=${2##*/} root=$cache/debian/$1 deb
+    command -v "$program" >/dev/null && return
+    local apt=(apt-get -qq -o "Dir::State::Lists=$cache/debian/lists" -o "Dir::Cache=$root/apt" -o Debug::NoLocking=1)
+    mkdir -p "$cache/debian/lists/partial" "$root/apt/archives/partial"
+    "${apt[@]}" update &&
+        "${apt[@]}" install --yes --reinstall --download-only --no-install-recommends "$package" || return
+    for deb in "$root"/apt/archives/*.deb; do
+        dpkg-deb --extract "$deb" "$root" || return
+    done
+    rm -r "$root/apt"
+    [ -x "$root/$2" ] || return
+    local triplet
+    triplet=$(uname -m)-linux-gnu
+    printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' \
+        "$root/usr/lib/$triplet:$root/lib/$triplet" "$root/$2" >"$cache/bin/$program"
+    chmod +x "$cache/bin/$program"
+}
+
+install_llama_cpp() {
+    command -v llama-server >/dev/null && return
+    if ! command -v micromamba >/dev/null; then
+        echo "Put llama.cpp's llama-server and llama-quantize on PATH, or micromamba to install them." >&2
+        return 1
+    fi
+    MAMBA_ROOT_PREFIX=$cache/mamba micromamba create --yes --quiet --prefix "$cache/llama.cpp" \
+        --override-channels --channel conda-forge 'llama.cpp=9222=cpu*' &&
+        ln -sf "$cache"/llama.cpp/bin/llama-{quantize,server} "$cache/bin"
+}
+
+install_model() {
+    [ -f "$TOKENWEIR_TEST_MODEL" ] && return
+    local work=$cache/model
+    command -v llama-quantize >/dev/null &&
+        python scripts/make_model.py "$work" "$work/f16.gguf" &&
+        llama-quantize "$work/f16.gguf" "$work/q8.gguf" Q8_0 &&
+        mv "$work/q8.gguf" "$TOKENWEIR_TEST_MODEL" &&
+        rm -r "$work"
+}
