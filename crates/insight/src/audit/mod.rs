@@ -26,14 +26,22 @@ use variables::Parsed;
 pub fn audit(queries: &[Query], metrics: &str) -> Result<Audit, MetricsError> {
     let scrape = Scrape::parse(metrics);
     let engine = Engine::detect(&scrape)?;
+    let (foreign, queries): (Vec<&Query>, Vec<_>) = queries.iter().partition(|query| query.is_foreign);
+    let skipped = foreign.iter().map(|query| query.place.clone()).collect();
     let parsed: Vec<_> =
         queries.iter().map(|query| (query, Parsed::new(&query.text, &query.variables))).collect();
     let recorded: BTreeMap<&str, Expr> = (parsed.iter())
         .filter_map(|(query, parsed)| Some((query.record.as_deref()?, parsed.as_ref().ok()?.expr.clone())))
         .collect();
     let catalog = Catalog { engine, scrape, recorded };
-    let mut audit =
-        Audit { engine, queries: queries.len(), findings: vec![], unknown: vec![], unparsed: vec![] };
+    let mut audit = Audit {
+        engine,
+        queries: queries.len(),
+        findings: vec![],
+        unknown: vec![],
+        unparsed: vec![],
+        skipped,
+    };
     for (query, parsed) in parsed {
         match parsed {
             Ok(parsed) => Review::new(&catalog, query).run(&parsed, &mut audit),

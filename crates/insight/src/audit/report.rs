@@ -9,12 +9,14 @@ use weir_wire::Engine;
 #[derive(Debug, Serialize)]
 pub struct Audit {
     pub engine: Engine,
-    /// How many were read.
+    /// How many were PromQL.
     pub queries: usize,
     pub findings: Vec<Finding>,
     /// Series and labels that this engine does not export, and that may come from elsewhere.
     pub unknown: Vec<Unknown>,
     pub unparsed: Vec<Unparsed>,
+    /// Queries to a data source other than Prometheus.
+    pub skipped: Vec<Place>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -116,6 +118,9 @@ impl fmt::Display for Audit {
         }
         for Unparsed { place, query, error } in &self.unparsed {
             writeln!(f, "{place}\n  query: {}\n  not parsed: {}\n", printable(query), printable(error))?;
+        }
+        for place in &self.skipped {
+            writeln!(f, "{place}\n  skipped: its data source is not Prometheus\n")?;
         }
         let (title, unknown) = (self.engine.title(), self.unknown.iter().map(|unknown| &unknown.name));
         let unknown: BTreeSet<_> = unknown.collect();

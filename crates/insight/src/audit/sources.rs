@@ -14,6 +14,8 @@ pub struct Query {
     /// What stands before and after the PromQL in a variable's query.
     pub(super) wrapper: [String; 2],
     pub(super) is_alert: bool,
+    /// Its data source speaks another language, such as Loki's.
+    pub(super) is_foreign: bool,
     /// The series that a recording rule makes.
     pub(super) record: Option<String>,
     /// The panel's unit, by Grafana's name for it.
@@ -43,7 +45,7 @@ pub fn read_queries(file: &str, text: &str) -> Result<Vec<Query>, SourceError> {
     let mut queries = Vec::new();
     let around = Query { place: Place { file: file.into(), panel: String::new() }, ..Query::default() };
     for document in documents(text)? {
-        collect(&document, &around, true, &mut queries)?;
+        collect(&document, &around, &mut queries)?;
     }
     if queries.is_empty() { Err(SourceError::NoQueries) } else { Ok(queries) }
 }
@@ -60,32 +62,25 @@ fn documents(text: &str) -> Result<Vec<Value>, SourceError> {
 
 /// Goes by keys and not by schema, since Grafana has several, and operators and ConfigMaps wrap them all.
 /// `around` is what the enclosing objects have said.
-fn collect(
-    value: &Value,
-    around: &Query,
-    is_promql: bool,
-    queries: &mut Vec<Query>,
-) -> Result<(), SourceError> {
+fn collect(value: &Value, around: &Query, queries: &mut Vec<Query>) -> Result<(), SourceError> {
     let object = match value {
         Value::Object(object) => object,
         Value::Array(items) => {
-            return items.iter().try_for_each(|item| collect(item, around, is_promql, queries));
+            return items.iter().try_for_each(|item| collect(item, around, queries));
         }
         _ => return Ok(()),
     };
     let here = describe(value, around);
-    let is_promql = source_type(value).map_or(is_promql, speaks_promql);
     let own_query = value["expr"].as_str().map(|text| ["", text, ""]).or_else(|| variable_query(value));
-    if let Some([before, text, after]) = own_query.filter(|[_, text, _]| is_promql && !text.trim().is_empty())
-    {
+    if let Some([before, text, after]) = own_query.filter(|[_, text, _]| !text.trim().is_empty()) {
         queries.push(Query { text: text.into(), wrapper: [before.into(), after.into()], ..here.clone() });
     }
     for (key, inner) in object {
         match inner {
             Value::String(text) if is_embedded_file(key, text) => {
-                documents(text)?.iter().try_for_each(|document| collect(document, &here, true, queries))?;
+                documents(text)?.iter().try_for_each(|document| collect(document, &here, queries))?;
             }
-            _ => collect(inner, &here, is_promql, queries)?,
+            _ => collect(inner, &here, queries)?,
         }
     }
     Ok(())
@@ -105,6 +100,8 @@ fn describe(object: &Value, around: &Query) -> Query {
     // Prometheus names an alert, an old Grafana panel holds one, and a provisioned one has a condition.
     here.is_alert |=
         object.get("alert").is_some_and(|alert| !alert.is_null()) || text("/condition").is_some();
+    here.is_foreign =
+        source_type(object).map_or(around.is_foreign, |kind| !speaks_promql(&kind.to_lowercase()));
     here.record = text("/record").map(Into::into);
     if is_panel {
         here.unit = text("/fieldConfig/defaults/unit").or(text("/yaxes/0/format")).map(Into::into);

@@ -250,19 +250,22 @@ spec:
       expr: |
         vllm:num_requests_waiting{job=\"vllm\"}
           > 10
+    - alert: Wait
+      expr: sum by (model_name) (rate(vllm:request_queue_time_seconds_sum[1m])) > 1
     - alert: Down
       expr: absent(vllm:num_requests_waiting)
 ---
 ";
     let audit = of_file(rules, VLLM);
-    assert_eq!((kinds(&audit), audit.unknown.len()), (vec![QuietAlert, QuietAlert], 0));
+    assert_eq!((kinds(&audit), audit.unknown.len()), (vec![QuietAlert; 3], 0));
     let offers: Vec<_> =
         audit.findings.iter().map(|f| (&*f.place.panel, f.corrected.as_deref().unwrap())).collect();
     assert_eq!(
         offers[0],
         ("Slow", "(histogram_quantile(0.95, sum by (le) (rate(tokenweir_ttft_seconds_bucket[5m])))) > 2")
     );
-    assert_eq!(offers[1], ("Queue", "sum(tokenweir_queued_requests) > 10"));
+    assert_eq!(offers[1], ("Queue", "sum(tokenweir_queue_depth) > 10"));
+    assert_eq!(offers[2].1, r#"sum(rate(tokenweir_phase_seconds_sum{phase="queue"}[1m])) > 1"#);
 }
 
 #[test]
@@ -284,7 +287,7 @@ fn queries_are_found_however_the_dashboard_is_wrapped() {
             audit.findings[0].corrected.as_deref(),
             Some("label_values(vllm:kv_cache_usage_perc, pod)")
         );
-        assert_eq!(audit.queries, 3);
+        assert_eq!((audit.queries, &*audit.skipped[0].panel), (3, "Logs"));
     }
 }
 

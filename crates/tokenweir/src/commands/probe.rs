@@ -107,7 +107,7 @@ impl<'a> Remote<'a> {
         Ok(probe)
     }
 
-    /// Fails only if nothing answers.
+    /// Fails if nothing answers, or if the key is refused.
     fn scrape(&self) -> anyhow::Result<Scraped> {
         let mut urls = METRICS_PATHS.map(|path| format!("{}{path}", self.base)).to_vec();
         if !urls.iter().any(|url| url == self.given) {
@@ -121,7 +121,9 @@ impl<'a> Remote<'a> {
             let failure = match (status, Engine::detect(&Scrape::parse(&text))) {
                 (200, Ok(_)) => return Ok(Scraped::Metrics { url, text }),
                 (200, Err(error)) => format!("{url} answered, but {error}"),
-                (401 | 403, _) => format!("{url} answered {status}; set TOKENWEIR_ENGINE_API_KEY to its key"),
+                (401 | 403, _) if first_failure.is_none() => {
+                    bail!("{url} answered {status}; set TOKENWEIR_ENGINE_API_KEY to its key")
+                }
                 _ => format!("{url} answered {status}"),
             };
             first_failure.get_or_insert(failure);
@@ -137,5 +139,72 @@ impl<'a> Remote<'a> {
     fn get(&self, url: &str) -> anyhow::Result<(u16, Vec<u8>)> {
         let header = self.authorization.as_deref().map(|value| ("authorization", value));
         fetch::get(url, header.as_slice())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader};
+    use std::net::TcpListener;
+
+    use super::*;
+
+    const NO_KEY: EngineKey = EngineKey { api_key: None };
+
+    /// Answers 200 at these paths, and `otherwise` at the rest.
+    fn engine(pages: &'static [(&str, &str)], otherwise: u16) -> String {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        std::thread::spawn(move || {
+            for mut socket in listener.incoming().flatten() {
+                let lines = BufReader::new(&socket).lines().map_while(Result::ok);
+                let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+                let page = pages.iter().find(|(path, _)| head[0].split(' ').nth(1) == Some(path));
+                let (status, body) = page.map_or((otherwise, ""), |(_, body)| (200, body));
+                write!(socket, "HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n{body}", body.len())
+                    .unwrap();
+            }
+        });
+        url
+    }
+
+    fn probe(url: &str) -> anyhow::Result<Probe> {
+        Remote::named(url, &NO_KEY).unwrap().probe()
+    }
+
+    #[test]
+    fn every_spelling_of_the_url_finds_trt_llms_metrics() {
+        let url =
+            engine(&[("/metrics", "[]"), ("/prometheus/metrics", "trtllm_num_requests_waiting 3")], 404);
+        for ending in ["", "/", "/v1", "/v1/", "/metrics", "/prometheus/metrics"] {
+            assert_eq!(probe(&format!("{url}{ending}")).unwrap().signals.waiting, Some(3));
+        }
+        assert!(probe(url.trim_start_matches("http://")).is_ok());
+    }
+
+    #[test]
+    fn an_engine_without_metrics_is_told_its_flag() {
+        let url = engine(&[("/v1/models", r#"{"data":[{"id":"m","owned_by":"sglang"}]}"#)], 404);
+        let probe = probe(&url).unwrap();
+        assert!(probe.to_string().contains("start SGLang with --enable-metrics"));
+        assert!(serde_json::to_value(&probe).unwrap()["signals"].get("waiting").unwrap().is_null());
+    }
+
+    #[test]
+    fn a_refused_key_and_another_kind_of_server_are_errors() {
+        let refused = probe(&engine(&[("/v1/models", r#"{"data":[]}"#)], 401)).unwrap_err();
+        assert!(refused.to_string().contains("TOKENWEIR_ENGINE_API_KEY"));
+        assert!(probe(&engine(&[], 404)).unwrap_err().to_string().contains("/metrics answered 404"));
+    }
+
+    #[test]
+    fn a_saved_reply_is_read_like_a_scrape() {
+        let file = concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../../testdata/captures/vllm-0.32.0/metrics-overload-2.http"
+        );
+        let probe = Probe::of_metrics(file.into(), &metrics(file, &NO_KEY).unwrap()).unwrap();
+        let json = serde_json::to_value(&probe).unwrap();
+        assert_eq!((&json["engine"], &json["signals"]["waiting"]), (&"vllm".into(), &26.into()));
     }
 }

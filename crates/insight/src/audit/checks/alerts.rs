@@ -1,7 +1,9 @@
 //! Alerts that go quiet once requests wait in the gateway and not in the engine.
 
+use promql_parser::label::{MatchOp, Matcher};
 use promql_parser::parser::Expr;
 use promql_parser::parser::token::{self, TokenType};
+use weir_types::Phase;
 use weir_wire::Signal;
 
 use super::Review;
@@ -9,12 +11,10 @@ use super::labels::INSTANCE_LABELS;
 use crate::audit::catalog::split_part;
 use crate::audit::tree;
 
-/// The gateway's series for each signal that stops at the engine's door.
-const OURS: [(Signal, &str); 3] = [
-    (Signal::Waiting, "tokenweir_queued_requests"),
-    (Signal::Queue, "tokenweir_queue_seconds"),
-    (Signal::Ttft, "tokenweir_ttft_seconds"),
-];
+const QUEUE_DEPTH: &str = "tokenweir_queue_depth";
+const PHASES: &str = "tokenweir_phase_seconds";
+/// The only one of the three that has a model label.
+const TTFT: &str = "tokenweir_ttft_seconds";
 
 impl Review<'_> {
     /// What is wrong, and the same alert on the gateway's series.
@@ -37,7 +37,10 @@ impl Review<'_> {
         let name = replaced?;
         tree::each_grouping(&mut ours, |labels, series| {
             if series.iter().all(|name| name.starts_with("tokenweir_")) {
-                labels.retain(|label| label == "le" || INSTANCE_LABELS.contains(&&**label));
+                let has_model = series.iter().all(|name| name.starts_with(TTFT));
+                labels.retain_mut(|label| {
+                    carries_over(label, has_model) || INSTANCE_LABELS.contains(&&**label)
+                });
             }
         });
         total_queue(&mut ours);
@@ -52,18 +55,34 @@ impl Review<'_> {
     fn use_our_series(&self, node: &mut Expr) -> Option<String> {
         let selector = tree::selector(node)?;
         let name = selector.name.as_deref()?;
-        let signal = self.catalog.signal_of(name)?;
-        let (_, ours) = OURS.iter().find(|(known, _)| *known == signal)?;
-        let ours = format!("{ours}{}", split_part(name).1);
+        let stem = match self.catalog.signal_of(name)? {
+            Signal::Waiting => QUEUE_DEPTH,
+            Signal::Queue => PHASES,
+            Signal::Ttft => TTFT,
+            _ => return None,
+        };
+        let ours = format!("{stem}{}", split_part(name).1);
         // The other matchers pick the engine's targets and labels, and would match nothing of ours.
-        selector.matchers.matchers.retain(|matcher| matcher.name == "le");
+        let matchers = &mut selector.matchers.matchers;
+        matchers.retain_mut(|matcher| carries_over(&mut matcher.name, stem == TTFT));
+        matchers
+            .extend((stem == PHASES).then(|| Matcher::new(MatchOp::Equal, "phase", Phase::Queue.as_str())));
         selector.name.replace(ours)
     }
 }
 
+/// Whether our series has this label of the engine's, which then gets our name for it.
+fn carries_over(label: &mut String, has_model: bool) -> bool {
+    let is_model = has_model && label == "model_name";
+    if is_model {
+        *label = "model".into();
+    }
+    is_model || label == "le"
+}
+
 /// Our queue has a series for each class and tenant, and the threshold was set for a whole queue.
 fn total_queue(expr: &mut Expr) {
-    let is_queue = |node: &mut Expr| tree::series_names(node) == [OURS[0].1];
+    let is_queue = |node: &mut Expr| tree::series_names(node) == [QUEUE_DEPTH];
     tree::walk(expr, &mut |node| {
         let is_whole_queue = is_queue(node);
         match node {
