@@ -136,7 +136,7 @@ fn fill(dir: &Path, rows: u32) -> Fallible<()> {
     while connection.prepare("SELECT 1 FROM fresh_rollups")?.exists([])? {
         Ledger::open(Options::new(dir)).close();
     }
-    let sql = "SELECT sum(pgsize) FILTER (name LIKE 'requests%'), sum(pgsize) FROM dbstat";
+    let sql = "SELECT sum(pgsize) FILTER (WHERE name LIKE 'requests%'), sum(pgsize) FROM dbstat";
     let (of_rows, all): (f64, f64) = connection.query_row(sql, [], |row| Ok((row.get(0)?, row.get(1)?)))?;
     let (row, rollups) = (of_rows / f64::from(rows), (all - of_rows) / f64::from(rows));
     Ok(writeln!(stdout(), "{rows} rows: {row:.0} bytes each with indexes, and {rollups:.0} more in rollups")?)

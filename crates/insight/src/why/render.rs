@@ -138,10 +138,12 @@ impl Why {
                     Some(record.output_tokens).filter(|&tokens| tokens > 0 || record.is_whole()),
                 ),
                 tokens("reasoning", record.reasoning_tokens),
-                named("cost", record.cost.map(amount)),
-                record.prompt_tokens.map(|_| record.tokens_source.to_string()),
+                record
+                    .prompt_tokens
+                    .map(|_| if about.is_empty() { "as the engine reported" } else { "estimated" }.into()),
             ],
         );
+        row("Cost", &[record.cost.map(|cost| format!("{about}{}", amount(cost)))]);
         let speed = |ms: f64| format!("TPOT {} ({} tokens/s)", duration(ms), amount(1e3 / ms));
         row(
             "Speed",

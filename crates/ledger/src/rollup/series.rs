@@ -13,23 +13,40 @@ pub const OTHER: Name = Name::new_static("(other)");
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Series {
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Outcome>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub output_length: Option<LengthBucket>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub prompt_length: Option<LengthBucket>,
 
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub tenant: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub class: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub backend: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub gateway: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub engine_version: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub route: Option<Route>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub streamed: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub held_by: Option<HeldBy>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub cache: Option<CacheUse>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub degraded: Option<bool>,
 
     /// It holds requests whose own series found no room, and only the outline is known of them.

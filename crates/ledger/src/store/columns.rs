@@ -93,6 +93,10 @@ macro_rules! text {
 
 text!(Name, Route, Outcome, Reason, HeldBy, Source, CacheUse, Freshness, EngineEventKind);
 
+fn plain_json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
+}
+
 /// A missing field reads as `None`, so nulls are left out.
 fn compact_json(value: &impl serde::Serialize) -> String {
     let mut json = serde_json::to_value(value).unwrap_or_default();
@@ -103,10 +107,10 @@ fn compact_json(value: &impl serde::Serialize) -> String {
 }
 
 macro_rules! json {
-    ($($kind:ty),+) => {$(
+    ($write:ident: $($kind:ty),+) => {$(
         impl Column for $kind {
             fn store(&self) -> impl ToSql {
-                compact_json(self)
+                $write(self)
             }
 
             fn load(value: ValueRef<'_>) -> FromSqlResult<Self> {
@@ -116,4 +120,5 @@ macro_rules! json {
     )+};
 }
 
-json!(BTreeMap<Name, Name>, BTreeMap<String, String>, Vec<Blame>, Signals, OwnLoad, Series, LengthEdges);
+json!(plain_json: BTreeMap<Name, Name>, BTreeMap<String, String>, Vec<Blame>, Series, LengthEdges);
+json!(compact_json: Signals, OwnLoad);

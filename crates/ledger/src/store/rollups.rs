@@ -19,7 +19,7 @@ const SERIES_WITH_TENANTS: u32 = 4000;
 /// With this many, they keep only their outline.
 const MAX_SERIES: u32 = 5000;
 /// Fresh cells in one fold, so that a fold never keeps rows waiting for long.
-const FOLD_CELLS: u32 = 4000;
+const FOLD_CELLS: u32 = 20_000;
 /// What a row and its index entry take beside the cell.
 pub const ROW_OVERHEAD_BYTES: i64 = 48;
 
@@ -77,12 +77,18 @@ pub fn fold(connection: &Connection) -> Result<bool> {
 
 fn take_fresh(connection: &Connection) -> Result<(Cells, bool)> {
     let mut fresh = Cells::default();
+    let mut parsed: HashMap<Vec<u8>, Series> = HashMap::default();
     let mut statement = connection
         .prepare_cached("SELECT start, dimensions, cell, rowid FROM fresh_rollups ORDER BY rowid LIMIT ?")?;
     let mut rows = statement.query([FOLD_CELLS])?;
     let (mut taken, mut last) = (0, 0_i64);
     while let Some(row) = rows.next()? {
-        fresh.entry((row.get(0)?, load(row, 1)?)).or_default().merge_encoded(blob(row, 2)?)?;
+        let text = row.get_ref(1)?.as_bytes().unwrap_or_default();
+        let series = match parsed.get(text) {
+            Some(series) => series.clone(),
+            None => parsed.entry(text.into()).or_insert(load(row, 1)?).clone(),
+        };
+        fresh.entry((row.get(0)?, series)).or_default().merge_encoded(blob(row, 2)?)?;
         (taken, last) = (taken + 1, row.get(3)?);
     }
     connection.execute("DELETE FROM fresh_rollups WHERE rowid <= ?", [last])?;
