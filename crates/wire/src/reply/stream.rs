@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use super::ReplySummary;
 use super::facts::Facts;
 use super::sse::{Event, Framer};
 use super::tally::Tally;
-use super::{Ending, ReplySummary};
 use crate::RequestFields;
 
 /// A larger event is relayed as it comes, unread.
@@ -79,7 +79,7 @@ impl StreamReader {
         if is_whole && !self.measure(&rest) {
             rest.clear();
         }
-        if self.summary().ending == Ending::EndedEarly {
+        if !self.is_done() {
             if !is_whole {
                 rest.clear();
             }

@@ -133,6 +133,11 @@ fn half_an_event_is_dropped_so_that_our_error_can_follow() {
 }
 
 #[test]
+fn half_an_event_is_dropped_after_the_finish_reason_too() {
+    assert_eq!(stream(Chat, &[TOKEN, STOP, &USAGE[..30]].concat()).0, [TOKEN, STOP].concat());
+}
+
+#[test]
 fn free_text_is_no_finish_reason() {
     let summary = stream(Chat, &event(json!({"choices": [{"finish_reason": "my secret"}]}))).1;
     assert_eq!(summary.finish_reason.unwrap(), "other");
