@@ -225,9 +225,15 @@ fn a_routers_series_and_our_relabelling_are_unknown_and_not_stale() {
 
 #[test]
 fn what_cannot_be_parsed_is_listed() {
-    for query in
-        ["sum(", "é$", "\u{1b}[2J", &"(".repeat(100_000), &"1+".repeat(100_000), &"a or ".repeat(100_000)]
-    {
+    for query in [
+        "sum(",
+        "é$",
+        "a[1e300]",
+        "\u{1b}[2J",
+        &"(".repeat(100_000),
+        &"1+".repeat(100_000),
+        &"a or ".repeat(100_000),
+    ] {
         let audit = of_panel(query, VLLM);
         assert_eq!((audit.unparsed.len(), audit.is_clean()), (1, false));
         assert!(!audit.to_string().contains('\u{1b}'));

@@ -3,6 +3,7 @@
 //! Each variable gives way to a stand-in that is valid where it stands, and that prints as it was written.
 
 use std::collections::BTreeMap;
+use std::panic::catch_unwind;
 
 use promql_parser::parser::{self, Expr};
 
@@ -37,7 +38,10 @@ impl Parsed {
         // A variable on its own is most often a number, and otherwise a series.
         let parse = |as_number| {
             let (text, originals) = substitute(query, values, as_number);
-            parser::parse(&text).map(|expr| Self { expr, originals })
+            // The parser panics on a range too long for a `Duration`.
+            let parsed =
+                catch_unwind(|| parser::parse(&text)).unwrap_or(Err("the parser failed on it".into()));
+            parsed.map(|expr| Self { expr, originals })
         };
         parse(true).or_else(|error| parse(false).map_err(|_| error))
     }

@@ -1,6 +1,8 @@
 //! Series that the engine no longer exports under that name.
 
-use promql_parser::label::{METRIC_NAME, MatchOp};
+use std::collections::BTreeSet;
+
+use promql_parser::label::{METRIC_NAME, MatchOp, Matcher};
 use promql_parser::parser::{Expr, VectorSelector, token};
 use promql_parser::util::display_duration;
 
@@ -19,7 +21,7 @@ pub(super) fn move_names_out_of_matchers(expr: &mut Expr) {
         let Some(VectorSelector { name: name @ None, matchers, .. }) = tree::selector(node) else { return };
         let is_plain =
             |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_:".contains(&byte));
-        let names = |m: &_| matches!(m, promql_parser::label::Matcher { op: MatchOp::Equal, name, value } if name == METRIC_NAME && is_plain(value));
+        let names = |m: &_| matches!(m, Matcher { op: MatchOp::Equal, name, value } if name == METRIC_NAME && is_plain(value));
         if let Some(at) = matchers.matchers.iter().position(names) {
             *name = Some(matchers.matchers.remove(at).value);
         }
@@ -54,7 +56,7 @@ impl Review<'_> {
         if !matches!(expr, Expr::Binary(binary) if binary.op.id() == token::T_LOR) {
             return false;
         }
-        let names = tree::series_names(expr);
+        let names: BTreeSet<_> = tree::series_names(expr).into_iter().collect();
         let is_covered = |name: &String| {
             let bare = self.catalog.engine.strip_prefix(name).unwrap_or(name);
             let successors = self.change_of(bare).map(|(_, successors)| successors).unwrap_or_default();
