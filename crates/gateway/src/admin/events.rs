@@ -1,22 +1,43 @@
 //! `/api/v1/events`: what happened to the backends, and an operator's notes.
 
 use axum::Json;
-use axum::extract::State;
-use axum::extract::rejection::JsonRejection;
+use axum::extract::rejection::{JsonRejection, QueryRejection};
+use axum::extract::{Query, State};
 use http::StatusCode;
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde_json::{Value, json};
+use weir_ledger::Selection;
 use weir_types::{EngineEvent, EngineEventKind, Name};
 
-use super::{ApiError, Shared};
+use super::{Answer, ApiError, Shared, off_thread};
 
+const MAX_EVENTS: u32 = 1000;
 const MAX_NOTE_BYTES: usize = 4096;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Filter {
+    since: Option<String>,
+    from: Option<Timestamp>,
+    to: Option<Timestamp>,
+    backend: Option<Name>,
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Note {
     text: String,
     backend: Option<Name>,
+}
+
+pub async fn list(State(gateway): Shared, filter: Result<Query<Filter>, QueryRejection>) -> Answer<Value> {
+    let Query(Filter { since, from, to, backend }) = filter?;
+    let range = Selection { since, from, to, ..Selection::default() }.range(Timestamp::now())?;
+    let events =
+        off_thread(move || Ok(gateway.ledger.reader()?.events(range, backend.as_deref(), MAX_EVENTS)?))
+            .await?;
+    Ok(Json(json!({"events": events})))
 }
 
 /// It takes JSON only, which a page on another site cannot send without the browser asking first.

@@ -31,7 +31,7 @@ pub fn router(gateway: Arc<Gateway>) -> Router {
         .route("/api/v1/status", get(status::show))
         .route("/api/v1/open", get(status::open))
         .route("/api/v1/engines", get(engines::list))
-        .route("/api/v1/events", axum::routing::post(events::add_note))
+        .route("/api/v1/events", get(events::list).post(events::add_note))
         .merge(ledger::routes())
         .fallback(async || ApiError::not_found("there is no such route; / lists them"))
         .with_state(gateway)

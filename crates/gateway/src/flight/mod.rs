@@ -82,17 +82,13 @@ impl Flight {
             } else {
                 reply.next_piece().await
             };
-            match piece {
-                Ok(Some(piece)) => {
-                    let is_full = self.relay(piece, reply.has_ended());
-                    if reply.has_ended() {
-                        return Stop::Ended;
-                    } else if is_full {
-                        self.call.room(self.gateway.clock).await;
-                    }
-                }
-                Ok(None) => return Stop::Ended,
-                Err(_) => return Stop::Cut(Reason::ConnectionLost),
+            let Ok(piece) = piece else { return Stop::Cut(Reason::ConnectionLost) };
+            let is_last = piece.is_none() || reply.has_ended();
+            let is_full = self.relay(piece.unwrap_or_default(), is_last);
+            if is_last {
+                return Stop::Ended;
+            } else if is_full {
+                self.call.room(self.gateway.clock).await;
             }
         }
     }

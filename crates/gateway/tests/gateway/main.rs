@@ -1,0 +1,14 @@
+//! The gateway on real sockets, in front of engines that each test plays by hand.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod access;
+mod admin;
+mod backends;
+mod captures;
+mod leaving;
+mod limits;
+mod queue;
+mod requests;
+mod streams;
+mod support;
+mod timeouts;

@@ -1,0 +1,195 @@
+//! What reaches the engine, and what comes back unstreamed.
+
+use std::io::Write;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use weir_types::Source;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_request_and_its_reply_pass_unchanged_over_both_http_versions() {
+    let (weir, mut engine) = setup("name = 'gw'\n[prices.m]\nprompt = 1e6\noutput = 2e6").await;
+    let body = r#"{ "zeta":1, "model":"m","user":"ann","return_token_ids":true,"messages":[],"schema":{"reasoning":1.50,"label":2} }"#;
+    for (id, version) in [("one", "x-version"), ("two", ":h2")] {
+        let headers =
+            [("x-request-id", id), (version, "1"), ("authorization", "Bearer own"), ("x-weir-tags", "app=a")];
+        let sent = weir.send("POST /v1/chat/completions?api-version=1", &headers, body);
+        let exchange = engine.next().await;
+        assert!(exchange.head.starts_with("POST /v1/chat/completions?api-version=1 HTTP/1.1"));
+        assert_eq!(exchange.body, body.as_bytes());
+        let seen = ["x-request-id", "authorization", "x-weir-tags"].map(|name| exchange.header(name));
+        assert_eq!(seen, [Some(id), Some("Bearer own"), None]);
+        exchange.reply(200, REPLY).await;
+
+        let answer = sent.answer().await;
+        assert_eq!((answer.status, answer.header("x-request-id")), (200, id));
+        assert!(answer.header("x-weir-queue-ms").parse::<u32>().is_ok());
+        assert!(answer.header("server-timing").contains("queue;dur="));
+        assert_eq!(answer.text().await, REPLY);
+        assert_eq!(weir.ending(id).await, "complete - 200");
+        let record = weir.record(id).await;
+        assert_eq!(
+            (record.prompt_tokens, record.output_tokens, record.tokens_source),
+            (Some(7), 3, Source::Reported)
+        );
+        assert_eq!((record.cost, record.ttft_ms, record.user.as_deref()), (Some(13.0), None, Some("ann")));
+        assert_eq!((&*record.gateway, &*record.tags["app"]), ("gw", "a"));
+        assert_eq!(record.backend.unwrap(), engine.address.to_string());
+    }
+}
+
+#[tokio::test]
+async fn headers_about_one_connection_stop_at_the_gateway() {
+    let (weir, mut engine) = setup("").await;
+    let headers = [
+        ("connection", "x-hop"),
+        ("x-hop", "1"),
+        ("te", "trailers"),
+        ("accept-encoding", "gzip"),
+        ("x-end", "1"),
+    ];
+    let sent = weir.send("POST /v1/chat/completions", &headers, CHAT);
+    let mut exchange = engine.next().await;
+    let seen = ["connection", "x-hop", "te", "accept-encoding", "x-end"].map(|name| exchange.header(name));
+    assert_eq!(seen, [None, None, None, Some("identity"), Some("1")]);
+    let id = exchange.header("x-request-id").unwrap().to_owned();
+    let head = "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nConnection: close, X-Hop\r\nX-Hop: 1\r\nX-End: 2\r\nX-None:\r\n\r\n";
+    exchange.write([head, REPLY].concat()).await;
+    drop(exchange);
+    let answer = sent.answer().await;
+    assert_eq!(
+        (answer.header("x-end"), answer.header("x-none"), answer.header("x-request-id")),
+        ("2", "", &*id)
+    );
+    assert!(!answer.headers.contains_key("x-hop") && !answer.headers.contains_key("connection"));
+    assert_eq!(answer.text().await, REPLY);
+    assert_eq!(weir.record(&id).await.output_tokens, 3);
+}
+
+#[tokio::test]
+async fn an_engines_refusal_of_a_stream_keeps_its_status_and_body() {
+    let (weir, mut engine) = setup("").await;
+    for (status, ending) in [
+        (400, "invalid engine_rejected 400"),
+        (500, "upstream_error engine_error 500"),
+        (503, "upstream_error engine_overloaded 503"),
+    ] {
+        let sent = weir.chat(&status.to_string(), STREAM);
+        engine.next().await.reply(status, r#"{"error":"no"}"#).await;
+        let answer = sent.answer().await;
+        assert_eq!((answer.status, &*answer.text().await), (status, r#"{"error":"no"}"#));
+        assert_eq!(weir.ending(&status.to_string()).await, ending);
+    }
+}
+
+#[tokio::test]
+async fn bad_input_gets_a_named_4xx_and_a_record() {
+    // Where all backends serve the same, an unknown model is theirs to judge.
+    let (engine, other) = (Engine::serving("m").await, Engine::serving("n").await);
+    let weir = Weir::ready("", &[&engine, &other]).await;
+    for (code, status, header, body) in [
+        ("malformed_body", 400, ("x-a", "b"), r#"{"model":"m","#),
+        ("unknown_class", 400, ("x-weir-class", "gold"), CHAT),
+        ("bad_header", 400, ("x-weir-timeout-ms", "soon"), CHAT),
+        ("unknown_model", 404, ("x-a", "b"), r#"{"model":"other"}"#),
+    ] {
+        let sent = weir.chat_with(code, &[header, ("x-weir-tenant", "t")], body);
+        assert_eq!(sent.error().await, (status, code.into()));
+        assert_eq!(weir.ending(code).await, format!("invalid {code} {status}"));
+        assert_eq!(weir.record(code).await.tenant, "t");
+    }
+    assert_eq!(weir.send("GET /v1/embeddings", &[], "").error().await, (405, "wrong_method".into()));
+    assert_eq!(
+        weir.send("POST /v1/responses/../../sleep", &[], "{}").error().await,
+        (404, "unknown_path".into())
+    );
+    assert!(engine.has_no_request());
+}
+
+#[tokio::test]
+async fn a_large_image_and_a_large_reply_pass_whole() {
+    let (weir, mut engine) = setup("").await;
+    let image = format!(
+        r#"{{"type":"image_url","image_url":{{"url":"data:image/png;base64,{}"}}}}"#,
+        "A".repeat(3 << 20)
+    );
+    let body = format!(r#"{{"model":"m","messages":[{{"role":"user","content":[{image}]}}]}}"#);
+    let sent = weir.chat("large", body.clone());
+    let exchange = engine.next().await;
+    assert!(exchange.body == body.as_bytes());
+    let reply = format!(r#"{{"data":[{}0]}}"#, "0.12,".repeat(1 << 20));
+    let ((), text) = tokio::join!(exchange.reply(200, &reply), async { sent.answer().await.text().await });
+    assert!(text == reply);
+    let record = weir.record("large").await;
+    assert!(record.is_whole() && record.prompt_tokens.unwrap() < 10_000);
+    assert_eq!(record.tokens_source, Source::Estimated);
+}
+
+#[tokio::test]
+async fn a_compressed_body_reaches_the_engine_plain() {
+    let (weir, mut engine) = setup("[limits]\nmax_body = '10KiB'").await;
+    let gzip = |text: &str| {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        encoder.write_all(text.as_bytes()).unwrap();
+        encoder.finish().unwrap()
+    };
+    let _sent = weir.chat_with("a", &[("content-encoding", "gzip")], gzip(CHAT));
+    let exchange = engine.next().await;
+    assert_eq!((&*exchange.body, exchange.header("content-encoding")), (CHAT.as_bytes(), None));
+    for (coding, body, status) in
+        [("gzip", gzip(&" ".repeat(100_000)), 413), ("gzip", CHAT.into(), 400), ("br", vec![1], 415)]
+    {
+        assert_eq!(weir.chat_with("b", &[("content-encoding", coding)], body).error().await.0, status);
+    }
+}
+
+#[tokio::test]
+async fn a_client_that_waits_to_be_asked_and_sends_slowly_is_timed_as_receiving() {
+    let (weir, mut engine) = setup("").await;
+    let mut socket = weir.raw("slow", "expect: 100-continue\r\ntransfer-encoding: chunked\r\n\r\n").await;
+    let mut asked = [0; 25];
+    soon(socket.read_exact(&mut asked)).await.unwrap();
+    assert!(asked.starts_with(b"HTTP/1.1 100"));
+    pass(100).await;
+    socket.write_all(format!("{:x}\r\n{CHAT}\r\n0\r\n\r\n", CHAT.len()).as_bytes()).await.unwrap();
+    let exchange = engine.next().await;
+    assert_eq!((&*exchange.body, exchange.header("expect")), (CHAT.as_bytes(), None));
+    exchange.reply(200, REPLY).await;
+    assert!(weir.record("slow").await.phases.receive_ms >= 100.0);
+}
+
+#[tokio::test]
+async fn a_pooled_socket_that_closes_as_it_is_reused_costs_one_retry() {
+    let (weir, mut engine) = setup("").await;
+    let sent = weir.chat("first", CHAT);
+    engine.next().await.reply(200, REPLY).await;
+    sent.answer().await.text().await;
+    // One of the gateway's own polls may take the pooled socket first, so the test goes round until it has it.
+    loop {
+        let sent = weir.chat("again", CHAT);
+        let mut exchange = engine.next().await;
+        let was_reused = exchange.reuses > 0;
+        if was_reused {
+            drop(exchange);
+            exchange = engine.next().await;
+            assert_eq!(exchange.reuses, 0);
+        }
+        exchange.reply(200, REPLY).await;
+        assert_eq!(sent.answer().await.text().await, REPLY);
+        if was_reused {
+            break;
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_unstreamed_reply_that_is_cut_does_not_look_whole() {
+    let (weir, mut engine) = setup("").await;
+    let sent = weir.chat("cut", CHAT);
+    let mut exchange = engine.next().await;
+    exchange.write("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n2\r\n{\"\r\n").await;
+    drop(exchange);
+    assert_eq!(sent.answer().await.rest().await, None);
+    assert_eq!(weir.ending("cut").await, "stream_broken connection_lost 200");
+}
