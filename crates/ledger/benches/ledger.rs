@@ -15,6 +15,7 @@ type Fallible<T> = Result<T, Box<dyn Error>>;
 const FLOOD_PER_SECOND: u32 = 30_000;
 const FLOOD_SECONDS: u32 = 10;
 const FILL_PER_SECOND: u32 = 100;
+const THIS_THREAD: &str = "/proc/thread-self";
 
 fn main() -> Fallible<()> {
     let mut args = std::env::args().skip(1).filter(|arg| arg != "--bench");
@@ -74,16 +75,17 @@ fn request(random: &mut fastrand::Rng, arrived_at: Timestamp, tenants: u32) -> R
     }
 }
 
-/// Of the thread with this name, from Linux's scheduler.
+/// From Linux's scheduler, so that a busy machine does not count as our cost.
+fn cpu_time(task: impl AsRef<Path>) -> Fallible<Duration> {
+    let counters = std::fs::read_to_string(task.as_ref().join("schedstat"))?;
+    Ok(Duration::from_nanos(counters.split(' ').next().unwrap_or_default().parse()?))
+}
+
 fn thread_cpu(name: &str) -> Fallible<Duration> {
     for task in std::fs::read_dir("/proc/self/task")? {
-        let read = |file| {
-            std::fs::read_to_string(task.as_ref().map(|task| task.path().join(file)).unwrap_or_default())
-        };
-        if read("comm")?.trim() == name {
-            return Ok(Duration::from_nanos(
-                read("schedstat")?.split(' ').next().unwrap_or_default().parse()?,
-            ));
+        let task = task?.path();
+        if std::fs::read_to_string(task.join("comm"))?.trim() == name {
+            return cpu_time(task);
         }
     }
     Err(format!("there is no thread called {name}").into())
@@ -161,17 +163,17 @@ fn read(dir: &Path) -> Fallible<()> {
     ] {
         let groupings = [vec![Dimension::OutputLength], vec![Dimension::PromptLength], by]
             .map(|by| Grouping { by, limit: 100 });
-        let started = Instant::now();
+        let started = cpu_time(THIS_THREAD)?;
         let summary = Reader::open(dir)?.summarize(&selection, &groupings, None, now)?;
         writeln!(
             stdout(),
-            "report, {name}: {:.0?} ({:?}, {} requests)",
-            started.elapsed(),
+            "report, {name}: {:.0?} of CPU ({:?}, {} requests)",
+            cpu_time(THIS_THREAD)? - started,
             summary.basis.kind,
             summary.total.requests
         )?;
     }
-    let started = Instant::now();
+    let started = cpu_time(THIS_THREAD)?;
     Reader::open(dir)?.list(&ListQuery { order: Order::Slowest, ..ListQuery::default() }, now)?;
-    Ok(writeln!(stdout(), "the slowest 100: {:.0?}", started.elapsed())?)
+    Ok(writeln!(stdout(), "the slowest 100: {:.0?} of CPU", cpu_time(THIS_THREAD)? - started)?)
 }
