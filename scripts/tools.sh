@@ -7,26 +7,37 @@ mkdir -p "$cache/bin"
 export PATH="$cache/venv/bin:$cache/bin:$PATH:/usr/sbin"
 export TOKENWEIR_TEST_MODEL=$cache/smollm2-q8.gguf
 
-install_python_packages() {
-    cmp -s tests/requirements.txt "$cache/venv/requirements.txt" && return
-    python3 -m venv "$cache/venv" &&
-        "$cache/venv/bin/python" -m pip install --quiet -r tests/requirements.txt &&
-        cp tests/requirements.txt "$cache/venv/requirements.txt"
-}
-
-# Unpacks a Debian package, and the libraries it needs that the system lacks, without installing it.
-# Usage: install_debian PACKAGE PATH_IN_IT
-install_debian() {
-    local package=$1 program=${2##*/} root=$cache/debian/$1 deb
-    command -v "$program" >/dev/null && return
+# Unpacks a Debian package, and what it needs that the system lacks, into $cache/debian/PACKAGE.
+unpack_debian() {
+    local root=$cache/debian/$1 deb
     local apt=(apt-get -qq -o "Dir::State::Lists=$cache/debian/lists" -o "Dir::Cache=$root/apt" -o Debug::NoLocking=1)
     mkdir -p "$cache/debian/lists/partial" "$root/apt/archives/partial"
     "${apt[@]}" update &&
-        "${apt[@]}" install --yes --reinstall --download-only --no-install-recommends "$package" || return
+        "${apt[@]}" install --yes --reinstall --download-only --no-install-recommends "$1" || return
     for deb in "$root"/apt/archives/*.deb; do
         dpkg-deb --extract "$deb" "$root" || return
     done
     rm -r "$root/apt"
+}
+
+install_python_packages() {
+    cmp -s tests/requirements.txt "$cache/venv/requirements.txt" && return
+    local pip=(-m pip)
+    # Debian's own Python comes without the means to put pip in an environment.
+    if ! python3 -m venv "$cache/venv"; then
+        python3 -m venv --without-pip "$cache/venv" && unpack_debian python3-pip-whl || return
+        pip=("$cache"/debian/python3-pip-whl/usr/share/python-wheels/pip-*.whl)
+        pip[0]+=/pip
+    fi
+    "$cache/venv/bin/python" "${pip[@]}" install --quiet -r tests/requirements.txt &&
+        cp tests/requirements.txt "$cache/venv/requirements.txt"
+}
+
+# Usage: install_debian PACKAGE PATH_IN_IT
+install_debian() {
+    local program=${2##*/} root=$cache/debian/$1
+    command -v "$program" >/dev/null && return
+    unpack_debian "$1" || return
     [ -x "$root/$2" ] || return
     local triplet
     triplet=$(uname -m)-linux-gnu
