@@ -66,7 +66,14 @@ impl<'a> Problems<'a> {
             (None, Some(key)) => format!("{key}: {}", error.message()),
             (None, None) => error.message().to_owned(),
         };
-        self.add(offset, message);
+        let first = offset.and_then(|offset| self.text.get(offset..)?.chars().next());
+        match first.filter(|first| !first.is_ascii()) {
+            // As pasted from a web page: it looks like a space or a quote.
+            Some(odd) => {
+                self.add(offset, format!("{message}; found U+{:04X}, which is not ASCII", odd as u32))
+            }
+            None => self.add(offset, message),
+        }
     }
 
     /// The key whose value holds `offset`, where both are on one line.

@@ -53,8 +53,13 @@ impl Orders {
         self.wait(|pending| pending.verdict.take()).await
     }
 
-    pub async fn aborted(&self) -> Reason {
-        self.wait(|pending| pending.abort).await
+    /// An abort drops `work`. It is given once, so that the flight can still fail over.
+    pub async fn unless_aborted<T>(&self, work: impl Future<Output = T>) -> Result<T, Reason> {
+        tokio::select! {
+            biased;
+            reason = self.wait(|pending| pending.abort.take()) => Err(reason),
+            done = work => Ok(done),
+        }
     }
 
     fn wait<T>(&self, take: impl Fn(&mut Pending) -> Option<T>) -> impl Future<Output = T> {

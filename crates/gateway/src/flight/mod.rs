@@ -65,16 +65,18 @@ impl Flight {
         self.stop = tokio::select! {
             biased;
             () = call.abandoned() => Stop::Abandoned,
-            reason = orders.aborted() => Stop::Cut(reason),
             stop = self.fly(&orders, cargo) => stop,
         };
     }
 
     async fn fly(&mut self, orders: &Orders, cargo: Box<Cargo>) -> Stop {
-        let mut reply = match Box::pin(self.get_answer(orders, cargo)).await {
-            Ok(reply) => reply,
-            Err(stop) => return stop,
-        };
+        match Box::pin(self.get_answer(orders, cargo)).await {
+            Ok(reply) => orders.unless_aborted(self.relay_body(reply)).await.unwrap_or_else(Stop::Cut),
+            Err(stop) => stop,
+        }
+    }
+
+    async fn relay_body(&mut self, mut reply: Reply) -> Stop {
         loop {
             let is_done = self.reader.as_ref().is_some_and(Reader::is_done);
             let piece = if is_done {
@@ -97,28 +99,31 @@ impl Flight {
     async fn get_answer(&mut self, orders: &Orders, cargo: Box<Cargo>) -> Result<Reply, Stop> {
         let gateway = self.gateway.clone();
         loop {
-            let id = orders.verdict().await.map_err(Stop::Refused)?;
+            let id =
+                orders.unless_aborted(orders.verdict()).await.map_err(Stop::Cut)?.map_err(Stop::Refused)?;
             let backend = gateway.backend(id).ok_or(Stop::Cut(Reason::NoBackend))?;
             let now = gateway.clock.now();
             self.call.mark_dispatched(now, backend);
             backend.take_on(now, self.fields.choices);
             self.backend = Some(id);
 
-            let sent = backend.origin.send(&cargo.request).await;
-            let fault = match &sent {
-                Ok((head, _)) => reason_for(head.status).filter(|reason| *reason != Reason::EngineRejected),
-                Err(SendError::Connect(_)) => Some(Reason::ConnectFailed),
-                Err(SendError::Silent(_)) => Some(Reason::ConnectionLost),
-                Err(SendError::Garbled(_)) => Some(Reason::EngineError),
-            };
-            if let Some(reason) = fault
+            let sent = orders.unless_aborted(backend.origin.send(&cargo.request)).await.and_then(|sent| {
+                sent.map_err(|error| match error {
+                    SendError::Connect(_) => Reason::ConnectFailed,
+                    SendError::Silent(_) => Reason::ConnectionLost,
+                    SendError::Garbled(_) => Reason::EngineError,
+                })
+            });
+            let fault =
+                sent.as_ref().map_or_else(|reason| Some(*reason), |(head, _)| reason_for(head.status));
+            if let Some(reason) = fault.filter(|reason| *reason != Reason::ShuttingDown)
                 && gateway.dispatcher.tell(|scheduler, now| scheduler.handle_failure(now, self.id, reason))
             {
                 self.leave_backend();
                 self.call.mark_requeued();
                 continue;
             }
-            let (head, reply) = sent.map_err(|_| Stop::Cut(fault.unwrap_or(Reason::EngineError)))?;
+            let (head, reply) = sent.map_err(Stop::Cut)?;
             self.begin_answer(head);
             return Ok(reply);
         }

@@ -110,3 +110,22 @@ async fn with_no_healthy_replica_a_known_model_gets_a_503_until_one_recovers() {
     };
     weir.wait_for("/api/v1/events", |page| has(page, "ejected") && has(page, "recovered")).await;
 }
+
+#[tokio::test]
+async fn an_engine_that_holds_a_request_and_shows_no_progress_is_left_for_its_twin() {
+    let (weir, mut engines) = pair("max_concurrency = 1", ["m", "m"]).await;
+    // Each shows its speed first, since an engine that has never answered is given minutes.
+    let warming = [weir.chat("a", STREAM), weir.chat("b", STREAM)];
+    for exchange in [engines[0].next().await, engines[1].next().await] {
+        exchange.begin_stream().await.finish_stream().await;
+    }
+    for sent in warming {
+        sent.answer().await.text().await;
+    }
+    let sent = weir.chat("stuck", STREAM);
+    let (first, mut stuck) = either(&mut engines).await;
+    soon(stuck.closed()).await;
+    engines[1 - first].next().await.begin_stream().await.finish_stream().await;
+    assert!(sent.answer().await.text().await.ends_with(DONE));
+    assert_eq!(weir.record("stuck").await.failovers, 1);
+}
