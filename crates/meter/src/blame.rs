@@ -1,20 +1,19 @@
 //! Whose tokens an engine worked on, over any recent stretch of time.
 //!
-//! Work is tallied by tenant in time buckets of three widths. A question reads one width, and so a
-//! fixed number of buckets, however long the wait was and however many others waited.
+//! Work is tallied by tenant in time buckets of several widths. A question reads one width, and so a
+//! bounded number of buckets, however long the wait was and however many others waited.
 
 use std::collections::VecDeque;
 
-use foldhash::fast::FixedState;
 use weir_types::{Blame, Moment, Name};
 
-type Tallies = std::collections::HashMap<Name, Tally, FixedState>;
-
-const BUCKET_MICROS: [u64; 3] = [100_000, 1_000_000, 16_000_000];
-const BUCKETS_KEPT: usize = 64;
-const TENANTS_IN_OPEN_BUCKET: usize = 256;
-const TENANTS_IN_CLOSED_BUCKET: usize = 8;
+/// Each is a multiple of the one before. The widest reaches back 40 minutes.
+const BUCKET_MICROS: [u64; 6] = [100_000, 400_000, 1_600_000, 6_400_000, 25_600_000, 102_400_000];
+const BUCKETS_KEPT: usize = 24;
+/// When a bucket has more, the smaller half goes. A tenant that matters is back at once.
+const TENANTS_IN_BUCKET: usize = 16;
 const TENANTS_BLAMED: usize = 5;
+const SMALLEST_SHARE: f64 = 0.005;
 
 /// Tokens that an engine has worked through for one request.
 #[derive(Debug, Clone, Copy)]
@@ -28,19 +27,22 @@ pub struct Work<'a> {
 
 #[derive(Debug, Default)]
 pub struct WorkLog {
-    widths: [VecDeque<Bucket>; BUCKET_MICROS.len()],
+    /// Of the narrowest width. It joins `closed` at every width when its time is over.
+    open: Bucket,
+    closed: [VecDeque<Bucket>; BUCKET_MICROS.len()],
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Bucket {
     start: Moment,
     last_booked: Moment,
     tokens: f64,
-    tenants: Tallies,
+    tenants: Vec<Tally>,
 }
 
-#[derive(Debug, Default, Clone, Copy)]
+#[derive(Debug, Default, Clone)]
 struct Tally {
+    tenant: Name,
     tokens: f64,
     /// Requests that began in this bucket, and those that went on from before it.
     began: Requests,
@@ -53,23 +55,24 @@ struct Requests {
     prompt_tokens: u64,
 }
 
-impl Requests {
-    fn add(&mut self, other: Self) {
-        self.count += other.count;
-        self.prompt_tokens += other.prompt_tokens;
-    }
-}
-
 impl WorkLog {
     pub fn book(&mut self, now: Moment, work: Work) {
-        for (buckets, width) in self.widths.iter_mut().zip(BUCKET_MICROS) {
-            let start = Moment::from_micros(now.micros() / width * width);
-            if buckets.back().is_none_or(|open| open.start < start) {
-                open_bucket(buckets, start);
-            }
-            if let Some(open) = buckets.back_mut() {
-                open.book(now, work);
-            }
+        let start = floor(now, BUCKET_MICROS[0]);
+        if self.open.start < start {
+            self.close_open_bucket();
+            self.open.start = start;
+        }
+        let open = &mut self.open;
+        open.last_booked = open.last_booked.max(now);
+        open.tokens += work.tokens;
+        let is_continued = work.last_booked.is_some_and(|last| last < open.start);
+        let (tally, _) = open.tally_of(work.tenant);
+        let request = Requests { count: 1, prompt_tokens: work.prompt_tokens.into() };
+        tally.tokens += work.tokens;
+        if work.last_booked.is_none() {
+            tally.began.add(request);
+        } else if is_continued {
+            tally.continued.add(request);
         }
     }
 
@@ -81,78 +84,100 @@ impl WorkLog {
         to: Moment,
         own: Option<Work>,
     ) -> Vec<Blame> {
-        let mut tenants = Tallies::default();
-        let mut total: f64 = logs.map(|log| log.add_up(from, to, &mut tenants)).sum();
-        if let Some(own) = own
-            && let Some(tally) = tenants.get_mut(own.tenant)
-        {
-            let tokens = own.tokens.min(tally.tokens);
-            tally.tokens -= tokens;
-            total -= tokens;
-            tally.began.count = tally.began.count.saturating_sub(1);
-            tally.began.prompt_tokens = tally.began.prompt_tokens.saturating_sub(own.prompt_tokens.into());
+        let mut sum = Bucket::default();
+        for log in logs {
+            let mut of_engine = Bucket::default();
+            let overlapping =
+                log.buckets_since(from).filter(|bucket| bucket.last_booked >= from && bucket.start <= to);
+            overlapping.for_each(|bucket| of_engine.add(bucket, bucket.share_between(from, to)));
+            for tally in &mut of_engine.tenants {
+                tally.began.add(std::mem::take(&mut tally.continued));
+            }
+            sum.add(&of_engine, 1.0);
         }
-        largest(tenants, TENANTS_BLAMED)
-            .filter(|(_, tally)| tally.began.count > 0 && tally.tokens > 0.005 * total.max(0.0))
-            .map(|(tenant, tally)| Blame {
+        if let Some(own) = own {
+            sum.leave_out(own);
+        }
+        sum.keep_largest(TENANTS_BLAMED);
+        let blamed = sum.tenants.into_iter().filter(|tally| tally.began.count > 0 && tally.tokens > 0.0);
+        blamed
+            .map(|Tally { tenant, tokens, began, .. }| Blame {
                 tenant,
-                share: ((tally.tokens / total).min(1.0) * 1e3).floor() / 1e3,
-                requests: u32::try_from(tally.began.count).unwrap_or(u32::MAX),
-                mean_prompt_tokens: u32::try_from(tally.began.prompt_tokens / tally.began.count)
-                    .unwrap_or(u32::MAX),
+                share: ((tokens / sum.tokens).min(1.0) * 1e3 + 1e-6).floor() / 1e3,
+                requests: u32::try_from(began.count).unwrap_or(u32::MAX),
+                mean_prompt_tokens: u32::try_from(began.prompt_tokens / began.count).unwrap_or(u32::MAX),
             })
             .collect()
     }
 
-    /// Adds this log's work to `tenants`, with every request under `began`, and returns its tokens.
-    fn add_up(&self, from: Moment, to: Moment, tenants: &mut Tallies) -> f64 {
+    fn buckets_since(&self, from: Moment) -> impl Iterator<Item = &Bucket> {
         let reaches_back = |buckets: &&VecDeque<Bucket>| {
             buckets.len() < BUCKETS_KEPT || buckets.front().is_some_and(|oldest| oldest.start <= from)
         };
-        let [.., widest] = &self.widths;
-        let buckets = self.widths.iter().find(reaches_back).unwrap_or(widest);
-        let mut total = 0.0;
-        let overlapping = buckets.iter().filter(|bucket| bucket.last_booked >= from && bucket.start <= to);
-        for (index, bucket) in overlapping.enumerate() {
-            let share = bucket.share_between(from, to);
-            total += share * bucket.tokens;
-            for (tenant, tally) in &bucket.tenants {
-                let sum = tenants.entry(tenant.clone()).or_default();
-                sum.tokens += share * tally.tokens;
-                sum.began.add(tally.began);
-                if index == 0 || sum.began.count == 0 {
-                    sum.began.add(tally.continued);
+        let [.., widest] = &self.closed;
+        self.closed.iter().find(reaches_back).unwrap_or(widest).iter().chain([&self.open])
+    }
+
+    fn close_open_bucket(&mut self) {
+        let open = std::mem::take(&mut self.open);
+        for (buckets, width) in self.closed.iter_mut().zip(BUCKET_MICROS) {
+            let start = floor(open.start, width);
+            if buckets.back().is_none_or(|last| last.start < start) {
+                if buckets.len() == BUCKETS_KEPT {
+                    buckets.pop_front();
                 }
+                if let Some(last) = buckets.back_mut() {
+                    last.keep_largest(TENANTS_BLAMED);
+                }
+                buckets.push_back(Bucket { start, ..Bucket::default() });
+            }
+            if let Some(last) = buckets.back_mut() {
+                last.add(&open, 1.0);
             }
         }
-        total
     }
 }
 
 impl Bucket {
-    fn book(&mut self, now: Moment, work: Work) {
-        self.last_booked = self.last_booked.max(now);
-        self.tokens += work.tokens;
-        if !self.tenants.contains_key(work.tenant) {
-            if self.tenants.len() == TENANTS_IN_OPEN_BUCKET {
-                self.keep_largest(TENANTS_IN_OPEN_BUCKET / 2);
-            }
-            self.tenants.insert(work.tenant.clone(), Tally::default());
+    /// The tenant's tally, and whether it is new here.
+    fn tally_of(&mut self, tenant: &Name) -> (&mut Tally, bool) {
+        if let Some(place) = self.tenants.iter().position(|tally| tally.tenant == *tenant) {
+            return (&mut self.tenants[place], false);
         }
-        let Some(tally) = self.tenants.get_mut(work.tenant) else { return };
-        tally.tokens += work.tokens;
-        let request = Requests { count: 1, prompt_tokens: work.prompt_tokens.into() };
-        match work.last_booked {
-            None => tally.began.add(request),
-            Some(last) if last < self.start => tally.continued.add(request),
-            Some(_) => {}
+        if self.tenants.len() == TENANTS_IN_BUCKET {
+            self.keep_largest(TENANTS_IN_BUCKET / 2);
+        }
+        (self.tenants.push_mut(Tally { tenant: tenant.clone(), ..Tally::default() }), true)
+    }
+
+    /// Takes in a share of a later bucket.
+    fn add(&mut self, later: &Self, share: f64) {
+        self.last_booked = later.last_booked;
+        self.tokens += share * later.tokens;
+        for part in &later.tenants {
+            let (tally, is_new) = self.tally_of(&part.tenant);
+            tally.tokens += share * part.tokens;
+            tally.began.add(part.began);
+            if is_new {
+                tally.continued = part.continued;
+            }
         }
     }
 
+    fn leave_out(&mut self, own: Work) {
+        let Some(tally) = self.tenants.iter_mut().find(|tally| tally.tenant == *own.tenant) else { return };
+        let tokens = own.tokens.min(tally.tokens);
+        tally.tokens -= tokens;
+        self.tokens -= tokens;
+        tally.began.count = tally.began.count.saturating_sub(1);
+        tally.began.prompt_tokens = tally.began.prompt_tokens.saturating_sub(own.prompt_tokens.into());
+    }
+
     fn keep_largest(&mut self, count: usize) {
-        if self.tenants.len() > count {
-            self.tenants = largest(std::mem::take(&mut self.tenants), count).collect();
-        }
+        let least_tokens = SMALLEST_SHARE * self.tokens;
+        self.tenants.retain(|tally| tally.tokens >= least_tokens);
+        self.tenants.sort_by(|a, b| b.tokens.total_cmp(&a.tokens));
+        self.tenants.truncate(count);
     }
 
     fn share_between(&self, from: Moment, to: Moment) -> f64 {
@@ -161,18 +186,13 @@ impl Bucket {
     }
 }
 
-fn open_bucket(buckets: &mut VecDeque<Bucket>, start: Moment) {
-    if let Some(closing) = buckets.back_mut() {
-        closing.keep_largest(TENANTS_IN_CLOSED_BUCKET);
+impl Requests {
+    fn add(&mut self, other: Self) {
+        self.count += other.count;
+        self.prompt_tokens += other.prompt_tokens;
     }
-    if buckets.len() == BUCKETS_KEPT {
-        buckets.pop_front();
-    }
-    buckets.push_back(Bucket { start, last_booked: start, tokens: 0.0, tenants: Tallies::default() });
 }
 
-fn largest(tenants: Tallies, count: usize) -> impl Iterator<Item = (Name, Tally)> {
-    let mut sorted: Vec<_> = tenants.into_iter().collect();
-    sorted.sort_by(|(a_name, a), (b_name, b)| b.tokens.total_cmp(&a.tokens).then_with(|| a_name.cmp(b_name)));
-    sorted.into_iter().take(count)
+fn floor(at: Moment, width_micros: u64) -> Moment {
+    Moment::from_micros(at.micros() / width_micros * width_micros)
 }

@@ -26,6 +26,8 @@ pub(crate) struct Job {
     pub kv_tokens: f64,
     /// The prefix that this backend should still have.
     pub matched_tokens: f64,
+    /// The share of that prefix that `prefill_tokens` leaves out.
+    pub hit_rate: f64,
     /// Whether we will see no sign of it until it has decoded its whole answer.
     pub is_opaque: bool,
 }
@@ -97,11 +99,12 @@ impl Backend {
     pub fn job_for(&self, call: &Call) -> Job {
         let prompt_tokens = f64::from(call.prompt_tokens);
         let found = self.prefixes.find(&call.request.prompt, prompt_tokens, self.room.kv_capacity());
-        let cached_tokens = found.cached_tokens * self.prefixes.hit_rate();
+        let hit_rate = self.prefixes.hit_rate() * (1.0 - CACHED_TOKEN_COST);
         Job {
-            prefill_tokens: (prompt_tokens - cached_tokens * (1.0 - CACHED_TOKEN_COST)).max(1.0),
+            prefill_tokens: (prompt_tokens - found.cached_tokens * hit_rate).max(1.0),
             kv_tokens: prompt_tokens - found.held_tokens,
             matched_tokens: found.cached_tokens,
+            hit_rate,
             is_opaque: !call.request.streamed && call.request.route.generates(),
         }
     }
@@ -203,11 +206,16 @@ impl Backend {
         EngineSplit { prefill, decode, source: Source::Estimated }
     }
 
-    pub(super) fn judge_cache_by_timing(&mut self, job: Job, extra_seconds: f64) {
+    /// Judges an expected cache hit by when its first token came, and returns the tokens that were read
+    /// beyond those expected: more after a miss, and fewer after a hit that was in doubt.
+    pub(super) fn judge_cache_by_timing(&mut self, job: Job, extra_seconds: f64) -> f64 {
         let miss_seconds = job.matched_tokens * self.window.seconds_per_token();
-        if miss_seconds > prefixes::TELLING_MISS_SECONDS.max(4.0 * self.window.delay_seconds()) {
-            let assumed_missed = 1.0 - self.prefixes.hit_rate();
-            self.prefixes.handle_timed(extra_seconds / miss_seconds + assumed_missed < 0.5);
+        if miss_seconds < prefixes::TELLING_MISS_SECONDS.max(4.0 * self.window.delay_seconds()) {
+            return 0.0;
         }
+        let assumed_share = 1.0 - job.hit_rate;
+        let was_hit = extra_seconds / miss_seconds + assumed_share < 0.5;
+        self.prefixes.handle_timed(was_hit);
+        job.matched_tokens * (f64::from(u8::from(!was_hit)) - assumed_share)
     }
 }

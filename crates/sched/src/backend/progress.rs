@@ -76,12 +76,15 @@ impl Backend {
             return;
         }
         let extra_seconds = seconds - self.window.seconds_to_first_token(tokens_to_first);
-        if self.window.is_learned() {
-            self.judge_cache_by_timing(job, extra_seconds);
-        }
-        self.window.handle_sample(now, tokens_to_first, seconds);
+        let extra_tokens =
+            if self.window.is_learned() { self.judge_cache_by_timing(job, extra_seconds) } else { 0.0 };
+        self.window.handle_sample(now, tokens_to_first + extra_tokens, seconds);
         if in_flight_before == 0 && self.flights.len() == 1 {
-            self.window.handle_idle_sample(job.prefill_tokens, seconds, self.pace.decode_step_seconds());
+            self.window.handle_idle_sample(
+                job.prefill_tokens + extra_tokens,
+                seconds,
+                self.pace.decode_step_seconds(),
+            );
         }
     }
 
@@ -134,6 +137,7 @@ impl Backend {
         let flight = &mut self.flights[id];
         flight.acknowledged = Some(self.last_acknowledged);
         flight.book_prefill(now, f64::INFINITY, &mut self.work);
+        self.scrape.handle_prefill(flight.job.prefill_tokens / self.window.presumed_tokens_per_second());
     }
 
     pub(super) fn leave_window(&mut self, id: FlightId) {

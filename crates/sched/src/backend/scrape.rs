@@ -5,6 +5,8 @@ use weir_types::{EngineLoad, Moment};
 const FRESH_SECONDS: f64 = 5.0;
 /// The same number running for this long, with others waiting and places changing hands, is a ceiling.
 const PLATEAU_SECONDS: f64 = 0.9;
+/// Unless it read prompts for most of that time: then those waiting wait for that, and not for room.
+const MOST_PREFILL_SHARE: f64 = 0.6;
 
 #[derive(Debug, Default)]
 pub(super) struct Scrape {
@@ -21,6 +23,7 @@ struct Plateau {
     running: u32,
     since: Moment,
     landings: u32,
+    prefill_seconds: f64,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -40,7 +43,7 @@ impl Scrape {
         self.plateau = load.running.filter(|running| is_full && *running > 0).map(|running| {
             match self.plateau.filter(|plateau| plateau.running == running) {
                 Some(plateau) => Plateau { landings: plateau.landings + self.landed_since, ..plateau },
-                None => Plateau { running, since: began, landings: 0 },
+                None => Plateau { running, since: began, landings: 0, prefill_seconds: 0.0 },
             }
         });
         self.last = Some((began, *load));
@@ -48,9 +51,18 @@ impl Scrape {
         self.has_progressed |= load.progressed == Some(true);
         (self.acknowledged_since, self.landed_since) = (0, 0);
         let is_ceiling = |plateau: &mut Plateau| {
-            plateau.landings > 0 && began.seconds_since(plateau.since) >= PLATEAU_SECONDS
+            let seconds = began.seconds_since(plateau.since);
+            plateau.landings > 0
+                && seconds >= PLATEAU_SECONDS
+                && plateau.prefill_seconds < MOST_PREFILL_SHARE * seconds
         };
         self.plateau.take_if(is_ceiling).map(|plateau| plateau.running)
+    }
+
+    pub fn handle_prefill(&mut self, seconds: f64) {
+        if let Some(plateau) = &mut self.plateau {
+            plateau.prefill_seconds += seconds;
+        }
     }
 
     pub fn handle_acknowledgement(&mut self) {

@@ -90,8 +90,9 @@ impl Window {
         let Some(step_seconds) = decode_step_seconds else { return };
         let reading_seconds = tokens * self.seconds_per_token();
         // A long prompt's error would drown the delay.
-        if reading_seconds < seconds / 2.0 {
-            blend_in(&mut self.idle_delay_seconds, (seconds - step_seconds - reading_seconds).max(0.0), 0.2);
+        if reading_seconds < seconds / 4.0 {
+            let delay = (seconds - step_seconds - reading_seconds).max(0.0);
+            blend_in(&mut self.idle_delay_seconds, delay, 0.2);
         }
     }
 
@@ -116,7 +117,9 @@ impl Window {
 
     fn raise_boost(&mut self, now: Moment, interval_seconds: f64) {
         let was_shut = self.last_shut.is_some_and(|at| now.seconds_since(at) < SHUT_RECENTLY_SECONDS);
-        let unsampled = self.last_sample.is_none_or(|at| now.seconds_since(at) > 1.0);
+        // The more samples the fit has, the longer it is believed without a new one.
+        let unsampled =
+            self.last_sample.is_none_or(|at| now.seconds_since(at) > self.fit.samples().min(MEMORY_SECONDS));
         if was_shut && unsampled && now.seconds_since(self.last_boosted) >= interval_seconds {
             self.boost = (self.boost * 2.0).min(HIGHEST_TOKENS_PER_SECOND * self.seconds_per_token());
             self.last_boosted = now;

@@ -37,6 +37,11 @@ impl LineFit {
         self.slope = fitted.max(self.slope / 2.0).min(self.mean_y / self.mean_x.max(1.0));
     }
 
+    /// How many samples it remembers, by weight.
+    pub fn samples(&self) -> f64 {
+        self.weight
+    }
+
     pub fn slope(&self) -> f64 {
         self.slope
     }

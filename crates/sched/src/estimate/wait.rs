@@ -4,7 +4,7 @@ use weir_types::Moment;
 
 const MEMORY_SECONDS: f64 = 10.0;
 /// A line that moves slowly is remembered for at least this many departures.
-const MEMORY_REQUESTS: f64 = 20.0;
+const MEMORY_REQUESTS: f64 = 40.0;
 const PRIOR_TOKENS_PER_SECOND: f64 = 1000.0;
 const PRIOR_SECONDS: f64 = 0.05;
 const REQUESTS_TO_TRUST: f64 = 5.0;

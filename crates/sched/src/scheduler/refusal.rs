@@ -69,11 +69,17 @@ impl Scheduler {
             _ => (0, 0),
         };
         let share = own.share_ahead(call.tenant, &self.tenants, tokens);
-        // The gates must first make way for one request, whichever that is.
-        let turn_tokens = own.drain.mean_tokens().unwrap_or(call.length_tokens().into());
-        let tokens_ahead = share * (own.tokens - u64::from(tokens)) as f64 + turn_tokens;
+        let queued = share * f64::from(own.queued - count);
+        let queued_tokens = share * (own.tokens - u64::from(tokens)) as f64;
+        let usual_tokens = own.drain.mean_tokens().unwrap_or(call.length_tokens().into());
+        // What must first be got out of the way depends on what is short.
+        let tokens_ahead = match own.hold() {
+            Some(HeldBy::Slots | HeldBy::MaxConcurrency | HeldBy::Pool) => (queued + 1.0) * usual_tokens,
+            Some(HeldBy::KvCache) => queued_tokens + f64::from(call.length_tokens()),
+            _ => queued_tokens + usual_tokens,
+        };
         let mut outlook = Outlook {
-            queued: (share * f64::from(own.queued - count)).round() as u32,
+            queued: queued.round() as u32,
             seconds: own.drain.seconds_for(now, tokens_ahead),
             is_measured: own.drain.is_measured(),
         };

@@ -1,6 +1,6 @@
 //! Steady load: too much, a flood, light, and work that only throughput matters to.
 
-use weir_sim::{Scenario, Workload};
+use weir_sim::Workload;
 use weir_types::Moment;
 
 use crate::cell::{Cell, SECONDS};
@@ -104,13 +104,28 @@ pub fn throughput(cells: &[Cell], targets: &mut Targets) {
         for gpu in cells.iter().step_by(2).take(2) {
             let cell = gpu.with_jobs(workload.name(), &jobs);
             for class in ["standard", "interactive"] {
-                let scenario = |seed| Scenario {
-                    until: Moment::from_seconds(SECONDS),
-                    ..cell.scenario(cell.requests(1.33, class, seed), seed)
+                let scenario = |seed| {
+                    let mut scenario = cell.scenario(cell.requests(1.33, class, seed), seed);
+                    scenario.until = Moment::from_seconds(SECONDS);
+                    scenario
                 };
-                let ratio = score(scenario).tokens_per_second / ungated(scenario).tokens_per_second;
-                println!("{:24} {class:12} {ratio:5.3}x", cell.name);
-                ratios.push(ratio);
+                // An agent sends a refused turn again. Were it dropped, as an open loop drops it, the next
+                // turn would have to read its tokens, and fewer would count as cached.
+                let waiting = |seed| {
+                    let mut scenario = scenario(seed);
+                    for class in scenario.config.classes.values_mut() {
+                        (class.refuse_late, class.queue_limit) = (false, u32::MAX);
+                    }
+                    scenario
+                };
+                let open = ungated(scenario).tokens_per_second;
+                let [waiting, dropped] =
+                    [score(waiting), score(scenario)].map(|score| score.tokens_per_second / open);
+                println!(
+                    "{:24} {class:12} {waiting:5.3}x; with refused requests dropped, {dropped:5.3}x",
+                    cell.name
+                );
+                ratios.push(waiting);
             }
         }
     }

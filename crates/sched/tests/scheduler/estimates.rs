@@ -1,0 +1,59 @@
+use weir_config::Pool;
+use weir_sched::Arrival;
+use weir_types::{PromptShape, Usage};
+
+use crate::rig::{Rig, backends, request, small};
+
+/// A tokenizer that is far from the prior: Chinese at nearly a token a byte, and costly images.
+fn true_tokens(shape: &PromptShape) -> u32 {
+    30 + shape.word_bytes / 4
+        + shape.symbol_bytes * 9 / 10
+        + shape.wide_bytes * 8 / 10
+        + shape.attachments * 2500
+}
+
+#[test]
+fn prompt_estimates_learn_each_kind_of_text_apart() {
+    let mut rig = Rig::new(backends(1));
+    let mut random = fastrand::Rng::with_seed(1);
+    for round in 0..60 {
+        let size = random.u32(500..20_000);
+        let (word_bytes, symbol_bytes, wide_bytes, attachments) = match round % 4 {
+            0 => (size, size / 30, 0, 0),
+            1 => (size / 50, size / 50, size, 0),
+            2 => (size / 2, size / 2, 0, 0),
+            _ => (30, 1, 0, 2),
+        };
+        let prompt = PromptShape {
+            word_bytes,
+            symbol_bytes,
+            wide_bytes,
+            attachments,
+            messages: 1,
+            ..PromptShape::default()
+        };
+        let tokens = true_tokens(&prompt);
+        let call = rig.send(Arrival { prompt, ..small() });
+        let estimate =
+            rig.finish_with(call, Usage { prompt_tokens: Some(tokens), ..Usage::default() }).prompt_tokens;
+        assert!(
+            round < 20 || estimate.abs_diff(tokens) < tokens / 20,
+            "round {round}: {estimate} for {tokens}"
+        );
+    }
+}
+
+#[test]
+fn output_length_is_learned_for_each_tenant_rather_than_taken_from_max_tokens() {
+    let mut config = backends(1);
+    config.pools.insert("short".into(), Pool { max_tokens: Some(200), ..Pool::default() });
+    config.pools.insert("long".into(), Pool::default());
+    let mut rig = Rig::new(config);
+    let mut pool_of = |tenant: &str, output_tokens: u32| {
+        let call = rig.send(Arrival { max_tokens: Some(4000), ..request(tenant, "standard", 10) });
+        rig.finish_with(call, Usage { output_tokens: Some(output_tokens), ..Usage::default() }).pool.unwrap()
+    };
+    let pools: Vec<_> = (0..20).map(|_| (pool_of("terse", 20), pool_of("wordy", 1500))).collect();
+    assert_eq!(pools[0].0, "long");
+    assert_eq!(pools[19], ("short".into(), "long".into()));
+}

@@ -1,0 +1,233 @@
+use weir_sched::{Arrival, CallId};
+use weir_types::{EngineLoad, HeldBy, Usage};
+
+use crate::rig::{FIRST, Rig, backends, request, small, turn};
+
+fn chat(tokens: u32) -> Arrival {
+    Arrival { max_tokens: Some(1000), ..request("a", "interactive", tokens) }
+}
+
+fn patient(tokens: u32) -> Arrival {
+    request("a", "standard", tokens)
+}
+
+/// Streams that have each had a first token.
+fn running(rig: &mut Rig, count: usize, arrival: Arrival) -> Vec<CallId> {
+    let mut streams = Vec::new();
+    for _ in 0..count {
+        streams.push(rig.send(arrival.clone()));
+        rig.steps(&streams, 1, 0.02);
+    }
+    streams
+}
+
+/// An engine that reads 10,000 tokens a second after a delay.
+fn taught(delay: f64) -> Rig {
+    let mut rig = Rig::new(backends(1));
+    for tokens in [100, 4000, 1000, 8000].repeat(10) {
+        let call = rig.send(patient(tokens));
+        rig.steps(&[call], 1, delay + f64::from(tokens) / 10_000.0);
+        rig.finish(call);
+    }
+    rig
+}
+
+#[test]
+fn one_request_may_go_however_large_and_its_first_token_opens_the_window() {
+    let mut rig = Rig::new(backends(1));
+    let [first, second] = [(); 2].map(|()| rig.send(patient(100_000)));
+    rig.wait(1.0);
+    assert!(rig.is_sent(first) && !rig.is_sent(second));
+    rig.token(first);
+    assert_eq!(rig.finish(second).held_by, Some(HeldBy::PrefillWindow));
+    assert!(rig.is_sent(second));
+}
+
+#[test]
+fn a_fixed_delay_is_not_mistaken_for_a_lack_of_capacity() {
+    for delay in [0.02, 1.5] {
+        let learned = taught(delay).backend(FIRST).learned;
+        assert!((learned.prefill_tokens_per_second.unwrap() - 10_000.0).abs() < 300.0, "{learned:?}");
+        assert!((learned.first_token_delay_ms.unwrap() - delay * 1e3).abs() < 15.0, "{learned:?}");
+    }
+}
+
+#[test]
+fn the_window_is_an_eighth_of_the_strictest_objective() {
+    let mut rig = taught(0.02);
+    rig.dispatched.clear();
+    rig.send_many(10, chat(400));
+    assert_eq!(rig.dispatched.len(), 6);
+}
+
+#[test]
+fn a_very_fast_engine_has_its_window_open_after_one_answer() {
+    let mut rig = Rig::new(backends(1));
+    let unstreamed = Arrival { streamed: false, ..patient(60_000) };
+    let first = rig.send(unstreamed.clone());
+    rig.wait(0.001);
+    rig.finish(first);
+    rig.send_many(500, unstreamed);
+    assert_eq!(rig.scheduler.queued(), 0);
+}
+
+#[test]
+fn a_stream_that_a_parser_holds_back_does_not_shut_the_window_for_good() {
+    let mut rig = taught(0.02);
+    let [_, second] = [(); 2].map(|()| rig.send(patient(30_000)));
+    rig.wait(20.0);
+    assert!(rig.is_sent(second));
+}
+
+#[test]
+fn slow_steps_pause_dispatch_until_fast_ones_have_repaid_them() {
+    let mut rig = Rig::new(backends(1));
+    let streams = running(&mut rig, 3, chat(10));
+    rig.steps(&streams, 3, 0.3);
+    let held = rig.send(chat(10));
+    assert_eq!((rig.is_sent(held), rig.peek(held).held_by), (false, Some(HeldBy::Pace)));
+    rig.steps(&streams, 12, 0.02);
+    assert!(rig.is_sent(held));
+}
+
+#[test]
+fn one_streams_silence_is_no_debt() {
+    for others in [0, 2] {
+        let mut rig = Rig::new(backends(1));
+        let streams = running(&mut rig, others + 1, chat(10));
+        rig.steps(&streams, 5, 0.02);
+        rig.steps(&streams[1..], 100, 0.02);
+        rig.steps(&streams, 1, 0.02);
+        assert!(rig.backend(FIRST).pace_debt_ms < 20.0);
+    }
+}
+
+#[test]
+fn an_engine_too_slow_for_the_objective_still_gets_a_batch() {
+    let mut rig = Rig::new(backends(1));
+    let first = rig.send(small());
+    rig.steps(&[first], 30, 0.3);
+    assert!(rig.backend(FIRST).speed_floor.unwrap() < 3.0);
+    let second = rig.send(small());
+    assert!(rig.is_sent(second));
+}
+
+#[test]
+fn events_that_hold_several_tokens_are_not_slow_steps() {
+    let mut rig = Rig::new(backends(1));
+    for _ in 0..20 {
+        let streams = [(); 2].map(|()| rig.send(small()));
+        rig.steps(&streams, 100, 0.05);
+        for call in streams {
+            rig.finish_with(call, Usage { output_tokens: Some(400), ..Usage::default() });
+        }
+    }
+    let streams = running(&mut rig, 2, small());
+    rig.steps(&streams, 20, 0.3);
+    assert_eq!(rig.backend(FIRST).pace_debt_ms, 0.0);
+}
+
+fn with_slots_learned(slots: usize) -> (Rig, Vec<CallId>) {
+    let mut rig = Rig::new(backends(1));
+    let mut streams = running(&mut rig, slots, small());
+    let passed_over = rig.send(small());
+    rig.steps(&streams, 15, 0.02);
+    rig.finish(std::mem::replace(&mut streams[0], passed_over));
+    rig.steps(&streams, 1, 0.02);
+    (rig, streams)
+}
+
+#[test]
+fn steps_that_pass_a_request_over_show_the_ceiling_and_it_is_probed_later() {
+    let (mut rig, streams) = with_slots_learned(4);
+    assert_eq!(rig.backend(FIRST).learned.slots, Some(4));
+    let next = rig.send(small());
+    assert_eq!(rig.peek(next).held_by, Some(HeldBy::Slots));
+    rig.steps(&streams, 100, 0.02);
+    assert!(rig.is_sent(next));
+}
+
+#[test]
+fn a_wait_during_one_long_step_is_no_ceiling() {
+    let mut rig = Rig::new(backends(1));
+    let streams = running(&mut rig, 4, small());
+    rig.send(small());
+    rig.steps(&streams, 1, 3.4);
+    rig.steps(&streams, 2, 0.02);
+    assert_eq!(rig.backend(FIRST).learned.slots, None);
+}
+
+#[test]
+fn batch_leaves_room_while_more_urgent_traffic_is_about() {
+    let (mut rig, streams) = with_slots_learned(20);
+    rig.finish(streams[0]);
+    let batch = rig.send(request("a", "batch", 10));
+    assert!(!rig.is_sent(batch));
+    let urgent = rig.send(small());
+    assert!(rig.is_sent(urgent));
+}
+
+#[test]
+fn a_scrape_can_stop_dispatch_but_never_to_an_engine_with_none_of_our_work() {
+    let crowded = EngineLoad { waiting: Some(40), ..EngineLoad::default() };
+    let full = EngineLoad { kv_usage: Some(0.99), ..EngineLoad::default() };
+    for (load, limit) in [(crowded, HeldBy::EngineQueue), (full, HeldBy::KvCache)] {
+        let mut rig = Rig::new(backends(1));
+        rig.scrape(load);
+        let streams = running(&mut rig, 1, small());
+        assert!(rig.is_sent(streams[0]));
+        rig.scrape(load);
+        let second = rig.send(small());
+        assert_eq!(rig.peek(second).held_by, Some(limit));
+        // An outage of the metrics must not stop traffic.
+        rig.steps(&streams, 300, 0.02);
+        assert!(rig.is_sent(second));
+    }
+}
+
+#[test]
+fn a_cached_prefix_is_free_in_the_window_and_counts_once_in_the_kv_cache() {
+    let mut rig = Rig::new(backends(1));
+    let first = rig.send(turn(1, 100_000));
+    rig.steps(&[first], 1, 5.0);
+    rig.send(turn(1, 102_000));
+    let backend = rig.backend(FIRST);
+    assert!(backend.unacknowledged_tokens < 3000);
+    assert!((102_000..102_100).contains(&backend.kv_tokens_used));
+}
+
+#[test]
+fn hits_that_never_come_true_stop_being_expected() {
+    for reported in [Some(0), None] {
+        let mut rig = taught(0.02);
+        for _ in 0..40 {
+            let call = rig.send(turn(1, 20_000));
+            rig.steps(&[call], 1, 2.02);
+            rig.finish_with(call, Usage { cached_tokens: reported, ..Usage::default() });
+        }
+        rig.send(turn(1, 20_000));
+        let backend = rig.backend(FIRST);
+        assert!(backend.unacknowledged_tokens > 17_000, "{backend:?}");
+        assert_eq!(backend.evicted_tokens > 0, reported.is_some());
+    }
+}
+
+#[test]
+fn learned_values_survive_a_restart_and_pins_beat_them() {
+    let learned = with_slots_learned(4).0.backend(FIRST).learned;
+    let mut rig = Rig::new(backends(1));
+    rig.scheduler.restore(FIRST, &learned);
+    assert_eq!(rig.backend(FIRST).learned.slots, Some(4));
+    assert!(rig.backend(FIRST).learned.prefill_tokens_per_second.is_some());
+
+    let mut config = backends(1);
+    (config.backends[0].gates.slots, config.backends[0].gates.prefill_tokens_per_second) =
+        (Some(2), Some(512.0));
+    let mut rig = Rig::new(config);
+    rig.scheduler.restore(FIRST, &learned);
+    let streams = running(&mut rig, 2, small());
+    let third = rig.send(small());
+    rig.steps(&streams, 1000, 0.02);
+    assert!(!rig.is_sent(third));
+    assert_eq!(rig.backend(FIRST).learned.prefill_tokens_per_second, Some(512.0));
+}

@@ -1,0 +1,88 @@
+use weir_sched::Arrival;
+use weir_types::{EngineLoad, Outcome, Reason};
+
+use crate::rig::{FIRST, Rig, SECOND, backends, small};
+
+#[test]
+fn a_call_fails_over_once_and_the_dead_backend_gets_no_more() {
+    let mut rig = Rig::new(backends(3));
+    let call = rig.send(small());
+    assert!(rig.fail(call, Reason::ConnectFailed));
+    assert_eq!(rig.backend_of(call), Some(SECOND));
+    assert!(!rig.fail(call, Reason::ConnectionLost));
+    assert_eq!(rig.cut(call, Outcome::UpstreamError, Reason::ConnectionLost).failovers, 1);
+    let later = [(); 6].map(|()| rig.send(small()));
+    assert!(later.iter().all(|&call| rig.backend_of(call).is_some_and(|backend| backend != FIRST)));
+}
+
+#[test]
+fn a_backend_that_errs_is_left_for_its_replica_but_the_only_one_is_kept() {
+    for (count, next) in [(2, SECOND), (1, FIRST)] {
+        let mut rig = Rig::new(backends(count));
+        for _ in 0..3 {
+            let call = rig.send(Arrival { backend: Some(FIRST), ..small() });
+            rig.cut(call, Outcome::UpstreamError, Reason::EngineError);
+        }
+        let call = rig.send(small());
+        assert_eq!((rig.backend(FIRST).healthy, rig.backend_of(call)), (false, Some(next)));
+    }
+}
+
+#[test]
+fn requests_wait_out_a_short_outage_and_are_refused_in_a_long_one() {
+    let mut rig = Rig::new(backends(1));
+    (0..2).for_each(|_| rig.check_health(FIRST, false));
+    let early = rig.send(small());
+    rig.wait(25.0);
+    let late = rig.send(small());
+    rig.wait(10.0);
+    assert_eq!(rig.refusal(early), Some(Reason::NoBackend));
+    rig.check_health(FIRST, true);
+    assert!(rig.is_sent(late));
+}
+
+#[test]
+fn a_hung_engine_is_ejected_though_its_health_check_passes_and_comes_back_by_a_ramp() {
+    let mut rig = Rig::new(backends(2));
+    let hung = rig.send(small());
+    for _ in 0..11 {
+        rig.check_health(FIRST, true);
+        rig.wait(1.0);
+    }
+    assert_eq!(rig.aborted[&hung].1, Reason::BackendStalled);
+    assert!(rig.fail(hung, Reason::BackendStalled));
+    assert_eq!((rig.backend(FIRST).healthy, rig.backend_of(hung)), (false, Some(SECOND)));
+
+    rig.steps(&[hung], 30, 0.1);
+    rig.check_health(FIRST, true);
+    let pinned = [(); 3].map(|()| rig.send(Arrival { backend: Some(FIRST), ..small() }));
+    assert_eq!(pinned.map(|call| rig.is_sent(call)), [true, false, false]);
+    rig.token(pinned[0]);
+    assert_eq!(pinned.map(|call| rig.is_sent(call)), [true, true, false]);
+    rig.token(pinned[1]);
+    assert!(rig.is_sent(pinned[2]));
+}
+
+#[test]
+fn a_long_unstreamed_answer_is_no_stall_unless_the_engines_counters_stand_still() {
+    let mut rig = Rig::new(backends(2));
+    let call = rig.send(Arrival { streamed: false, max_tokens: Some(4000), ..small() });
+    rig.wait(200.0);
+    assert!(rig.aborted.is_empty());
+    for second in 0..13 {
+        rig.scrape(EngineLoad { waiting: Some(0), progressed: Some(second == 0), ..EngineLoad::default() });
+        rig.wait(1.0);
+    }
+    assert_eq!(rig.aborted[&call].1, Reason::BackendStalled);
+}
+
+#[test]
+fn tokens_outweigh_a_failed_health_check() {
+    let mut rig = Rig::new(backends(1));
+    let call = rig.send(small());
+    for _ in 0..5 {
+        rig.steps(&[call], 10, 0.1);
+        rig.check_health(FIRST, false);
+    }
+    assert!(rig.backend(FIRST).healthy);
+}

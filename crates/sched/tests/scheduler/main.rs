@@ -1,0 +1,12 @@
+//! The scheduler in virtual time, with the test playing the engines.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod estimates;
+mod gates;
+mod health;
+mod invariants;
+mod order;
+mod refusals;
+mod rig;
+mod routing;
+mod timeouts;

@@ -1,0 +1,70 @@
+use weir_sched::{Arrival, BackendId, Models};
+use weir_types::Reason;
+
+use crate::rig::{FIRST, Rig, SECOND, backends, request, small, turn};
+
+fn serving(models: [(&str, u32); 2], cap: Option<u32>) -> Rig {
+    let mut config = backends(2);
+    config.backends.iter_mut().for_each(|backend| backend.max_concurrency = cap);
+    let mut rig = Rig::new(config);
+    for (index, (name, context)) in models.into_iter().enumerate() {
+        rig.scheduler.handle_models(
+            BackendId(index),
+            Models { context_limits: [(name.into(), Some(context))].into() },
+        );
+    }
+    rig
+}
+
+fn of(model: &str, arrival: Arrival) -> Arrival {
+    Arrival { model: Some(model.into()), ..arrival }
+}
+
+#[test]
+fn a_busy_model_does_not_hold_up_another() {
+    let mut rig = serving([("x", 4096), ("y", 4096)], Some(1));
+    let calls = ["x", "x", "y"].map(|model| rig.send(of(model, small())));
+    assert_eq!(calls.map(|call| rig.backend_of(call)), [Some(FIRST), None, Some(SECOND)]);
+}
+
+#[test]
+fn an_unknown_model_is_ours_to_refuse_only_where_backends_differ() {
+    for (other, refusal) in [("y", Some(Reason::UnknownModel)), ("x", None)] {
+        let mut rig = serving([("x", 4096), (other, 4096)], None);
+        let call = rig.send(of("nope", small()));
+        assert_eq!((rig.refusal(call), rig.is_sent(call)), (refusal, refusal.is_none()));
+    }
+}
+
+#[test]
+fn a_long_prompt_goes_where_it_fits_and_one_that_fits_nowhere_to_the_longest() {
+    for tokens in [10_000, 100_000] {
+        let mut rig = serving([("x", 4096), ("x", 32_768)], None);
+        let call = rig.send(of("x", request("a", "standard", tokens)));
+        assert_eq!(rig.backend_of(call), Some(SECOND));
+    }
+}
+
+#[test]
+fn the_backend_is_chosen_at_dispatch_and_by_tokens() {
+    let mut rig = serving([("x", 99_999), ("x", 99_999)], Some(2));
+    let calls = [5000, 10, 10, 10, 10].map(|tokens| rig.send(of("x", request("a", "standard", tokens))));
+    assert_eq!(
+        calls.map(|call| rig.backend_of(call)),
+        [Some(FIRST), Some(SECOND), Some(SECOND), Some(FIRST), None]
+    );
+    rig.finish(calls[1]);
+    assert_eq!(rig.backend_of(calls[4]), Some(SECOND));
+}
+
+#[test]
+fn a_session_returns_to_the_backend_that_has_its_prefix() {
+    let mut rig = Rig::new(backends(2));
+    let firsts = [1, 2].map(|session| rig.send(turn(session, 3000)));
+    rig.steps(&firsts, 1, 0.3);
+    for call in firsts {
+        rig.finish(call);
+    }
+    let seconds = [2, 1].map(|session| rig.send(turn(session, 3500)));
+    assert_eq!(seconds.map(|call| rig.backend_of(call)), [Some(SECOND), Some(FIRST)]);
+}

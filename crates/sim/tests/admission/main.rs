@@ -1,0 +1,12 @@
+//! The shipped scheduler against the simulated engines. The benchmark has the full figures.
+
+mod goodput;
+mod invariants;
+
+use weir_sim::{Request, Workload, poisson};
+
+fn requests(workload: Workload, per_second: f64, seconds: f64, class: &str, seed: u64) -> Vec<Request> {
+    let jobs = workload.jobs(1000, seed);
+    let arrivals = poisson(&jobs, per_second, seed).take_while(|job| job.arrival.seconds() < seconds);
+    arrivals.map(|job| Request::new(job, class, class)).collect()
+}
