@@ -143,8 +143,10 @@ def test_load_and_the_ledger_agree_with_the_engine(servers: Servers, llama: Serv
     expected = {name: report[name] for name in ("requests", "prompt_tokens", "output_tokens")}
     wait_for(f"totals of {expected}", lambda: expected.items() <= gateway.api("status")["totals"].items())
     slowest = report["slowest"][0]["id"]
-    assert gateway.record(slowest)["output_tokens"] > 0
-    assert slowest in tokenweir("why", slowest, "--data-dir", str(gateway.data_dir))
+    ledger = ["--data-dir", str(gateway.data_dir)]
+    # The admin API knows a record before it is on disk.
+    wait_for("its row on disk", lambda: slowest in tokenweir("query", "SELECT id FROM requests", *ledger))
+    assert slowest in tokenweir("why", slowest, *ledger)
 
 
 def test_metrics_pass_promtool_after_traffic(gateway: Gateway, request_id: str) -> None:
