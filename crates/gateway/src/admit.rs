@@ -1,7 +1,5 @@
 //! An admitted route, from the request's headers to the response's.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response};
 use hyper::body::Incoming;
@@ -12,15 +10,13 @@ use weir_wire::read_request;
 use crate::call::Client;
 use crate::failure::Failure;
 use crate::flight::{Cargo, Flight};
-use crate::gateway::Gateway;
 use crate::headers::REQUEST_ID;
 use crate::intake::{self, Caller, Held};
 use crate::response::{self, Body};
 use crate::upstream::Outbound;
 
 /// Dropping this future, as a client's leaving does, ends the call.
-pub async fn answer(gateway: Arc<Gateway>, route: Route, request: Request<Incoming>) -> Response<Body> {
-    let client = Client::arrive(gateway, route, request.headers());
+pub async fn answer(client: Client, route: Route, request: Request<Incoming>) -> Response<Body> {
     // Boxed, so that an open stream does not keep the room that reading its request took.
     let answer = match Box::pin(take_in(&client, route, request)).await {
         Ok(()) => client.answer().await,

@@ -86,8 +86,8 @@ pub async fn start(config: Config) -> Result<Handle, StartError> {
 
     let shared = gateway.clone();
     let service = service_fn(move |request| {
-        let gateway = shared.clone();
-        async move { Ok::<_, Infallible>(routes::answer(gateway, request).await) }
+        let answer = routes::answer(shared.clone(), request);
+        async move { Ok::<_, Infallible>(answer.await) }
     });
     let closing = watch::Sender::new(false);
     let mut relay = JoinSet::new();

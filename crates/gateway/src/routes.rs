@@ -7,6 +7,7 @@ use hyper::body::Incoming;
 use weir_config::Pattern;
 use weir_types::{Name, Route};
 
+use crate::call::Client;
 use crate::gateway::Gateway;
 use crate::response::{self, Body};
 use crate::{admit, intake, passthrough};
@@ -45,18 +46,35 @@ pub enum Passed {
     ByModel,
 }
 
-pub async fn answer(gateway: Arc<Gateway>, request: Request<Incoming>) -> Response<Body> {
+/// A call begins here and not in the future, which is never polled if its client has hung up already.
+pub fn answer(gateway: Arc<Gateway>, request: Request<Incoming>) -> impl Future<Output = Response<Body>> {
+    let admitted = Route::ALL.into_iter().find(|route| route.as_str() == request.uri().path());
+    let call = match admitted.filter(|_| request.method() == Method::POST) {
+        Some(route) => Ok((Client::arrive(gateway, route, request.headers()), route)),
+        None => Err(gateway),
+    };
+    async move {
+        match call {
+            Ok((client, route)) => admit::answer(client, route, request).await,
+            Err(gateway) => Box::pin(answer_without_call(&gateway, admitted, request)).await,
+        }
+    }
+}
+
+async fn answer_without_call(
+    gateway: &Gateway,
+    admitted: Option<Route>,
+    request: Request<Incoming>,
+) -> Response<Body> {
     let path = request.uri().path();
-    let admitted = Route::ALL.into_iter().find(|route| route.as_str() == path);
     let passed = match (admitted, request.method()) {
-        (Some(route), &Method::POST) => return admit::answer(gateway, route, request).await,
         // A browser's preflight is the engine's to answer.
         (Some(_), &Method::OPTIONS) => Some(Passed::ByModel),
         (Some(_), _) => None,
         (None, _) => passed(path, &gateway.config.passthrough),
     };
     if let Some(passed) = passed {
-        return Box::pin(passthrough::answer(&gateway, passed, request)).await;
+        return passthrough::answer(gateway, passed, request).await;
     }
     let (request, body) = request.into_parts();
     intake::discard(&request.headers, body);

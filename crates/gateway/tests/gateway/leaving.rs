@@ -48,6 +48,16 @@ async fn a_client_that_left_the_queue_never_reaches_the_engine() {
 }
 
 #[tokio::test]
+async fn a_client_that_hangs_up_as_it_sends_still_has_a_record() {
+    let (weir, _engine) = setup("").await;
+    for (id, body) in [("whole", CHAT), ("empty", "")] {
+        drop(weir.raw(id, &format!("content-length: {}\r\n\r\n{body}", body.len())).await);
+        assert!(!weir.record(id).await.is_whole());
+    }
+    weir.wait_until_idle().await;
+}
+
+#[tokio::test]
 async fn closing_at_the_last_event_is_not_leaving() {
     let (weir, mut engine) = setup("").await;
     let (mut answer, mut exchange) = weir.open_stream("sdk", &mut engine).await;
