@@ -74,6 +74,12 @@ fn launch(
         }
         Ok::<_, Failure>((record.id.clone(), record.tenant.clone(), record.class.clone()))
     })?;
+    let fingerprint = gateway.sharing.scope(route, &tenant, &class, &request).fingerprint(&body);
+    let repeated = gateway.sharing.is_repeat(client.arrived(), fingerprint);
+    client.describe(|record| {
+        record.repeated = repeated;
+        Ok(())
+    })?;
     let holder = fields.previous_response_id.as_ref().map(|id| gateway.stored.holder(id, caller));
     let arrival = Arrival {
         arrived: client.arrived(),

@@ -17,6 +17,7 @@ use crate::data_dir;
 use crate::dispatcher::Dispatcher;
 use crate::intake::{BodyBudget, Directory};
 use crate::metrics::Tallies;
+use crate::sharing::Sharing;
 use crate::stored::StoredResponses;
 
 pub struct Gateway {
@@ -30,6 +31,7 @@ pub struct Gateway {
     pub dispatcher: Dispatcher,
     /// In the order of the config.
     pub backends: Vec<Backend>,
+    pub sharing: Sharing,
     pub stored: StoredResponses,
     pub tallies: Tallies,
     pub ledger: Ledger,
@@ -42,7 +44,8 @@ impl Gateway {
         let config = Arc::new(config);
         let backend = |(index, settings)| Backend::new(BackendId(index), settings, &config);
         let backends = config.backends.iter().enumerate().map(backend).collect::<Result<_, _>>()?;
-        let directory = Directory::new(config.clone(), data_dir::hash_secret(&config.data_dir)?)?;
+        let secret = data_dir::hash_secret(&config.data_dir)?;
+        let directory = Directory::new(config.clone(), secret)?;
         let ledger = Ledger::open(ledger_options(&config));
         let clock = Clock::start();
         Ok(Self {
@@ -54,6 +57,7 @@ impl Gateway {
             calls: Calls::default(),
             dispatcher: Dispatcher::new(&config, clock, data_dir::read_learned(&config.data_dir)),
             backends,
+            sharing: Sharing::new(&secret),
             stored: StoredResponses::default(),
             tallies: Tallies::new(&config),
             ledger,

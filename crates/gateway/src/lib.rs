@@ -22,6 +22,7 @@ mod metrics;
 mod passthrough;
 mod response;
 mod routes;
+mod sharing;
 mod stored;
 mod upkeep;
 mod upstream;

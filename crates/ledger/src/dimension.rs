@@ -29,7 +29,9 @@ pub enum Dimension {
     Degraded,
     Gateway,
     EngineVersion,
+    Repeated,
     Attempt,
+    Retry,
     TokensSource,
     OutputLength,
     PromptLength,
@@ -37,7 +39,7 @@ pub enum Dimension {
 }
 
 /// Except for time and the lengths, each name is also a column of `requests`.
-const NAMES: [(&str, Dimension); 22] = [
+const NAMES: [(&str, Dimension); 24] = [
     ("time", Dimension::Time),
     ("tenant", Dimension::Tenant),
     ("user", Dimension::User),
@@ -56,7 +58,9 @@ const NAMES: [(&str, Dimension); 22] = [
     ("degraded", Dimension::Degraded),
     ("gateway", Dimension::Gateway),
     ("engine_version", Dimension::EngineVersion),
+    ("repeated", Dimension::Repeated),
     ("attempt", Dimension::Attempt),
+    ("retry", Dimension::Retry),
     ("tokens_source", Dimension::TokensSource),
     ("output_length", Dimension::OutputLength),
     ("prompt_length", Dimension::PromptLength),
@@ -76,7 +80,16 @@ impl Dimension {
     }
 
     pub(crate) fn is_rolled_up(&self) -> bool {
-        !matches!(self, Self::User | Self::Tag(_) | Self::FinishReason | Self::Attempt | Self::TokensSource)
+        !matches!(
+            self,
+            Self::User
+                | Self::Tag(_)
+                | Self::FinishReason
+                | Self::Repeated
+                | Self::Attempt
+                | Self::Retry
+                | Self::TokensSource
+        )
     }
 
     /// `series` must be the record's.
@@ -85,7 +98,9 @@ impl Dimension {
             Self::User => record.user.clone(),
             Self::Tag(name) => record.tags.get(name).cloned(),
             Self::FinishReason => record.finish_reason.clone(),
+            Self::Repeated => text(Some(record.repeated)),
             Self::Attempt => text(Some(record.attempt)),
+            Self::Retry => text(Some(record.retry)),
             Self::TokensSource => text(Some(record.tokens_source)),
             _ => series.value(self),
         }
@@ -106,7 +121,7 @@ impl Dimension {
             Self::HeldBy => word::<HeldBy>,
             Self::Cache => word::<CacheUse>,
             Self::TokensSource => word::<Source>,
-            Self::Streamed | Self::Degraded => {
+            Self::Streamed | Self::Degraded | Self::Repeated | Self::Retry => {
                 |text| text.parse::<bool>().map(drop).map_err(|_| format!("{text:?} is not true or false"))
             }
             Self::Status | Self::Attempt => {

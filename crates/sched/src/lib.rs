@@ -13,6 +13,7 @@ mod estimate;
 mod messages;
 mod queue;
 mod scheduler;
+pub mod sharing;
 mod snapshot;
 
 pub use messages::{Account, Action, Arrival, BackendId, CallId, Ending, Models, Refusal};

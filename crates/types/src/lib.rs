@@ -11,7 +11,7 @@ mod word;
 
 pub use outcome::{HeldBy, Outcome, Reason};
 pub use phases::{Phase, Phases};
-pub use prompt::{PrefixMark, PromptShape};
+pub use prompt::{Fingerprint, PrefixMark, PromptShape};
 pub use record::{Blame, CacheUse, Record, Route, Source};
 pub use signals::{EngineEvent, EngineEventKind, EngineLoad, EngineSample, Freshness, OwnLoad, Signals};
 pub use time::{Moment, millis};

@@ -27,3 +27,8 @@ pub struct PrefixMark {
     pub hash: u64,
     pub offset: u32,
 }
+
+/// A keyed hash of a request's route, whole body, credential, tenant and class. It is good for counting repeats
+/// and retries. It is not cryptographic, so it never decides who gets whose answer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Fingerprint(pub u64);

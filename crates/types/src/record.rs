@@ -68,8 +68,12 @@ pub struct Record {
     pub class: Name,
     pub pool: Option<Name>,
     pub tags: BTreeMap<Name, Name>,
+    /// The same request came shortly before, from the same tenant.
+    pub repeated: bool,
     /// The client's own count, from 0.
     pub attempt: u32,
+    /// It follows an attempt that failed, was refused or was abandoned.
+    pub retry: bool,
 
     pub gateway: Name,
     pub route: Route,
@@ -116,6 +120,8 @@ pub struct Record {
     pub place_in_line: Option<u32>,
 
     pub cache: Option<CacheUse>,
+    /// The engine's work for it is counted on another request's record.
+    pub work_saved: bool,
     pub joined_to: Option<Name>,
     pub degraded: bool,
     /// How many requests this row stands for.
@@ -135,7 +141,9 @@ impl Record {
             class: Name::new_static("standard"),
             pool: None,
             tags: BTreeMap::new(),
+            repeated: false,
             attempt: 0,
+            retry: false,
             gateway: Name::default(),
             route,
             streamed: false,
@@ -167,6 +175,7 @@ impl Record {
             blame: Vec::new(),
             place_in_line: None,
             cache: None,
+            work_saved: false,
             joined_to: None,
             degraded: false,
             weight: 1.0,
@@ -187,7 +196,23 @@ impl Record {
     pub fn wasted_tokens(&self) -> (u64, u64) {
         let cut_short =
             matches!(self.outcome, Some(Outcome::ClientGone | Outcome::StreamBroken | Outcome::Timeout));
-        if cut_short && self.backend.is_some() { self.tokens() } else { (0, 0) }
+        if cut_short && self.reached_engine() { self.tokens() } else { (0, 0) }
+    }
+
+    /// Of the requests that share one piece of an engine's work, this holds for exactly one.
+    pub fn reached_engine(&self) -> bool {
+        self.backend.is_some() && !self.work_saved
+    }
+
+    /// Prompt and output tokens that an engine took on, whoever received them.
+    pub fn engine_tokens(&self) -> (u64, u64) {
+        let turned_away = matches!(self.outcome, Some(Outcome::Invalid | Outcome::UpstreamError));
+        if self.reached_engine() && !turned_away { self.tokens() } else { (0, 0) }
+    }
+
+    /// Prompt and output tokens that the client received, and that no engine had to make again.
+    pub fn saved_tokens(&self) -> (u64, u64) {
+        if self.work_saved { self.received_tokens() } else { (0, 0) }
     }
 
     fn tokens(&self) -> (u64, u64) {

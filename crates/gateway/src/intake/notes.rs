@@ -40,7 +40,8 @@ pub fn note_headers(record: &mut Record, headers: &HeaderMap) {
             name if name == REQUEST_ID => record.id = to_name(value.as_bytes()).unwrap_or(record.uid.clone()),
             "traceparent" => record.trace_id = text(value).and_then(trace_id),
             "x-stainless-retry-count" => {
-                record.attempt = text(value).and_then(|n| n.parse().ok()).unwrap_or(0)
+                record.attempt = text(value).and_then(|n| n.parse().ok()).unwrap_or(0);
+                record.retry = record.attempt > 0;
             }
             "x-request-start" => {
                 record.network_ms = text(value).and_then(|start| network_ms(start, record.arrived_at));

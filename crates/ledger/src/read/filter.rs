@@ -47,7 +47,9 @@ impl Condition {
                 self.values.extend([bucket.0.into(), bucket.1.into()]);
                 format!("{column} BETWEEN ? AND ?")
             }
-            Dimension::Streamed | Dimension::Degraded => format!("{column} = {}", u8::from(value == "true")),
+            Dimension::Streamed | Dimension::Degraded | Dimension::Repeated | Dimension::Retry => {
+                format!("{column} = {}", u8::from(value == "true"))
+            }
             _ => {
                 self.values.push(value.to_owned().into());
                 format!("{column} = ?")

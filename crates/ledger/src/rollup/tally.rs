@@ -2,7 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
-use weir_types::{Name, Outcome, Phase, Record, Source};
+use weir_types::{CacheUse, Name, Outcome, Phase, Record, Source};
 
 use super::Cell;
 use super::codec::{put_integer, put_number, put_text, take_integer, take_number, take_text};
@@ -40,9 +40,19 @@ pub enum Count {
     Cost,
     EstimatedTokens,
     EstimatedSplit,
+    Repeated,
+    Joined,
+    CacheHits,
+    SimilarHits,
+    Degraded,
+    EngineRequests,
+    EnginePromptTokens,
+    EngineOutputTokens,
+    SavedPromptTokens,
+    SavedOutputTokens,
 }
 
-const COUNTS: usize = Count::EstimatedSplit as usize + 1;
+const COUNTS: usize = Count::SavedOutputTokens as usize + 1;
 
 impl From<Outcome> for Count {
     fn from(outcome: Outcome) -> Self {
@@ -101,12 +111,18 @@ pub trait Distribution: Default {
     fn add(&mut self, value: f64, weight: f64);
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Tally<D> {
     counts: [f64; COUNTS],
     pub measures: [D; MEASURES],
     /// The milliseconds that these requests waited behind each tenant.
     pub blamed: Vec<(Name, f64)>,
+}
+
+impl<D: Default> Default for Tally<D> {
+    fn default() -> Self {
+        Self { counts: [0.0; COUNTS], measures: Default::default(), blamed: Vec::new() }
+    }
 }
 
 impl<D> Index<Count> for Tally<D> {
@@ -136,7 +152,7 @@ impl<D: Distribution> Tally<D> {
     fn count(&mut self, record: &Record) {
         let (received, wasted) = (record.received_tokens(), record.wasted_tokens());
         let http_error = record.status.is_some_and(|status| status >= 400);
-        let flawed = record.outcome != Some(Outcome::Complete) || record.first_token_late;
+        let flawed = record.outcome != Some(Outcome::Complete) || record.first_token_late || record.degraded;
         let mut add = |count: Count, amount: f64| {
             if amount.is_finite() {
                 self[count] += amount * record.weight;
@@ -151,7 +167,7 @@ impl<D: Distribution> Tally<D> {
         add(Count::FirstTokenLate, record.first_token_late.into());
         add(Count::Judged, record.within_objective.is_some().into());
         add(Count::WithinObjective, (record.within_objective == Some(true)).into());
-        add(Count::Retries, (record.attempt > 0).into());
+        add(Count::Retries, record.retry.into());
         add(Count::Failovers, record.failovers.into());
         add(Count::PromptTokens, received.0 as f64);
         add(Count::OutputTokens, received.1 as f64);
@@ -167,6 +183,17 @@ impl<D: Distribution> Tally<D> {
         let counted = received != (0, 0) || wasted != (0, 0);
         add(Count::EstimatedTokens, (counted && record.tokens_source == Source::Estimated).into());
         add(Count::EstimatedSplit, (record.is_whole() && record.split_source == Source::Estimated).into());
+        add(Count::Repeated, record.repeated.into());
+        add(Count::Joined, (record.cache == Some(CacheUse::Joined)).into());
+        add(Count::CacheHits, (record.cache == Some(CacheUse::Hit)).into());
+        add(Count::SimilarHits, (record.cache == Some(CacheUse::Similar)).into());
+        add(Count::Degraded, record.degraded.into());
+        let (engine, saved) = (record.engine_tokens(), record.saved_tokens());
+        add(Count::EngineRequests, record.reached_engine().into());
+        add(Count::EnginePromptTokens, engine.0 as f64);
+        add(Count::EngineOutputTokens, engine.1 as f64);
+        add(Count::SavedPromptTokens, saved.0 as f64);
+        add(Count::SavedOutputTokens, saved.1 as f64);
     }
 
     fn measure(&mut self, record: &Record) {

@@ -2,7 +2,8 @@
 
 CREATE TABLE requests (
     uid TEXT NOT NULL, id TEXT NOT NULL, trace_id TEXT, arrived_at TEXT NOT NULL,
-    tenant TEXT NOT NULL, user TEXT, class TEXT NOT NULL, pool TEXT, tags TEXT NOT NULL, attempt INTEGER NOT NULL,
+    tenant TEXT NOT NULL, user TEXT, class TEXT NOT NULL, pool TEXT, tags TEXT NOT NULL,
+    repeated INTEGER NOT NULL, attempt INTEGER NOT NULL, retry INTEGER NOT NULL,
     gateway TEXT NOT NULL, route TEXT NOT NULL, streamed INTEGER NOT NULL, model TEXT, max_tokens INTEGER,
     backend TEXT, engine_version TEXT, failovers INTEGER NOT NULL,
     outcome TEXT, reason TEXT, finish_reason TEXT, status INTEGER,
@@ -12,7 +13,8 @@ CREATE TABLE requests (
     receive_ms REAL, prepare_ms REAL, queue_ms REAL, engine_wait_ms REAL, prefill_ms REAL, decode_ms REAL,
     deliver_ms REAL, total_ms REAL, split_source TEXT NOT NULL,
     ttft_ms REAL, tpot_ms REAL, max_gap_ms REAL, network_ms REAL,
-    held_by TEXT, blame TEXT NOT NULL, cache TEXT, joined_to TEXT, degraded INTEGER NOT NULL, weight REAL NOT NULL
+    held_by TEXT, blame TEXT NOT NULL, cache TEXT, work_saved INTEGER NOT NULL, joined_to TEXT,
+    degraded INTEGER NOT NULL, weight REAL NOT NULL
 );
 CREATE INDEX requests_by_time ON requests (arrived_at, total_ms, weight);
 CREATE INDEX requests_by_id ON requests (id);

@@ -33,14 +33,14 @@ macro_rules! columns {
 
 columns! {
     uid, id, trace_id, arrived_at,
-    tenant, user, class, pool, tags, attempt,
+    tenant, user, class, pool, tags, repeated, attempt, retry,
     gateway, route, streamed, model, max_tokens, backend, engine_version, failovers,
     outcome, reason, finish_reason, status, within_objective, first_token_late,
     prompt_tokens, output_tokens, cached_tokens, reasoning_tokens, cost, tokens_source,
     phases.receive_ms, phases.prepare_ms, phases.queue_ms, phases.engine_wait_ms,
     phases.prefill_ms, phases.decode_ms, phases.deliver_ms,
     total_ms, split_source, ttft_ms, tpot_ms, max_gap_ms, network_ms,
-    held_by, blame, cache, joined_to, degraded, weight
+    held_by, blame, cache, work_saved, joined_to, degraded, weight
 }
 
 fn names() -> String {

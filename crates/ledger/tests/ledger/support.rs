@@ -50,7 +50,9 @@ pub fn with_every_field() -> Record {
         class: "interactive".into(),
         pool: Some("short".into()),
         tags: [("app".into(), "support".into()), ("a.\"b".into(), "1".into())].into(),
+        repeated: true,
         attempt: 2,
+        retry: true,
         gateway: "gw".into(),
         route: Route::Messages,
         streamed: true,
@@ -89,6 +91,7 @@ pub fn with_every_field() -> Record {
         held_by: Some(HeldBy::KvCache),
         blame: vec![Blame { tenant: "etl".into(), share: 0.75, requests: 14, mean_prompt_tokens: 9000 }],
         cache: Some(CacheUse::Joined),
+        work_saved: true,
         joined_to: Some("uid-0".into()),
         degraded: true,
         ..answered(0, Timestamp::UNIX_EPOCH, 0.0)

@@ -69,6 +69,7 @@ fn a_list_is_filtered_ordered_and_limited_from_a_query_string() {
         "tag:a.%22b=1",
         "user=007",
         "streamed=true",
+        "retry=true&repeated=true",
         "output_length=128-1024",
         "outcome=timeout,truncated&status=200&attempt=2",
     ] {

@@ -9,8 +9,8 @@ use super::reading::{Format, SelectionArgs, Source, print, print_json, span};
 #[derive(clap::Args)]
 pub struct Args {
     /// Group by any of: time, tenant, user, class, pool, model, backend, route, streamed, outcome, reason, status,
-    /// finish_reason, held_by, cache, degraded, gateway, engine_version, attempt, tokens_source, output_length,
-    /// prompt_length, tag:NAME
+    /// finish_reason, held_by, cache, degraded, gateway, engine_version, repeated, attempt, retry, tokens_source,
+    /// output_length, prompt_length, tag:NAME
     #[arg(long, value_name = "DIMENSION,...", value_delimiter = ',')]
     by: Vec<Dimension>,
     /// Group by time in steps of SPAN [default with --by time: about 60 steps]

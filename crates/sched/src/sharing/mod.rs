@@ -1,0 +1,5 @@
+//! Decides which requests are the same, and which may share an answer.
+
+mod repeats;
+
+pub use repeats::Repeats;
