@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use weir_types::{Name, Objective};
 
-use crate::KeySource;
+use crate::{Degrade, KeySource};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Class {
@@ -20,6 +20,7 @@ pub struct Class {
     pub min_share: f64,
     /// The order within one tenant.
     pub order: Order,
+    pub degrade: Option<Degrade>,
 }
 
 impl Class {
@@ -36,6 +37,7 @@ impl Class {
             queue_limit: 10_000,
             min_share: 0.05,
             order: Order::Arrival,
+            degrade: None,
         };
         let interactive = Self {
             priority: 100,
@@ -43,9 +45,9 @@ impl Class {
             refuse_late: true,
             queue_timeout: None,
             queue_limit: 1_000,
-            ..standard
+            ..standard.clone()
         };
-        let batch = Self { priority: 0, objective: Objective::default(), ..standard };
+        let batch = Self { priority: 0, objective: Objective::default(), ..standard.clone() };
         [("interactive", interactive), ("standard", standard), ("batch", batch)]
             .into_iter()
             .map(|(name, class)| (Name::new_static(name), class))
@@ -88,6 +90,8 @@ pub struct Tenant {
     pub max_class: Option<Name>,
     pub tokens_per_minute: Option<u64>,
     pub max_concurrency: Option<u32>,
+    /// In place of `retries.budget`, if it is given.
+    pub retry_budget: Option<Option<f64>>,
 }
 
 impl Default for Tenant {
@@ -99,6 +103,7 @@ impl Default for Tenant {
             max_class: None,
             tokens_per_minute: None,
             max_concurrency: None,
+            retry_budget: None,
         }
     }
 }

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use weir_types::{Name, Route};
 
+use crate::merge::overload::{RetryShare, WrittenDegrade, WrittenRetries};
 use crate::values::{Address, BackendUrl, Money, Share, Size, Url, Valid};
 use crate::{KeySource, MetricsSource, Order, Pattern, TenantFrom};
 
@@ -37,6 +38,7 @@ pub struct File {
     pub pools: Tables<Pool>,
     pub tenants: Tables<Tenant>,
     pub rules: Vec<Spanned<Rule>>,
+    pub retries: WrittenRetries,
     pub timeouts: Timeouts,
     pub limits: Limits,
     pub prices: Tables<Price>,
@@ -81,6 +83,7 @@ pub struct Class {
     pub queue_limit: Option<u32>,
     pub min_share: Key<Share>,
     pub order: Option<Order>,
+    pub degrade: Option<Spanned<WrittenDegrade>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -103,6 +106,7 @@ pub struct Tenant {
     pub max_class: Placed<Name>,
     pub tokens_per_minute: Key<u64>,
     pub max_concurrency: Key<u32>,
+    pub retry_budget: Switch<RetryShare>,
 }
 
 #[derive(Default, Deserialize)]

@@ -8,6 +8,7 @@ mod error;
 mod file;
 mod keys;
 mod merge;
+mod overload;
 mod rules;
 mod settings;
 mod text;
@@ -17,6 +18,7 @@ pub use admission::{Class, Gates, Order, Pool, Tenant};
 pub use error::{ConfigError, Problem};
 pub use keys::{KeyError, KeySource};
 pub use merge::Overrides;
+pub use overload::{Degrade, OverBudget, Retries};
 pub use rules::{Match, Pattern, Rule, TenantFrom};
 pub use settings::{
     Backend, Config, LedgerSettings, Limits, MetricsSettings, MetricsSource, Price, Timeouts,

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response};
 use hyper::body::Incoming;
-use weir_sched::Arrival;
+use weir_sched::{Arrival, Attempt};
 use weir_types::{Reason, Route};
 use weir_wire::read_request;
 
@@ -65,14 +65,14 @@ fn launch(
     let gateway = client.gateway();
     let mut fields = read_request(route, &body)
         .map_err(|error| Failure::saying(Reason::MalformedBody, error.to_string()))?;
-    let (id, tenant, class) = client.describe(|record| {
+    let (id, tenant, class, attempt) = client.describe(|record| {
         (record.model, record.user) = (fields.model.clone(), fields.user.clone());
         (record.streamed, record.max_tokens) = (fields.streamed, fields.max_tokens);
         // Only a rule can read the body.
         if !gateway.config.rules.is_empty() || request.headers.contains_key("x-weir-class") {
             gateway.directory.assign(record, caller, &request.headers)?;
         }
-        Ok::<_, Failure>((record.id.clone(), record.tenant.clone(), record.class.clone()))
+        Ok::<_, Failure>((record.id.clone(), record.tenant.clone(), record.class.clone(), record.attempt))
     })?;
     let fingerprint = gateway.sharing.scope(route, &tenant, &class, &request).fingerprint(&body);
     let repeated = gateway.sharing.is_repeat(client.arrived(), fingerprint);
@@ -93,6 +93,7 @@ fn launch(
         choices: fields.choices,
         patience: intake::patience(&request.headers)?,
         backend: holder.transpose()?.flatten(),
+        attempt: Attempt { number: attempt, fingerprint: Some(fingerprint) },
     };
 
     if let Ok(id) = HeaderValue::from_bytes(id.as_bytes()) {

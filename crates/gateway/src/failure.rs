@@ -31,19 +31,24 @@ impl Failure {
     pub fn saying(reason: Reason, message: impl Into<Cow<'static, str>>) -> Self {
         let hint = (outcome(reason, false) == Outcome::Refused).then(|| {
             let retry_after = SHORT_WAIT.mul_f64(1.0 + fastrand::f64());
-            Refusal { reason, queued: 0, eta: SHORT_WAIT, retry_after }
+            Refusal { reason, queued: 0, eta: SHORT_WAIT, retry_after, should_retry: true }
         });
         Self { reason, status: status(reason), message: message.into(), hint }
     }
 
     pub fn refusal(refusal: Refusal) -> Self {
-        let Refusal { reason, queued, eta, .. } = refusal;
+        let Refusal { reason, queued, eta, should_retry, .. } = refusal;
         if outcome(reason, false) != Outcome::Refused {
             return Self::of(reason);
         }
         let ahead = if queued == 1 { "1 request is".into() } else { format!("{queued} requests are") };
         let seconds = eta.as_secs_f64().max(0.1);
-        let message = format!("{}: {ahead} queued ahead; retry in about {seconds:.1} s", explain(reason));
+        let advice = if should_retry {
+            format!("retry in about {seconds:.1} s")
+        } else {
+            "too many retries, so do not retry".into()
+        };
+        let message = format!("{}: {ahead} queued ahead; {advice}", explain(reason));
         Self { reason, status: status(reason), message: message.into(), hint: Some(refusal) }
     }
 
@@ -60,6 +65,9 @@ impl Failure {
             let after_ms = whole_ms(hint.retry_after).min(60_000);
             headers.insert(header::RETRY_AFTER, after_ms.div_ceil(1000).into());
             headers.insert("retry-after-ms", after_ms.into());
+            if !hint.should_retry {
+                headers.insert("x-should-retry", HeaderValue::from_static("false"));
+            }
         }
         if self.reason == Reason::BadKey {
             headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
@@ -83,7 +91,7 @@ pub fn outcome(reason: Reason, begun: bool) -> Outcome {
         ConnectFailed | EngineError | EngineOverloaded => Outcome::UpstreamError,
         ReceiveTimeout | InferenceTimeout | TotalTimeout | IdleTimeout => Outcome::Timeout,
         QueueFull | QueueTimeout | PatienceExpired | WouldBeLate | PoolFull | TenantRate
-        | TenantConcurrency | NoBackend | GatewayFull | ShuttingDown => Outcome::Refused,
+        | TenantConcurrency | RetryBudget | NoBackend | GatewayFull | ShuttingDown => Outcome::Refused,
         MalformedBody | BodyTooLarge | BadHeader | BadKey | UnknownClass | UnknownModel
         | TooLargeForPools | EngineRejected => Outcome::Invalid,
     }
@@ -101,7 +109,9 @@ pub fn reason_for(status: StatusCode) -> Option<Reason> {
 
 fn status(reason: Reason) -> StatusCode {
     match (reason, outcome(reason, false)) {
-        (Reason::TenantRate | Reason::TenantConcurrency, _) => StatusCode::TOO_MANY_REQUESTS,
+        (Reason::TenantRate | Reason::TenantConcurrency | Reason::RetryBudget, _) => {
+            StatusCode::TOO_MANY_REQUESTS
+        }
         (Reason::BodyTooLarge, _) => StatusCode::PAYLOAD_TOO_LARGE,
         (Reason::BadKey, _) => StatusCode::UNAUTHORIZED,
         (Reason::UnknownModel, _) => StatusCode::NOT_FOUND,
@@ -132,6 +142,7 @@ pub fn explain(reason: Reason) -> &'static str {
         Reason::PoolFull => "the queue for requests of this length is full",
         Reason::TenantRate => "this tenant is at its limit of tokens a minute",
         Reason::TenantConcurrency => "this tenant is at its limit of requests at once",
+        Reason::RetryBudget => "this tenant has used up its budget of retries",
         Reason::NoBackend => "no backend for this model is healthy",
         Reason::GatewayFull => "the gateway holds as many bytes of requests as limits.max_held allows",
         Reason::ShuttingDown => "the gateway is shutting down",

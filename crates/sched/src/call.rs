@@ -6,6 +6,7 @@ use weir_types::{Blame, HeldBy, Moment, Reason};
 
 use crate::backend::FlightId;
 use crate::queue::{ClassId, LaneId, PoolId, TenantId, Tenants, Ticket};
+use crate::retries::Standing;
 use crate::{Arrival, BackendId};
 
 #[derive(Debug)]
@@ -22,6 +23,9 @@ pub(crate) struct Call {
     /// When the scheduler must next look at it, and the reason to give if it is over by then.
     pub deadline: Option<(Moment, Reason)>,
     pub failovers: u32,
+    pub standing: Standing,
+    /// When a refusal told its client to come back.
+    pub invited_at: Moment,
     /// What it has cost its tenant's fair share so far, and its tenant's tokens a minute.
     pub charged_tokens: f64,
     pub spent_tokens: f64,

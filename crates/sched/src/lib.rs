@@ -12,13 +12,16 @@ mod call;
 mod estimate;
 mod messages;
 mod queue;
+mod retries;
 mod scheduler;
 pub mod sharing;
 mod snapshot;
 
-pub use messages::{Account, Action, Arrival, BackendId, CallId, Ending, Models, Refusal};
+pub use messages::{
+    Account, Action, Arrival, Attempt, BackendId, CallId, Degradation, Ending, Models, Refusal,
+};
 pub use scheduler::Scheduler;
-pub use snapshot::{BackendSnapshot, Learned, PoolSnapshot, QueueSnapshot, Snapshot};
+pub use snapshot::{BackendSnapshot, DegradeSnapshot, Learned, PoolSnapshot, QueueSnapshot, Snapshot};
 
 /// Hashes with a fixed seed, so that a run can be repeated.
 type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;

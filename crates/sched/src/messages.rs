@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use weir_meter::EngineSplit;
-use weir_types::{Blame, HeldBy, Moment, Name, Outcome, PromptShape, Reason, Route, Usage};
+use weir_types::{Blame, Fingerprint, HeldBy, Moment, Name, Outcome, PromptShape, Reason, Route, Usage};
 
 slotmap::new_key_type! {
     /// One client's request.
@@ -31,6 +31,30 @@ pub struct Arrival {
     pub patience: Option<Duration>,
     /// The only backend that can serve it, as for a follow-up to a stored response.
     pub backend: Option<BackendId>,
+    pub attempt: Attempt,
+}
+
+/// What tells a retry from a first attempt.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Attempt {
+    /// The client's own count, from 0.
+    pub number: u32,
+    /// The same for the same request of the same caller.
+    pub fingerprint: Option<Fingerprint>,
+}
+
+/// What a request gives up in degraded mode. At least one is set.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Degradation {
+    pub max_tokens: Option<u32>,
+    pub model: Option<Name>,
+}
+
+impl Degradation {
+    pub fn apply(&self, request: &mut Arrival) {
+        request.max_tokens = self.max_tokens.or(request.max_tokens);
+        request.model = self.model.clone().or(request.model.take());
+    }
 }
 
 /// What a backend serves. Until it is known, the backend is offered what no other backend lists.
@@ -76,6 +100,8 @@ pub struct Refusal {
     pub eta: Duration,
     /// The wait with jitter, from 100 ms to 60 s.
     pub retry_after: Duration,
+    /// `false` for a retry past its tenant's budget, whose client is told to give up.
+    pub should_retry: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -91,6 +117,8 @@ pub struct Account {
     pub pool: Option<Name>,
     pub backend: Option<BackendId>,
     pub failovers: u32,
+    /// By its client's count, or because it repeats a request that failed.
+    pub is_retry: bool,
     pub prompt_tokens: u32,
     /// From its stream events; for an unstreamed call, from the time that it has run.
     pub output_tokens: u32,

@@ -12,6 +12,17 @@ pub struct Snapshot {
     pub pools: Vec<PoolSnapshot>,
     /// In the order of the config.
     pub backends: Vec<BackendSnapshot>,
+    /// One for each class that may degrade.
+    pub degrade: Vec<DegradeSnapshot>,
+    /// Since our start: retries past their tenant's budget, and failures forgotten for lack of room.
+    pub retries_over_budget: u64,
+    pub dropped_fingerprints: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct DegradeSnapshot {
+    pub class: Name,
+    pub degraded: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]

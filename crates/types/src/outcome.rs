@@ -57,6 +57,7 @@ words! {
         PoolFull = "pool_full",
         TenantRate = "tenant_rate_limit",
         TenantConcurrency = "tenant_concurrency_limit",
+        RetryBudget = "retry_budget",
         NoBackend = "no_backend",
         GatewayFull = "gateway_full",
         // refused, or stream_broken when the drain ran out of time

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use toml::Spanned;
 use weir_types::{Name, Objective};
 
-use super::{given, or, unplace};
+use super::{given, or, overload, unplace};
 use crate::error::{Problems, unknown};
 use crate::file::{self, Placed};
 use crate::values::{Share, Valid};
@@ -34,6 +34,7 @@ pub fn classes(written: BTreeMap<Valid<Name>, file::Class>, problems: &mut Probl
             queue_limit: written.queue_limit.unwrap_or(base.queue_limit),
             min_share: or(written.min_share, Share(base.min_share)).0,
             order: written.order.unwrap_or(base.order),
+            degrade: written.degrade.map(|degrade| overload::degrade(&name, degrade, problems)),
         };
         if class.refuse_late && class.objective.ttft.is_none() {
             let message =
@@ -109,6 +110,7 @@ pub fn tenants(
             max_class,
             tokens_per_minute: given(written.tokens_per_minute),
             max_concurrency: given(written.max_concurrency),
+            retry_budget: overload::retry_budget(written.retry_budget),
         };
         tenants.insert(name, tenant);
     }

@@ -2,6 +2,7 @@
 
 mod admission;
 mod backends;
+pub mod overload;
 
 use std::path::{Path, PathBuf};
 
@@ -79,6 +80,7 @@ fn merge(file: File, overrides: &Overrides, problems: &mut Problems) -> Config {
         tenants: admission::tenants(file.tenants, &classes, problems),
         rules: file.rules.into_iter().map(|rule| admission::rule(rule, &classes, problems)).collect(),
         classes,
+        retries: overload::retries(file.retries),
         timeouts: timeouts(file.timeouts, problems),
         limits: limits(file.limits, problems),
         prices: file.prices.into_iter().map(|(model, written)| (model.0, price(written))).collect(),

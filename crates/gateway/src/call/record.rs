@@ -102,6 +102,7 @@ fn note_times(record: &mut Record, stopwatch: &Stopwatch, now: Moment, account: 
         (reading.ttft_ms, reading.tpot_ms, reading.max_gap_ms);
     if let Some(account) = account {
         (record.pool, record.failovers) = (account.pool, account.failovers);
+        record.retry |= account.is_retry;
         (record.held_by, record.blame) = (account.held_by, account.blame);
     }
 }

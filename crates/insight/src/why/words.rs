@@ -63,6 +63,7 @@ fn cause(reason: Reason, record: &Record) -> String {
         Reason::PatienceExpired => "the client's own timeout would have passed before an answer",
         Reason::WouldBeLate => "its first token would have come too late for its class's objective",
         Reason::PoolFull => "its pool's queue was full",
+        Reason::RetryBudget => "it was a retry past its tenant's budget",
         Reason::TenantRate => "its tenant was over its rate limit",
         Reason::TenantConcurrency => "its tenant was at its concurrency limit",
         Reason::NoBackend => "no backend that serves its model was healthy",

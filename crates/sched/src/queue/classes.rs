@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 use std::ops::{Index, IndexMut};
 
 use weir_config::{Class, Config};
-use weir_types::Name;
+use weir_types::{Moment, Name};
+
+use super::strain::Strain;
 
 /// Lower is more urgent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,6 +19,14 @@ pub(crate) struct ClassState {
     pub queued: u32,
     /// Tokens that it is owed under its minimum share.
     pub credit_tokens: f64,
+    /// `None` if it never degrades.
+    pub strain: Option<Strain>,
+}
+
+impl ClassState {
+    pub fn is_degraded(&self, now: Moment) -> bool {
+        self.strain.as_ref().is_some_and(|strain| strain.is_degraded(now))
+    }
 }
 
 #[derive(Debug)]
@@ -31,7 +41,11 @@ impl Classes {
         settings.extend(config.classes.clone());
         let mut by_urgency: Vec<_> = settings
             .into_iter()
-            .map(|(name, settings)| ClassState { name, settings, queued: 0, credit_tokens: 0.0 })
+            .map(|(name, settings)| {
+                let degrade = settings.degrade.as_ref().filter(|_| !config.observe);
+                let strain = degrade.map(|degrade| Strain::new(degrade, settings.objective.ttft));
+                ClassState { name, settings, queued: 0, credit_tokens: 0.0, strain }
+            })
             .collect();
         by_urgency.sort_by_key(|class| Reverse(class.settings.priority));
         let mut classes = Self { by_urgency, default: ClassId(0) };
@@ -41,6 +55,10 @@ impl Classes {
 
     pub fn find(&self, name: &str) -> ClassId {
         self.by_urgency.iter().position(|class| class.name == name).map_or(self.default, ClassId)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &ClassState> {
+        self.by_urgency.iter()
     }
 
     pub fn len(&self) -> usize {

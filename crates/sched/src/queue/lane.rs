@@ -18,8 +18,17 @@ pub(crate) struct LaneId(usize);
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct LaneKey {
     pub class: ClassId,
+    /// It holds retries past their tenants' budgets.
+    pub goes_last: bool,
     pub pool: Option<PoolId>,
     pub backends: Vec<BackendId>,
+}
+
+impl LaneKey {
+    /// Lower goes first.
+    pub fn urgency(&self) -> (ClassId, bool) {
+        (self.class, self.goes_last)
+    }
 }
 
 /// Their number follows from the config and the backends' models, not from what clients send.
@@ -27,7 +36,7 @@ pub(crate) struct LaneKey {
 pub(crate) struct Lanes {
     lanes: Vec<Lane>,
     ids: Map<LaneKey, LaneId>,
-    occupied: BTreeSet<(ClassId, LaneId)>,
+    occupied: BTreeSet<((ClassId, bool), LaneId)>,
 }
 
 #[derive(Debug)]
@@ -86,7 +95,7 @@ impl Lanes {
     pub fn push(&mut self, now: Moment, id: LaneId, waiter: Waiter, rank: Rank, tokens: u32) -> Ticket {
         let Waiter { call, tenant, tenants } = waiter;
         let lane = &mut self.lanes[id.0];
-        self.occupied.insert((lane.key.class, id));
+        self.occupied.insert((lane.key.urgency(), id));
         lane.drain.set_occupied(now, true);
         lane.queued += 1;
         lane.tokens += u64::from(tokens);
@@ -125,7 +134,7 @@ impl Lanes {
             lane.weight = 0.0;
             lane.set_hold(now, None);
             lane.drain.set_occupied(now, false);
-            self.occupied.remove(&(lane.key.class, id));
+            self.occupied.remove(&(lane.key.urgency(), id));
         }
     }
 
@@ -179,6 +188,12 @@ impl Lane {
         let longest = self.lines.get(&self.longest?)?;
         let (&(_, call), _) = longest.calls.last_key_value()?;
         (longest.calls.len() > 2 * self.length_of(newcomer) + 2).then_some(call)
+    }
+
+    /// The last call of one of its tenants, the one with the most waiting if that is known.
+    pub fn any_last(&self) -> Option<CallId> {
+        let line = self.longest.and_then(|tenant| self.lines.get(&tenant)).or(self.lines.values().next())?;
+        line.calls.last_key_value().map(|(&(_, call), _)| call)
     }
 
     /// The share of the lane that would go before one more call of this tenant.

@@ -3,6 +3,7 @@
 mod classes;
 mod lane;
 mod pools;
+mod strain;
 mod tenants;
 
 pub(crate) use classes::{ClassId, Classes};

@@ -8,11 +8,12 @@ use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
 use slotmap::SlotMap;
-use weir_config::Config;
+use weir_config::{Config, Retries};
 use weir_types::{Moment, Name};
 
 use super::ClassId;
 use crate::Map;
+use crate::retries::Budget;
 
 /// Beyond this many, tenants with no call are forgotten.
 const IDLE_TENANTS_KEPT: usize = 10_000;
@@ -25,6 +26,7 @@ slotmap::new_key_type! {
 pub(crate) struct Tenant {
     pub name: Name,
     pub weight: f64,
+    pub retry_budget: Budget,
     max_concurrency: Option<u32>,
     allowance: Option<Allowance>,
     /// By class.
@@ -46,6 +48,7 @@ struct Allowance {
 #[derive(Debug)]
 pub(crate) struct Tenants {
     settings: BTreeMap<Name, weir_config::Tenant>,
+    retries: Retries,
     tenants: SlotMap<TenantId, Tenant>,
     ids: Map<Name, TenantId>,
     /// By class: the counter of the tenant that was served last, which was the lowest at that time.
@@ -57,6 +60,7 @@ impl Tenants {
     pub fn new(config: &Config, classes: usize) -> Self {
         Self {
             settings: config.tenants.clone(),
+            retries: config.retries,
             tenants: SlotMap::default(),
             ids: Map::default(),
             levels: vec![0.0; classes],
@@ -110,6 +114,10 @@ impl Tenants {
         let id = self.tenants.insert(Tenant {
             name: name.clone(),
             weight: settings.weight,
+            retry_budget: Budget::new(
+                settings.retry_budget.unwrap_or(self.retries.budget),
+                self.retries.reserve,
+            ),
             max_concurrency: settings.max_concurrency,
             allowance: settings.tokens_per_minute.map(full),
             counters: self.levels.clone(),

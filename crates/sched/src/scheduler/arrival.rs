@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use weir_config::Order;
+use weir_config::{Order, OverBudget};
 use weir_types::{Moment, Reason};
 
 use super::Scheduler;
 use crate::call::{Call, Stage};
 use crate::queue::{LaneId, LaneKey, Waiter};
+use crate::retries::Standing;
 use crate::{Arrival, CallId};
 
 /// Under shortest-first, a job of this many more tokens is overtaken for a second longer, up to a limit.
@@ -16,9 +17,12 @@ const LONGEST_OVERTAKEN_SECONDS: f64 = 60.0;
 
 impl Scheduler {
     pub fn handle_arrival(&mut self, now: Moment, request: Arrival) -> CallId {
+        let tenant = self.tenants.handle_arrival(now, &request.tenant);
+        let standing = self.failures.judge(now, request.attempt, &mut self.tenants[tenant].retry_budget);
+        self.retries_over_budget += u64::from(standing == Standing::OverBudget);
         let id = self.calls.insert(Call {
             class: self.classes.find(&request.class),
-            tenant: self.tenants.handle_arrival(now, &request.tenant),
+            tenant,
             pool: None,
             lane: None,
             prompt_tokens: self.prompts.estimate(&request.model, &request.prompt),
@@ -27,6 +31,8 @@ impl Scheduler {
             stage: Stage::Outside,
             deadline: None,
             failovers: 0,
+            standing,
+            invited_at: Moment::NEVER,
             charged_tokens: 0.0,
             spent_tokens: 0.0,
             waiting_since: now,
@@ -62,6 +68,9 @@ impl Scheduler {
         self.enqueue(now, id, lane);
         self.dispatch_waiting(now);
         match self.calls[id].stage {
+            Stage::Queued(_) if self.lanes[lane].key.goes_last && self.over_budget == OverBudget::Refuse => {
+                Err(Reason::RetryBudget)
+            }
             Stage::Queued(_) => self.let_wait(now, id, lane),
             _ => Ok(()),
         }
@@ -69,6 +78,7 @@ impl Scheduler {
 
     fn find_lane(&mut self, now: Moment, id: CallId) -> Result<LaneId, Reason> {
         let backends = self.eligible_backends(&self.calls[id])?;
+        let goes_last = self.is_over_budget(&self.calls[id]);
         let call = &mut self.calls[id];
         call.pool = match self.pools.choose(call.length_tokens()) {
             Err(_) if self.observe => None,
@@ -77,7 +87,12 @@ impl Scheduler {
         for &backend in &backends {
             self.presence.note(now, backend, call.class);
         }
-        Ok(*call.lane.insert(self.lanes.find(LaneKey { class: call.class, pool: call.pool, backends })))
+        Ok(*call.lane.insert(self.lanes.find(LaneKey {
+            class: call.class,
+            goes_last,
+            pool: call.pool,
+            backends,
+        })))
     }
 
     pub(super) fn enqueue(&mut self, now: Moment, id: CallId, lane: LaneId) {
@@ -131,8 +146,11 @@ impl Scheduler {
             return Err(overflow.unwrap_or(Reason::WouldBeLate));
         }
         if let Some(reason) = overflow {
-            // One tenant's flood must not keep the others out of the queue.
-            let displaced = self.lanes[lane].displaceable_by(call.tenant).ok_or(reason)?;
+            // Neither a storm of retries nor one tenant's flood may keep the others out of the queue.
+            let displaced = self
+                .displaceable_retry(lane)
+                .or_else(|| self.lanes[lane].displaceable_by(call.tenant))
+                .ok_or(reason)?;
             self.refuse(now, displaced, reason);
         }
         self.calls[id].expected_wait = Duration::try_from_secs_f64(outlook.seconds).ok();

@@ -59,7 +59,14 @@ impl Scheduler {
             };
             let call = &self.calls[id];
             let is_owed_a_turn = self.classes[call.class].credit_tokens >= f64::from(tokens);
-            heads.push((!is_owed_a_turn, call.class, call.waiting_since, lane, id, tokens));
+            heads.push((
+                !is_owed_a_turn,
+                (call.class, self.gives_way(now, call)),
+                call.waiting_since,
+                lane,
+                id,
+                tokens,
+            ));
         }
         heads.sort_unstable();
 

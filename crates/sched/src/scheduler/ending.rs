@@ -27,7 +27,7 @@ impl Scheduler {
             return false;
         }
         // One lane for each backend that can fail keeps their number bounded.
-        let lane = self.lanes.find(LaneKey { class: call.class, pool: call.pool, backends: others });
+        let lane = self.lanes.find(LaneKey { backends: others, ..self.lanes[lane].key });
         self.note_failure(now, id, reason);
         self.land(now, id);
         let call = &mut self.calls[id];
@@ -52,6 +52,7 @@ impl Scheduler {
         self.dequeue(now, id);
         self.land(now, id);
         let call = self.calls.remove(id)?;
+        self.expect_retry(now, &call, ending.outcome);
         self.tenants.handle_end(call.tenant);
         self.dispatch_waiting(now);
         Some(account)

@@ -1,9 +1,11 @@
 //! The scheduler's state, and the inputs that concern backends. The modules follow a call's life.
 
 mod arrival;
+mod degrading;
 mod dispatch;
 mod ending;
 mod refusal;
+mod retrying;
 mod routing;
 mod timers;
 mod view;
@@ -11,19 +13,21 @@ mod view;
 use std::collections::{BTreeSet, VecDeque};
 
 use slotmap::SlotMap;
-use weir_config::{Config, Timeouts};
+use weir_config::{Config, OverBudget, Timeouts};
 use weir_types::{EngineLoad, Moment, Reason};
 
 use crate::backend::Backend;
 use crate::call::Call;
 use crate::estimate::{OutputEstimator, PromptEstimator};
 use crate::queue::{Classes, Lanes, Pools, Tenants};
+use crate::retries::Failures;
 use crate::{Action, BackendId, CallId, Learned, Models};
 
 #[derive(Debug)]
 pub struct Scheduler {
     observe: bool,
     timeouts: Timeouts,
+    over_budget: OverBudget,
     calls: SlotMap<CallId, Call>,
     queued: u32,
     last_serial: u64,
@@ -36,6 +40,8 @@ pub struct Scheduler {
     presence: routing::Presence,
     prompts: PromptEstimator,
     outputs: OutputEstimator,
+    failures: Failures,
+    retries_over_budget: u64,
 
     deadlines: BTreeSet<(Moment, CallId)>,
     next_sweep: Option<Moment>,
@@ -50,6 +56,7 @@ impl Scheduler {
         Self {
             observe: config.observe,
             timeouts: config.timeouts,
+            over_budget: config.retries.over_budget,
             calls: SlotMap::default(),
             queued: 0,
             last_serial: 0,
@@ -61,6 +68,8 @@ impl Scheduler {
             classes,
             prompts: PromptEstimator::default(),
             outputs: OutputEstimator::default(),
+            failures: Failures::default(),
+            retries_over_budget: 0,
             deadlines: BTreeSet::new(),
             next_sweep: None,
             last_dispatch_round: Moment::START,

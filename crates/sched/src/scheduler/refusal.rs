@@ -54,8 +54,10 @@ impl Scheduler {
             queued: outlook.queued,
             eta: span(seconds.clamp(0.001, LONGEST_ETA_SECONDS)),
             retry_after: span(earliest * (1.0 + JITTER_SHARE * self.jitter.f64())),
+            should_retry: !self.is_over_budget(call),
         };
         self.calls[id].blame = self.blame(call, now);
+        self.note_refusal(now, id, &refusal);
         self.dequeue(now, id);
         self.actions.push_back(Action::Refuse { call: id, refusal });
     }
@@ -93,8 +95,11 @@ impl Scheduler {
     /// The lanes of more urgent classes that wait for any of the same backends.
     pub(super) fn lanes_before(&self, lane: LaneId) -> impl Iterator<Item = &Lane> {
         let own = &self.lanes[lane].key;
-        let more_urgent =
-            self.lanes.occupied().map(|id| &self.lanes[id]).take_while(|lane| lane.key.class < own.class);
+        let more_urgent = self
+            .lanes
+            .occupied()
+            .map(|id| &self.lanes[id])
+            .take_while(|lane| lane.key.urgency() < own.urgency());
         more_urgent.filter(|lane| lane.key.backends.iter().any(|id| own.backends.contains(id)))
     }
 

@@ -23,6 +23,7 @@ impl Scheduler {
             for backend in (0..self.backends.len()).map(BackendId) {
                 self.sweep(now, backend);
             }
+            self.watch_strain(now);
             self.keep_sweeping(now);
         }
         while let Some(&(_, id)) = self.deadlines.first().filter(|(at, _)| *at <= now) {

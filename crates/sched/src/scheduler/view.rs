@@ -8,7 +8,8 @@ use weir_types::{Blame, HeldBy, Moment, OwnLoad, Usage, millis};
 use super::Scheduler;
 use crate::backend::{Backend, Flight};
 use crate::call::{Call, Stage};
-use crate::{Account, BackendId, CallId, Map, PoolSnapshot, QueueSnapshot, Snapshot};
+use crate::retries::Standing;
+use crate::{Account, BackendId, CallId, DegradeSnapshot, Map, PoolSnapshot, QueueSnapshot, Snapshot};
 
 /// A shorter wait is nobody's fault.
 const BLAMELESS_SECONDS: f64 = 0.05;
@@ -45,6 +46,7 @@ impl Scheduler {
             backend.snapshot(now, self.demand(now, BackendId(index), None))
         };
         let pools = self.pools.iter();
+        let degradable = self.classes.iter().filter(|class| class.settings.degrade.is_some());
         Snapshot {
             queued: self.queued,
             in_flight: self.backends.iter().map(Backend::in_flight).sum(),
@@ -57,6 +59,11 @@ impl Scheduler {
                 })
                 .collect(),
             backends: self.backends.iter().enumerate().map(backend).collect(),
+            degrade: degradable
+                .map(|class| DegradeSnapshot { class: class.name.clone(), degraded: class.is_degraded(now) })
+                .collect(),
+            retries_over_budget: self.retries_over_budget,
+            dropped_fingerprints: self.failures.dropped,
         }
     }
 
@@ -110,6 +117,7 @@ impl Scheduler {
             pool: call.pool.map(|pool| self.pools[pool].name.clone()),
             backend,
             failovers: call.failovers,
+            is_retry: call.standing != Standing::First,
             prompt_tokens: call.prompt_tokens,
             output_tokens: flight.map_or(0, |flight| flight.output_tokens.round() as u32),
             split,

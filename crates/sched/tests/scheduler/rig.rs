@@ -47,6 +47,7 @@ pub fn request(tenant: &str, class: &str, tokens: u32) -> Arrival {
         choices: 1,
         patience: None,
         backend: None,
+        attempt: Default::default(),
     }
 }
 

@@ -41,6 +41,7 @@ fn micros_each(queued: u32, tenants: u32) -> f64 {
             choices: 1,
             patience: None,
             backend: None,
+            attempt: Default::default(),
         };
         scheduler.handle_arrival(now, arrival);
     };

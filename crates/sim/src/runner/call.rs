@@ -113,6 +113,7 @@ pub(super) fn arrival(request: &Request, backend: Option<BackendId>, random: &mu
         choices: 1,
         patience: None,
         backend,
+        attempt: Default::default(),
     }
 }
 

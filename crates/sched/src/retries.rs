@@ -1,0 +1,123 @@
+//! Tells a retry from a first attempt, and keeps each tenant's retries within a budget.
+//!
+//! A request is a retry if its client says so, or if it repeats one that failed. Each failure explains one
+//! repeat, so a prompt that is merely popular is not taken for a storm.
+
+use weir_types::{Fingerprint, Moment};
+
+use crate::{Attempt, Map};
+
+/// A failure is remembered for between one and two of these, which outlasts our longest hint.
+const GENERATION_SECONDS: f64 = 90.0;
+const GENERATION_FINGERPRINTS: usize = 50_000;
+/// Timers are not exact, and hints go out in whole milliseconds.
+const EARLY_SECONDS: f64 = 0.02;
+const BUDGET_MEMORY_SECONDS: f64 = 30.0;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Standing {
+    First,
+    /// It was refused, and has come back no sooner than it was told to. That costs no budget.
+    Invited,
+    WithinBudget,
+    OverBudget,
+}
+
+/// The failed requests that have not been repeated yet.
+#[derive(Debug, Default)]
+pub(crate) struct Failures {
+    newer: Map<Fingerprint, Unrepeated>,
+    older: Map<Fingerprint, Unrepeated>,
+    turned: Moment,
+    /// Forgotten before their time, for lack of room.
+    pub dropped: u64,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Unrepeated {
+    count: u32,
+    /// The earliest that any of them was told to come back.
+    invited_at: Moment,
+}
+
+impl Failures {
+    pub fn note(&mut self, now: Moment, fingerprint: Fingerprint, invited_at: Moment) {
+        self.forget_old(now);
+        let known = self.older.remove(&fingerprint).unwrap_or(Unrepeated { count: 0, invited_at });
+        let known = self.newer.entry(fingerprint).or_insert(known);
+        *known =
+            Unrepeated { count: known.count.saturating_add(1), invited_at: known.invited_at.min(invited_at) };
+    }
+
+    pub fn judge(&mut self, now: Moment, attempt: Attempt, budget: &mut Budget) -> Standing {
+        match attempt.fingerprint.and_then(|fingerprint| self.take(now, fingerprint)) {
+            Some(invited_at) if invited_at <= now.plus_seconds(EARLY_SECONDS) => Standing::Invited,
+            None if attempt.number == 0 => budget.earn(now),
+            _ => budget.spend(now),
+        }
+    }
+
+    /// When the failure that this request repeats was told to come back, if it repeats one.
+    fn take(&mut self, now: Moment, fingerprint: Fingerprint) -> Option<Moment> {
+        self.forget_old(now);
+        [&mut self.newer, &mut self.older].into_iter().find_map(|generation| {
+            let known = generation.get_mut(&fingerprint)?;
+            known.count -= 1;
+            let Unrepeated { count, invited_at } = *known;
+            if count == 0 {
+                generation.remove(&fingerprint);
+            }
+            Some(invited_at)
+        })
+    }
+
+    fn forget_old(&mut self, now: Moment) {
+        let generations = now.seconds_since(self.turned) / GENERATION_SECONDS;
+        if generations >= 2.0 {
+            (self.newer, self.older, self.turned) = (Map::default(), Map::default(), now);
+        } else if generations >= 1.0 {
+            self.older = std::mem::take(&mut self.newer);
+            self.turned = self.turned.plus_seconds(GENERATION_SECONDS);
+        } else if self.newer.len() >= GENERATION_FINGERPRINTS {
+            self.dropped += self.older.len() as u64;
+            (self.older, self.turned) = (std::mem::take(&mut self.newer), now);
+        }
+    }
+}
+
+/// One tenant's recent first attempts and retries. Both fade, so a quiet hour banks nothing for a storm.
+#[derive(Debug)]
+pub(crate) struct Budget {
+    share: Option<f64>,
+    reserve: f64,
+    firsts: f64,
+    retries: f64,
+    at: Moment,
+}
+
+impl Budget {
+    pub fn new(share: Option<f64>, reserve: u32) -> Self {
+        Self { share, reserve: reserve.into(), firsts: 0.0, retries: 0.0, at: Moment::START }
+    }
+
+    fn earn(&mut self, now: Moment) -> Standing {
+        self.fade(now);
+        self.firsts += 1.0;
+        Standing::First
+    }
+
+    fn spend(&mut self, now: Moment) -> Standing {
+        self.fade(now);
+        // Rounded, since what has faded for a moment is no longer whole.
+        if self.share.is_some_and(|share| self.retries + 0.5 > self.reserve + share * self.firsts) {
+            return Standing::OverBudget;
+        }
+        self.retries += 1.0;
+        Standing::WithinBudget
+    }
+
+    fn fade(&mut self, now: Moment) {
+        let kept = (-now.seconds_since(self.at) / BUDGET_MEMORY_SECONDS).exp();
+        (self.firsts, self.retries, self.at) = (self.firsts * kept, self.retries * kept, now);
+    }
+}
