@@ -1,9 +1,13 @@
 //! Turns a request's events into its phases and its blame. No I/O, clock or threads.
 
 mod blame;
+mod bypass;
+mod record;
 mod steps;
 mod stopwatch;
 
 pub use blame::{Work, WorkLog};
+pub use bypass::Bypass;
+pub use record::{judge, note_times};
 pub use steps::{FirstToken, StepLog};
 pub use stopwatch::{EngineSplit, Reading, Stopwatch};

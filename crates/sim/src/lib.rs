@@ -13,7 +13,7 @@ pub use engine::{Engine, Finished, Stats, Step, Token, TooLong, Truth};
 pub use job::{Job, Prefix};
 pub use profile::Profile;
 pub use retime::{mean_rate, poisson, replay};
-pub use runner::{Played, Run};
+pub use runner::{Client, Played, Run};
 pub use scenario::{Fault, FaultKind, Request, Routing, Scenario};
 pub use trace::{TraceError, read_trace};
 pub use workload::{Workload, agent_sessions};

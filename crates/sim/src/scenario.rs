@@ -5,7 +5,7 @@ use std::time::Duration;
 use weir_config::{Backend, Config};
 use weir_types::{Moment, Name, Route};
 
-use crate::{Job, Profile};
+use crate::{Client, Job, Profile};
 
 #[derive(Debug, Clone)]
 pub struct Scenario {
@@ -14,6 +14,8 @@ pub struct Scenario {
     pub engines: Vec<Profile>,
     /// In any order.
     pub requests: Vec<Request>,
+    /// Work that reaches an engine, named by its place, without passing the gateway.
+    pub bypass: Vec<(usize, Job)>,
     pub faults: Vec<Fault>,
     pub routing: Routing,
     /// `None` is an engine with no metrics.
@@ -33,6 +35,15 @@ pub struct Request {
     pub streamed: bool,
     /// When the client hangs up, whatever it has received.
     pub leaves_after: Option<Duration>,
+    pub client: Client,
+    /// A longer answer is truncated.
+    pub max_tokens: Option<u32>,
+    /// The time that the gateway takes to parse it.
+    pub prepare: Duration,
+    /// The only engine that it may go to, as for a sticky session.
+    pub engine: Option<usize>,
+    /// The engine fails it with an error event after this many tokens.
+    pub breaks_after_tokens: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -71,6 +82,7 @@ impl Scenario {
             config: Config { backends, ..Config::default() },
             engines: engines.to_vec(),
             requests,
+            bypass: Vec::new(),
             faults: Vec::new(),
             routing: Routing::Scheduler,
             scrape_interval: Some(Duration::from_millis(500)),
@@ -101,7 +113,18 @@ impl Request {
     /// Streamed, and with a client that stays.
     pub fn new(job: Job, tenant: &str, class: &str) -> Self {
         let streamed = job.output_tokens > 0;
-        Self { job, tenant: tenant.into(), class: class.into(), streamed, leaves_after: None }
+        Self {
+            job,
+            tenant: tenant.into(),
+            class: class.into(),
+            streamed,
+            leaves_after: None,
+            client: Client::default(),
+            max_tokens: None,
+            prepare: Duration::ZERO,
+            engine: None,
+            breaks_after_tokens: None,
+        }
     }
 
     pub fn route(&self) -> Route {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use weir_config::MetricsSource;
+use weir_meter::Bypass;
 use weir_types::{EngineEventKind, Moment};
 use weir_wire::{Engine, METRICS_PATHS, MetricsReader, Reading, Settings, read_gpu_load};
 
@@ -127,19 +128,5 @@ pub async fn gpus(gateway: &Gateway, backend: &Backend) {
         let load = answer.map(|(_, body)| read_gpu_load(&body));
         backend.view().gpu = load.unwrap_or_default();
         sleep(WHILE_IDLE).await;
-    }
-}
-
-/// Counts the requests in an engine that are not ours. Its gauges lag, so an excess counts once seen twice running.
-#[derive(Default)]
-struct Bypass {
-    last_excess: u32,
-}
-
-impl Bypass {
-    /// `ours` is the most that we had there since the scrape before began.
-    fn next(&mut self, running: Option<u32>, waiting: Option<u32>, ours: u32) -> Option<f64> {
-        let excess = running?.saturating_add(waiting.unwrap_or(0)).saturating_sub(ours);
-        Some(std::mem::replace(&mut self.last_excess, excess).min(excess).into())
     }
 }

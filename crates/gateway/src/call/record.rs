@@ -86,20 +86,12 @@ pub fn settle(
     });
 
     let objective = config.classes.get(&record.class).map(|class| class.objective).unwrap_or_default();
-    record.first_token_late = record.ttft_ms.is_some_and(|ttft_ms| objective.is_late(ttft_ms));
-    let in_time = match record.ttft_ms {
-        Some(ttft_ms) => objective.met_by_stream(ttft_ms, record.tpot_ms),
-        None => objective.met_unstreamed(record.total_ms, record.output_tokens),
-    };
-    record.within_objective = (outcome != Outcome::Invalid).then_some(outcome.is_whole() && in_time);
+    weir_meter::judge(record, objective);
 }
 
 fn note_times(record: &mut Record, stopwatch: &Stopwatch, now: Moment, account: Option<Account>) {
     let split = account.as_ref().map_or(EngineSplit::NONE, |account| account.split);
-    let reading = stopwatch.read(now, split, record.output_tokens);
-    (record.phases, record.total_ms, record.split_source) = (reading.phases, reading.total_ms, split.source);
-    (record.ttft_ms, record.tpot_ms, record.max_gap_ms) =
-        (reading.ttft_ms, reading.tpot_ms, reading.max_gap_ms);
+    weir_meter::note_times(record, stopwatch, now, split);
     if let Some(account) = account {
         (record.pool, record.failovers) = (account.pool, account.failovers);
         record.retry |= account.is_retry;

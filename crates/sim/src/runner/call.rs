@@ -1,10 +1,13 @@
 //! One simulated request on its way through the gateway.
 
-use jiff::{SignedDuration, Timestamp};
+use std::time::Duration;
+
 use weir_meter::Stopwatch;
 use weir_sched::{Account, Arrival, BackendId, CallId, Ending};
-use weir_types::{Moment, Name, PrefixMark, PromptShape, Reason, Record, Source};
+use weir_types::{Moment, Name, Outcome, PrefixMark, PromptShape, Reason, Record, Source};
 
+use super::client::Attempt;
+use super::timestamp;
 use crate::{Job, Request, Scenario, Truth};
 
 /// Differs from the scheduler's prior, and varies by prompt, so that it has to estimate as it does live.
@@ -17,15 +20,30 @@ pub(super) struct Call {
     pub backend: Option<BackendId>,
     pub tokens_received: u32,
     pub truth: Option<Truth>,
+    pub attempt: u32,
+    /// When the client last had a byte, or sent the request.
+    pub last_byte: Moment,
+    pub timed_out: bool,
+    pub retry_after: Option<Duration>,
     stopwatch: Stopwatch,
 }
 
 impl Call {
-    pub fn new(id: CallId, now: Moment) -> Self {
-        let mut stopwatch = Stopwatch::start(now);
-        stopwatch.mark_received(now);
-        stopwatch.mark_prepared(now);
-        Self { id, backend: None, tokens_received: 0, truth: None, stopwatch }
+    pub fn new(id: CallId, attempt: u32, arrived: Moment, prepared: Moment) -> Self {
+        let mut stopwatch = Stopwatch::start(arrived);
+        stopwatch.mark_received(arrived);
+        stopwatch.mark_prepared(prepared);
+        Self {
+            id,
+            backend: None,
+            tokens_received: 0,
+            truth: None,
+            attempt,
+            last_byte: arrived,
+            timed_out: false,
+            retry_after: None,
+            stopwatch,
+        }
     }
 
     pub fn handle_dispatch(&mut self, now: Moment, backend: BackendId) {
@@ -40,6 +58,7 @@ impl Call {
 
     pub fn handle_token(&mut self, now: Moment) {
         self.tokens_received += 1;
+        self.last_byte = now;
         self.stopwatch.mark_token(now);
     }
 
@@ -51,9 +70,19 @@ impl Call {
         }
     }
 
-    /// The start of time is the Unix epoch.
+    pub fn as_seen_by_client(&self, ending: &Ending) -> Attempt {
+        Attempt {
+            number: self.attempt,
+            outcome: ending.outcome,
+            reason: ending.reason,
+            has_begun: self.tokens_received > 0,
+            timed_out: self.timed_out,
+            retry_after: self.retry_after,
+        }
+    }
+
     pub fn into_record(
-        self,
+        mut self,
         now: Moment,
         scenario: &Scenario,
         index: usize,
@@ -61,57 +90,62 @@ impl Call {
         account: Account,
     ) -> Record {
         let request = &scenario.requests[index];
-        let since_start = SignedDuration::from_micros(request.job.arrival.micros() as i64);
-        let arrived_at = Timestamp::from_duration(since_start).unwrap_or(Timestamp::MAX);
-        let output_tokens = ending.usage.output_tokens.unwrap_or(account.output_tokens);
-        let reading = self.stopwatch.read(now, account.split, output_tokens);
-        let objective =
-            scenario.config.classes.get(&request.class).map(|class| class.objective).unwrap_or_default();
-        let in_time = match reading.ttft_ms {
-            Some(ttft_ms) => objective.met_by_stream(ttft_ms, reading.tpot_ms),
-            None => objective.met_unstreamed(reading.total_ms, output_tokens),
-        };
-        Record {
+        let arrived = self.stopwatch.arrived();
+        let uid = if self.attempt == 0 { index.to_string() } else { format!("{index}-{}", self.attempt) };
+        let mut record = Record {
             tenant: request.tenant.clone(),
             class: request.class.clone(),
             pool: account.pool,
+            attempt: self.attempt,
             streamed: request.streamed,
+            max_tokens: request.max_tokens,
             backend: account.backend.map(|backend| scenario.config.backends[backend.0].name.clone()),
             failovers: account.failovers,
             outcome: Some(ending.outcome),
             reason: ending.reason,
-            within_objective: Some(ending.outcome.is_whole() && in_time),
-            first_token_late: reading.ttft_ms.is_some_and(|ttft_ms| objective.is_late(ttft_ms)),
             prompt_tokens: ending.usage.prompt_tokens.or(Some(account.prompt_tokens)),
-            output_tokens,
+            output_tokens: ending.usage.output_tokens.unwrap_or(account.output_tokens),
             cached_tokens: ending.usage.cached_tokens,
             tokens_source: if ending.outcome.is_whole() { Source::Reported } else { Source::Estimated },
-            phases: reading.phases,
-            total_ms: reading.total_ms,
-            split_source: account.split.source,
-            ttft_ms: reading.ttft_ms,
-            tpot_ms: reading.tpot_ms,
-            max_gap_ms: reading.max_gap_ms,
             held_by: account.held_by,
             blame: account.blame,
-            ..Record::new(Name::new(index.to_string()), arrived_at, request.route())
+            ..Record::new(Name::new(uid), timestamp(arrived), request.route())
+        };
+        let mut delivered = now;
+        // The gateway's buffer takes the answer, so a slow reader holds up no engine.
+        if let (Some(speed), Outcome::Complete | Outcome::Truncated) =
+            (request.client.reads_tokens_per_second, ending.outcome)
+        {
+            self.stopwatch.mark_answered(now);
+            let first_byte = self.truth.and_then(|truth| truth.first_token).filter(|_| request.streamed);
+            delivered =
+                now.max(first_byte.unwrap_or(now).plus_seconds(f64::from(record.output_tokens) / speed));
         }
+        weir_meter::note_times(&mut record, &self.stopwatch, delivered, account.split);
+        let class = scenario.config.classes.get(&request.class);
+        weir_meter::judge(&mut record, class.map(|class| class.objective).unwrap_or_default());
+        record
     }
 }
 
-/// What the gateway could read from this request. It has no `max_tokens` to give its length away.
-pub(super) fn arrival(request: &Request, backend: Option<BackendId>, random: &mut fastrand::Rng) -> Arrival {
+/// What the gateway could read from this request.
+pub(super) fn arrival(
+    request: &Request,
+    arrived: Moment,
+    backend: Option<BackendId>,
+    random: &mut fastrand::Rng,
+) -> Arrival {
     Arrival {
-        arrived: request.job.arrival,
+        arrived,
         tenant: request.tenant.clone(),
         class: request.class.clone(),
         model: None,
         route: request.route(),
         streamed: request.streamed,
         prompt: shape(&request.job, random),
-        max_tokens: None,
+        max_tokens: request.max_tokens,
         choices: 1,
-        patience: None,
+        patience: request.client.timeout.filter(|_| request.client.tells_timeout),
         backend,
         attempt: Default::default(),
     }

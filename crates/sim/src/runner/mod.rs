@@ -1,22 +1,25 @@
 //! Plays a scenario in virtual time, through the scheduler and the meter that the gateway ships.
 
 mod call;
+mod client;
 mod host;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
+use jiff::{SignedDuration, Timestamp};
 use weir_sched::{Action, BackendId, CallId, Ending, Scheduler, Snapshot};
-use weir_types::{Moment, Outcome, Reason, Record, Usage};
+use weir_types::{EngineSample, Moment, Outcome, Reason, Record, Usage};
 
 use self::call::Call;
+pub use self::client::Client;
 use self::host::Host;
-use crate::{Routing, Scenario, Step, Truth};
+use crate::{Job, Routing, Scenario, Step, Truth};
 
 const HEALTH_INTERVAL: Duration = Duration::from_secs(1);
 
-/// How one request of the scenario went.
+/// How one attempt at a request of the scenario went.
 #[derive(Debug, Clone)]
 pub struct Played {
     /// Its place in the scenario's list.
@@ -31,14 +34,19 @@ pub struct Played {
 pub struct Run {
     /// In order of their ends.
     pub played: Vec<Played>,
+    /// As the gateway writes them to its ledger.
+    pub samples: Vec<EngineSample>,
     pub last_snapshot: Snapshot,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Event {
     Fault(usize),
-    Arrival(usize),
-    Leave(usize),
+    /// These three name a request, and the client's attempt at it.
+    Arrival(usize, u32),
+    Leave(usize, u32),
+    ClientTimeout(usize, u32),
+    Bypass(usize),
     Scrape,
     HealthCheck,
 }
@@ -49,10 +57,13 @@ struct Runner<'a> {
     scheduler: Scheduler,
     hosts: Vec<Host>,
     events: BinaryHeap<Reverse<(Moment, Event)>>,
-    /// By request, while it lasts. A request's place is also its id in the engine.
+    /// By request, while it lasts. A request's place is also its id in the engine, and bypass work comes after.
     calls: Vec<Option<Box<Call>>>,
     requests_by_call: foldhash::HashMap<CallId, usize>,
     played: Vec<Played>,
+    samples: Vec<EngineSample>,
+    /// Requests whose clients have not finished with them.
+    unfinished: usize,
     random: fastrand::Rng,
     arrivals: usize,
 }
@@ -66,18 +77,31 @@ impl Scenario {
     pub fn run_watched(&self, mut watch: impl FnMut(Moment, &Scheduler)) -> Run {
         let mut runner = Runner::new(self);
         let mut step = Step::default();
-        while runner.played.len() < self.requests.len() && runner.advance(&mut step) {
+        while runner.unfinished > 0 && runner.advance(&mut step) {
             watch(runner.now, &runner.scheduler);
         }
-        Run { last_snapshot: runner.scheduler.snapshot(runner.now), played: runner.played }
+        Run {
+            last_snapshot: runner.scheduler.snapshot(runner.now),
+            played: runner.played,
+            samples: runner.samples,
+        }
     }
+}
+
+/// The start of time is the Unix epoch.
+fn timestamp(at: Moment) -> Timestamp {
+    Timestamp::from_duration(SignedDuration::from_micros(at.micros() as i64)).unwrap_or(Timestamp::MAX)
 }
 
 impl<'a> Runner<'a> {
     fn new(scenario: &'a Scenario) -> Self {
         let mut random = fastrand::Rng::with_seed(scenario.seed);
-        let arrivals =
-            scenario.requests.iter().enumerate().map(|(n, request)| (request.job.arrival, Event::Arrival(n)));
+        let arrivals = scenario
+            .requests
+            .iter()
+            .enumerate()
+            .map(|(n, request)| (request.job.arrival + request.prepare, Event::Arrival(n, 0)));
+        let bypass = scenario.bypass.iter().enumerate().map(|(n, (_, job))| (job.arrival, Event::Bypass(n)));
         let faults = scenario.faults.iter().enumerate().map(|(n, fault)| (fault.at, Event::Fault(n)));
         let polls = [(Moment::START, Event::Scrape), (Moment::START, Event::HealthCheck)];
         Self {
@@ -85,10 +109,12 @@ impl<'a> Runner<'a> {
             now: Moment::START,
             scheduler: Scheduler::new(&scenario.config, random.u64(..)),
             hosts: scenario.engines.iter().map(|profile| Host::new(*profile, random.u64(..))).collect(),
-            events: arrivals.chain(faults).chain(polls).map(Reverse).collect(),
+            events: arrivals.chain(bypass).chain(faults).chain(polls).map(Reverse).collect(),
             calls: scenario.requests.iter().map(|_| None).collect(),
             requests_by_call: foldhash::HashMap::default(),
             played: Vec::with_capacity(scenario.requests.len()),
+            samples: Vec::new(),
+            unfinished: scenario.requests.len(),
             random,
             arrivals: 0,
         }
@@ -121,33 +147,64 @@ impl<'a> Runner<'a> {
         self.hosts[host].engine.finish_step(step);
         for token in &step.tokens {
             let request = token.id as usize;
-            if let Some(call) =
-                self.calls[request].as_mut().filter(|_| self.scenario.requests[request].streamed)
-            {
+            let Some(Some(call)) = self.calls.get_mut(request) else { continue };
+            let asked = &self.scenario.requests[request];
+            if asked.streamed {
                 call.handle_token(self.now);
                 self.scheduler.handle_output(self.now, call.id, 1);
+            }
+            if asked.breaks_after_tokens == Some(token.count) {
+                self.fail(request, Reason::ErrorEvent);
             }
         }
         for finished in &step.finished {
             let request = finished.id as usize;
-            if let Some(call) = &mut self.calls[request] {
-                call.truth = Some(finished.truth);
+            let Some(call) = self.calls.get_mut(request).and_then(Option::as_mut) else { continue };
+            if call.backend.is_none() {
+                continue;
             }
+            call.truth = Some(finished.truth);
             let mut usage = finished.truth.usage();
             if !self.scenario.detailed_usage {
                 usage = Usage { cached_tokens: None, prefill: None, decode: None, ..usage };
             }
-            self.end(request, Ending { outcome: Outcome::Complete, reason: None, usage });
+            let asked = &self.scenario.requests[request];
+            let is_cut = asked.max_tokens.is_some_and(|limit| limit < asked.job.output_tokens);
+            let outcome = if is_cut { Outcome::Truncated } else { Outcome::Complete };
+            self.end(request, Ending { outcome, reason: is_cut.then_some(Reason::LengthLimit), usage });
         }
+    }
+
+    fn schedule(&mut self, at: Moment, event: Event) {
+        self.events.push(Reverse((at, event)));
     }
 
     fn handle_event(&mut self, event: Event) {
         let now = self.now;
         match event {
-            Event::Arrival(request) => self.arrive(request),
-            Event::Leave(request) => {
-                let Some(call) = &self.calls[request] else { return };
-                self.cut_short(request, Outcome::ClientGone, call.reason_for_leaving());
+            Event::Arrival(request, attempt) => self.arrive(request, attempt),
+            Event::Leave(request, attempt) | Event::ClientTimeout(request, attempt) => {
+                let Some(call) = self.calls[request].as_mut().filter(|call| call.attempt == attempt) else {
+                    return;
+                };
+                if let (Event::ClientTimeout(..), Some(timeout)) =
+                    (event, self.scenario.requests[request].client.timeout)
+                {
+                    let deadline = call.last_byte + timeout;
+                    if deadline > now {
+                        return self.schedule(deadline, event);
+                    }
+                    call.timed_out = true;
+                }
+                let reason = call.reason_for_leaving();
+                self.cut_short(request, Outcome::ClientGone, reason);
+            }
+            Event::Bypass(index) => {
+                let (engine, job) = &self.scenario.bypass[index];
+                if let Some(host) = self.hosts.get_mut(*engine).filter(|host| host.is_up) {
+                    // The gateway never hears that the engine rejected one.
+                    let _ = host.engine.submit(now, (self.calls.len() + index) as u64, job);
+                }
             }
             Event::Fault(index) => {
                 let fault = self.scenario.faults[index];
@@ -158,25 +215,28 @@ impl<'a> Runner<'a> {
             Event::Scrape => {
                 let Some(interval) = self.scenario.scrape_interval else { return };
                 for (index, host) in self.hosts.iter_mut().enumerate() {
-                    if let Some(load) = host.scrape() {
+                    if let Some(load) = host.scrape(now, self.scheduler.in_flight(BackendId(index))) {
                         self.scheduler.handle_load(now, BackendId(index), now, &load);
                     }
                 }
-                self.events.push(Reverse((now + interval, event)));
+                self.schedule(now + interval, event);
             }
             Event::HealthCheck => {
-                for (index, host) in self.hosts.iter().enumerate() {
+                for (index, host) in self.hosts.iter_mut().enumerate() {
                     self.scheduler.handle_health(now, BackendId(index), host.is_up);
+                    let ours = self.scheduler.own_load(now, BackendId(index));
+                    self.samples.extend(host.sample(now, &self.scenario.config.backends[index].name, ours));
                 }
-                self.events.push(Reverse((now + HEALTH_INTERVAL, event)));
+                self.schedule(now + HEALTH_INTERVAL, event);
             }
         }
     }
 
-    fn arrive(&mut self, index: usize) {
+    fn arrive(&mut self, index: usize, attempt: u32) {
         let request = &self.scenario.requests[index];
         let backends = (0..self.hosts.len()).map(BackendId);
         let backend = match self.scenario.routing {
+            _ if request.engine.is_some() => request.engine.map(BackendId),
             Routing::Scheduler => None,
             Routing::RoundRobin => backends.cycle().nth(self.arrivals % self.hosts.len().max(1)),
             Routing::LeastConnections => {
@@ -184,11 +244,17 @@ impl<'a> Runner<'a> {
             }
         };
         self.arrivals += 1;
-        let id = self.scheduler.handle_arrival(self.now, call::arrival(request, backend, &mut self.random));
-        self.calls[index] = Some(Box::new(Call::new(id, self.now)));
+        let arrived = Moment::START + (self.now - Moment::START).saturating_sub(request.prepare);
+        let arrival = call::arrival(request, arrived, backend, &mut self.random);
+        let id = self.scheduler.handle_arrival(self.now, arrival);
+        self.calls[index] = Some(Box::new(Call::new(id, attempt, arrived, self.now)));
         self.requests_by_call.insert(id, index);
-        self.events
-            .extend(request.leaves_after.map(|after| Reverse((self.now + after, Event::Leave(index)))));
+        if let Some(after) = request.leaves_after {
+            self.schedule(arrived + after, Event::Leave(index, attempt));
+        }
+        if let Some(timeout) = request.client.timeout {
+            self.schedule(arrived + timeout, Event::ClientTimeout(index, attempt));
+        }
     }
 
     fn act(&mut self) {
@@ -202,6 +268,9 @@ impl<'a> Runner<'a> {
                 }
                 Action::Refuse { call, refusal } => {
                     if let Some(request) = request(call) {
+                        if let Some(call) = &mut self.calls[request] {
+                            call.retry_after = Some(refusal.retry_after);
+                        }
                         self.cut_short(request, Outcome::Refused, refusal.reason);
                     }
                 }
@@ -218,18 +287,21 @@ impl<'a> Runner<'a> {
     fn dispatch(&mut self, request: usize, backend: BackendId) {
         let Some(call) = &mut self.calls[request] else { return };
         call.handle_dispatch(self.now, backend);
+        let asked = &self.scenario.requests[request];
+        let output_tokens = asked.job.output_tokens.min(asked.max_tokens.unwrap_or(u32::MAX));
+        let job = Job { output_tokens, ..asked.job.clone() };
         let host = &mut self.hosts[backend.0];
+        host.note_in_flight(self.scheduler.in_flight(backend));
         if !host.is_up {
             self.fail(request, Reason::ConnectFailed);
-        } else if host.engine.submit(self.now, request as u64, &self.scenario.requests[request].job).is_err()
-        {
+        } else if host.engine.submit(self.now, request as u64, &job).is_err() {
             self.cut_short(request, Outcome::Invalid, Reason::EngineRejected);
         }
     }
 
     fn fail(&mut self, request: usize, reason: Reason) {
         self.cancel(request);
-        let Some(call) = &mut self.calls[request] else { return };
+        let Some(Some(call)) = self.calls.get_mut(request) else { return };
         if call.tokens_received > 0 {
             self.cut_short(request, Outcome::StreamBroken, reason);
         } else if self.scheduler.handle_failure(self.now, call.id, reason) {
@@ -240,7 +312,7 @@ impl<'a> Runner<'a> {
     }
 
     fn cancel(&mut self, request: usize) {
-        if let Some(call) = &mut self.calls[request]
+        if let Some(Some(call)) = self.calls.get_mut(request)
             && let Some(backend) = call.backend
         {
             call.truth = self.hosts[backend.0].engine.cancel(request as u64).or(call.truth);
@@ -255,6 +327,13 @@ impl<'a> Runner<'a> {
     fn end(&mut self, request: usize, ending: Ending) {
         let Some(call) = self.calls[request].take() else { return };
         self.requests_by_call.remove(&call.id);
+        let asked = &self.scenario.requests[request];
+        match asked.client.pause_after(&call.as_seen_by_client(&ending), &mut self.random) {
+            Some(pause) => {
+                self.schedule(self.now + pause + asked.prepare, Event::Arrival(request, call.attempt + 1))
+            }
+            None => self.unfinished -= 1,
+        }
         let Some(account) = self.scheduler.handle_end(self.now, call.id, &ending) else { return };
         self.played.push(Played {
             request,

@@ -1,0 +1,24 @@
+//! Completes a record, in the same way for the gateway and the simulator.
+
+use weir_types::{Moment, Objective, Outcome, Record};
+
+use crate::{EngineSplit, Stopwatch};
+
+/// Set the record's output tokens first.
+pub fn note_times(record: &mut Record, stopwatch: &Stopwatch, now: Moment, split: EngineSplit) {
+    let reading = stopwatch.read(now, split, record.output_tokens);
+    (record.phases, record.total_ms, record.split_source) = (reading.phases, reading.total_ms, split.source);
+    (record.ttft_ms, record.tpot_ms, record.max_gap_ms) =
+        (reading.ttft_ms, reading.tpot_ms, reading.max_gap_ms);
+}
+
+/// Sets a record that has its outcome and times against its class's objective.
+pub fn judge(record: &mut Record, objective: Objective) {
+    record.first_token_late = record.ttft_ms.is_some_and(|ttft_ms| objective.is_late(ttft_ms));
+    let in_time = match record.ttft_ms {
+        Some(ttft_ms) => objective.met_by_stream(ttft_ms, record.tpot_ms),
+        None => objective.met_unstreamed(record.total_ms, record.output_tokens),
+    };
+    record.within_objective =
+        (record.outcome != Some(Outcome::Invalid)).then_some(record.is_whole() && in_time);
+}
