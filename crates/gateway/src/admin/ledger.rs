@@ -73,7 +73,7 @@ async fn run_sql(
     long_read(gateway, move |reader| reader.query(&query)).await.map(Json)
 }
 
-async fn long_read<T: Send + 'static>(
+pub(super) async fn long_read<T: Send + 'static>(
     gateway: Arc<Gateway>,
     read: impl FnOnce(Reader) -> Result<T, weir_ledger::Error> + Send + 'static,
 ) -> Result<T, ApiError> {

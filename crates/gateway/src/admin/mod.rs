@@ -1,5 +1,6 @@
 //! The admin port: health, metrics, and JSON under `/api/v1/`.
 
+mod doctor;
 mod engines;
 mod events;
 mod ledger;
@@ -30,6 +31,7 @@ pub fn router(gateway: Arc<Gateway>) -> Router {
         .route("/metrics", get(scrape))
         .route("/api/v1/status", get(status::show))
         .route("/api/v1/open", get(status::open))
+        .route("/api/v1/doctor", get(doctor::show))
         .route("/api/v1/engines", get(engines::list))
         .route("/api/v1/events", get(events::list).post(events::add_note))
         .merge(ledger::routes())

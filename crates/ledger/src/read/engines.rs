@@ -8,6 +8,9 @@ use crate::Range;
 use crate::error::Result;
 use crate::store::columns::{Column, load};
 
+pub const SELECT_SAMPLES: &str =
+    "SELECT at, backend, freshness, signals, ours, bypass_requests FROM engine_samples";
+
 impl Reader {
     /// Visits one backend's samples, or every backend's, oldest first.
     pub fn scan_samples(
@@ -16,10 +19,9 @@ impl Reader {
         backend: Option<&str>,
         mut visit: impl FnMut(EngineSample),
     ) -> Result<()> {
-        let mut statement = self.connection.prepare(
-            "SELECT at, backend, freshness, signals, ours, bypass_requests FROM engine_samples
-             WHERE at >= ?1 AND at < ?2 AND (?3 IS NULL OR backend = ?3) ORDER BY at",
-        )?;
+        let mut statement = self.connection.prepare(&format!(
+            "{SELECT_SAMPLES} WHERE at >= ?1 AND at < ?2 AND (?3 IS NULL OR backend = ?3) ORDER BY at"
+        ))?;
         let mut samples = statement.query_map((range.from.store(), range.to.store(), backend), sample)?;
         Ok(samples.try_for_each(|sample| sample.map(&mut visit))?)
     }
@@ -37,7 +39,7 @@ impl Reader {
     }
 }
 
-fn sample(row: &Row<'_>) -> rusqlite::Result<EngineSample> {
+pub fn sample(row: &Row<'_>) -> rusqlite::Result<EngineSample> {
     Ok(EngineSample {
         at: load(row, 0)?,
         backend: load(row, 1)?,

@@ -8,6 +8,7 @@ mod rollups;
 mod sql;
 mod stats;
 mod summary;
+mod thinned;
 
 use std::path::Path;
 

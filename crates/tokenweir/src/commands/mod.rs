@@ -3,6 +3,7 @@
 mod audit;
 mod check;
 mod demo;
+mod doctor;
 mod load;
 mod note;
 mod probe;
@@ -27,6 +28,8 @@ pub enum Command {
     Why(why::Args),
     /// Percentiles, tokens and soft failures for a time range
     Report(report::Args),
+    /// Say why it is slow: ranked findings with evidence and the next step
+    Doctor(doctor::Args),
     /// Run read-only SQL over the ledger
     Query(query::Args),
     /// Add a note, such as a deploy, to the events of a running gateway
@@ -49,6 +52,7 @@ impl Command {
             Self::Check(args) => check::run(args),
             Self::Why(args) => why::run(args),
             Self::Report(args) => report::run(args),
+            Self::Doctor(args) => doctor::run(args),
             Self::Query(args) => query::run(args),
             Self::Note(args) => note::run(args),
             Self::Probe(args) => probe::run(args),

@@ -1,0 +1,32 @@
+//! One function for each finding. Thresholds stand beside the check that uses them, and in `docs/doctor.md`.
+
+mod backends;
+mod callers;
+mod endings;
+mod engine;
+mod queue;
+mod streams;
+mod traffic;
+
+use super::case::Case;
+use super::draft::Draft;
+
+/// Findings of the same severity and rank keep this order.
+pub const ALL: &[fn(&Case<'_>) -> Option<Draft>] = &[
+    endings::broken_streams,
+    backends::bypass_traffic,
+    backends::instance_skew,
+    callers::retry_storm,
+    callers::timeouts_inverted,
+    traffic::workload_shift,
+    traffic::noisy_tenant,
+    queue::head_of_line,
+    queue::queue_bound,
+    engine::kv_pressure,
+    engine::small_batches,
+    streams::slow_decode,
+    streams::prefill_interference,
+    callers::slow_prepare,
+    callers::slow_client,
+    endings::truncation,
+];

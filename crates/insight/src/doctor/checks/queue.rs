@@ -1,0 +1,160 @@
+//! Requests wait: because there are too many, or because a few long ones are in the way.
+
+use weir_types::{HeldBy, Record};
+
+use crate::doctor::case::Case;
+use crate::doctor::draft::{Draft, Rank, toml_key};
+use crate::doctor::harm::Waits;
+use crate::doctor::rows::{prompt_tokens, ratio, slot_ms, tenant, wait_ms};
+use crate::doctor::{FindingId, Helps, Layer};
+use crate::text::{amount, count, duration, percent};
+
+/// Of the engine's places, the share that the proposed pools keep free of long requests.
+const RESERVED_SHARE: f64 = 0.25;
+/// Lengths always vary. The long ones must be another kind of request, and not just the tail.
+const LONG_FACTOR: f64 = 5.0;
+
+pub fn queue_bound(case: &Case<'_>) -> Option<Draft> {
+    let waits = case.waits.as_ref()?;
+    let (variant, title, replicas, step) = match waits.held_by {
+        Some(HeldBy::NoBackend) => (
+            "no_backend",
+            "Requests wait because no backend is healthy",
+            Helps::Partly,
+            "Find out why the backend is down. A second replica would take over from it.",
+        ),
+        Some(HeldBy::Pool) => (
+            "pool",
+            "Requests wait because their pool is full",
+            Helps::Partly,
+            "Raise the pool's concurrency, or set `lend = true` on the other pools. A pool's concurrency covers all backends, so new replicas need it raised too.",
+        ),
+        Some(HeldBy::TenantConcurrency) => (
+            "tenant_limit",
+            "Requests wait because their tenant is at its own max_concurrency",
+            Helps::No,
+            "If that limit is not meant to bite here, raise it.",
+        ),
+        _ if waits.layer == Layer::EngineQueue => (
+            "engine_queue",
+            "More work arrives than the engines can do, and it piles up inside them",
+            Helps::Yes,
+            "Add capacity; `tokenweir whatif` says how much. An engine serves its queue in order of arrival, so if the gateway runs with --observe, drop that flag: urgent requests then go first, and streams keep their speed.",
+        ),
+        _ => (
+            "our_queue",
+            "More work arrives than the engines can do",
+            Helps::Yes,
+            "Add capacity; `tokenweir whatif` says how much. Until then, send work that can wait as `x-weir-class: batch`, so that the rest goes first.",
+        ),
+    };
+    let place = if waits.layer == Layer::OurQueue { "our queue" } else { "the engine's queue" };
+    let because =
+        waits.held_by.map(|limit| format!(", mostly because {}", limit.explanation())).unwrap_or_default();
+    let wait_share = ratio(case.rows.sum(wait_ms), case.rows.sum(|row| row.total_ms));
+    let sufferer = waits.victims.singled_out(&case.rows, tenant);
+    let is_outage = waits.held_by == Some(HeldBy::NoBackend);
+    let draft = Draft::new(FindingId::QueueBound, variant, waits.layer, title)
+        .ranked(if is_outage { Rank::Outage } else { Rank::Capacity }, case.severity())
+        .shows_harm(case)
+        .shows(
+            format!(
+                "Waiting took {} of all their time, {} of it in {place}{because}.",
+                percent(wait_share),
+                percent(waits.layer_share)
+            ),
+            &[
+                ("wait_share", wait_share),
+                ("layer_share", waits.layer_share),
+                ("affected_share", waits.victim_share),
+            ],
+        )
+        .given(
+            case.onset.as_ref().filter(|onset| onset.growth(|period| period.requests_per_second) > 1.3),
+            |draft, onset| {
+                let (before, after) = (onset.before.requests_per_second, onset.after.requests_per_second);
+                draft.shows(
+                    format!(
+                        "Arrivals rose from {} to {} a second at {} UTC.",
+                        amount(before),
+                        amount(after),
+                        onset.at.strftime("%T")
+                    ),
+                    &[("requests_per_second_before", before), ("requests_per_second", after)],
+                )
+            },
+        )
+        .given(sufferer.as_ref(), |draft, name| {
+            draft.shows(format!("The waiting falls mostly on tenant {name}."), &[])
+        })
+        .tenant(sufferer)
+        .examples(waits.victims.worst(wait_ms))
+        .next_step(replicas, step);
+    Some(if is_outage { draft.shows_last_event(case, None) } else { draft })
+}
+
+pub fn head_of_line(case: &Case<'_>) -> Option<Draft> {
+    let ran = case.rows.only(|row| row.backend.is_some() && slot_ms(row) > 0.0);
+    let batch = case.batch.as_ref();
+    // Where places are short, a request is in the way for as long as it runs. Otherwise only its prompt is.
+    let is_short_of_places = batch.is_some_and(|batch| batch.is_capped || batch.is_kv_full);
+    let (variant, what, size): (_, _, fn(&Record) -> f64) = if is_short_of_places {
+        ("slots", "the time in the batch", slot_ms)
+    } else {
+        ("prefill", "all prompt tokens", prompt_tokens)
+    };
+    let (long, short) = ran.top_tenth(size);
+    let long_share = ratio(long.sum(size), ran.sum(size));
+    let (long_ms, short_ms) = (long.mean(slot_ms), short.quantile(0.5, slot_ms)?);
+    if long_share <= 0.5 || long.mean(size) < LONG_FACTOR * short.mean(size) {
+        return None;
+    }
+    let waits = Waits::of(&short).filter(|waits| case.waits.is_some() && waits.p99_ms > short_ms)?;
+
+    let length = |row: &Record| f64::from(row.prompt_tokens.unwrap_or(0)) + f64::from(row.output_tokens);
+    // The longest tenth can start among the short ones, so its length is taken where its time is.
+    let long_tokens = ratio(long.sum(|row| length(row) * size(row)), long.sum(size));
+    let bound_tokens = (short.quantile(0.75, length)? * long_tokens).sqrt().ceil().max(1.0) as u64;
+    let backends = ran.by(|row| row.backend.clone()).len() as f64;
+    let places =
+        batch.and_then(|batch| batch.running).filter(|_| is_short_of_places).map(|each| each * backends);
+    let long_places = places.map_or(backends, |places| (places * (1.0 - RESERVED_SHARE)).floor().max(1.0));
+    let cost = match places {
+        Some(places) => format!(
+            "The cost: long requests get {long_places} of {places} places, so up to {} less throughput when only they are about.",
+            percent(1.0 - long_places / places)
+        ),
+        None => "The cost: long requests run one at a time on each backend, so they queue for longer and their throughput falls.".into(),
+    };
+    let in_use = long.largest(|row| row.pool.clone(), |_| 1.0).map(|(name, _)| name);
+    let config = match in_use.filter(|name| short.0.iter().any(|row| row.pool.as_ref() != Some(name))) {
+        Some(name) => format!("[pools.{}]\nconcurrency = {long_places}", toml_key(&name)),
+        None => {
+            format!("[pools.short]\nmax_tokens = {bound_tokens}\n\n[pools.long]\nconcurrency = {long_places}")
+        }
+    };
+    let draft = Draft::new(FindingId::HeadOfLine, variant, waits.layer, "Short requests are stuck behind a few long ones")
+        .ranked(Rank::LongRequests, case.severity())
+        .shows(
+            format!(
+                "The longest 10% of requests take {} of {what}. They run for {} each, and the others for {}.",
+                percent(long_share), duration(long_ms), duration(short_ms)
+            ),
+            &[("longest_tenth_share", long_share), ("long_run_ms", long_ms), ("short_run_ms", short_ms)],
+        )
+        .shows_waits("The others", &waits)
+        .given(places, |draft, places| {
+            draft.shows(
+                format!("While they waited, all {} places in the batch were taken.", count(places as u64)),
+                &[("places", places), ("pool_cost_share", 1.0 - long_places / places)],
+            )
+        })
+        .tenant(long.singled_out(&ran, tenant))
+        .examples(waits.victims.worst(wait_ms))
+        .next_step(
+            Helps::Partly,
+            format!("Give long requests a pool of their own. Pools go by estimated length, so have callers set max_tokens; they do nothing under --observe. {cost}"),
+        )
+        .config(config);
+    Some(draft)
+}

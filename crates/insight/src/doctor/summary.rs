@@ -1,0 +1,133 @@
+//! What is said beside the findings: the verdict, where the time goes, and what could not be checked.
+
+use jiff::Timestamp;
+use weir_types::{EngineSample, Name, Phase, Record};
+
+use super::case::Case;
+use super::draft::requests;
+use super::onset::FEWEST_PERIOD_ROWS;
+use super::rows::{Rows, backend, ratio, slot_ms, wait_ms};
+use super::{Finding, FindingId, HeavyPhase, Helps, NotChecked, Status};
+use crate::text::{duration, time};
+
+const HEAVY_SHARE: f64 = 0.2;
+/// Someone whose requests take this long asks why, even when nothing is wrong.
+const LONG_MS: f64 = 10_000.0;
+
+pub fn verdict(
+    case: &Case<'_>,
+    findings: &[Finding],
+    last_request_at: Option<Timestamp>,
+) -> (Status, String) {
+    if let Some(first) = findings.first() {
+        let replicas = match first.more_replicas {
+            Helps::Yes => "would help",
+            Helps::Partly => "would help only in part",
+            Helps::No => "would not help",
+        };
+        let doubt = if first.hypothesis { " (a hypothesis)" } else { "" };
+        return (Status::Findings, format!("{}{doubt}; more replicas {replicas}.", first.title));
+    }
+    let all = Rows(case.material.rows.iter().collect());
+    let rejected = requests(all.requests() - case.rows.requests());
+    let Some(p95_wait_ms) = case.rows.quantile(0.95, wait_ms) else {
+        let why = match last_request_at {
+            _ if all.len() > 0 => format!(
+                "this range has only {rejected} that could not be served as sent; see `tokenweir report --by reason`"
+            ),
+            Some(at) => format!(
+                "no request matches in this range, and the ledger's last one ended at {} UTC",
+                time(at)
+            ),
+            None => "the ledger holds no requests yet".into(),
+        };
+        return (Status::NoData, format!("No data: {why}."));
+    };
+    let mut sentence = format!(
+        "Nothing to manage: the p95 wait over {} was {}, so this service needs no queue management",
+        requests(case.rows.requests()),
+        duration(p95_wait_ms)
+    );
+    if let Some(own_ms) = case.rows.quantile(0.95, slot_ms).filter(|ms| *ms >= LONG_MS) {
+        sentence += &format!(
+            ", and more replicas would not shorten its long requests ({} of their own work at p95)",
+            duration(own_ms)
+        );
+    }
+    if case.rows.share_of(&all) < 0.9 {
+        sentence +=
+            &format!("; another {rejected} could not be served as sent (see `tokenweir report --by reason`)");
+    }
+    (Status::Healthy, sentence + ".")
+}
+
+pub fn heavy_phases(case: &Case<'_>) -> Vec<HeavyPhase> {
+    let total_ms = case.rows.sum(|row| row.total_ms);
+    let share = |of: &dyn Fn(&Record) -> f64| ratio(case.rows.sum(of), total_ms);
+    let unseen_decode = share(&|row| {
+        if row.streamed || row.phases.decode_ms < LONG_MS / 2.0 { 0.0 } else { row.phases.decode_ms }
+    });
+    let remedy = |phase| match phase {
+        Phase::Receive => "smaller request bodies, or a faster link from the client",
+        Phase::Prepare => "smaller request bodies, or more CPU for the gateway",
+        Phase::Queue | Phase::EngineWait => {
+            "more capacity, or pools that keep short requests apart from long ones"
+        }
+        Phase::Prefill => "prefix caching, or a larger token budget for each engine step",
+        Phase::Decode if unseen_decode > HEAVY_SHARE => {
+            "streaming the long answers, whose callers now see nothing until the end; then quantisation or speculative decoding"
+        }
+        Phase::Decode => "quantisation, speculative decoding or shorter answers",
+        Phase::Deliver => "clients that read faster, and no buffering proxy in between",
+    };
+    let phases = Phase::ALL.map(|phase| HeavyPhase {
+        phase,
+        share: share(&|row| row.phases.get(phase)),
+        remedy: remedy(phase).into(),
+    });
+    let mut heavy: Vec<_> = phases.into_iter().filter(|phase| phase.share > HEAVY_SHARE).collect();
+    heavy.sort_by(|a, b| b.share.total_cmp(&a.share));
+    heavy
+}
+
+pub fn not_checked(case: &Case<'_>) -> Vec<NotChecked> {
+    type Has = fn(&EngineSample) -> bool;
+    const SIGNALS: [(FindingId, &str, &str, Has); 4] = [
+        (FindingId::BypassTraffic, "running", "traffic that bypasses the gateway", |s| {
+            s.bypass_requests.is_some()
+        }),
+        (FindingId::KvPressure, "kv_usage", "how full the KV cache is", |s| s.signals.kv_usage.is_some()),
+        (FindingId::KvPressure, "preemptions", "preempted work", |s| s.signals.preemptions.is_some()),
+        (FindingId::SmallBatches, "tokens_per_step", "the token budget of a step", |s| {
+            s.signals.tokens_per_step.is_some()
+        }),
+    ];
+    if case.rows.len() == 0 {
+        return Vec::new();
+    }
+    let (used, fresh) = (case.rows.by(backend), case.fresh_samples());
+    let of_engines = SIGNALS.into_iter().filter_map(|(id, missing, what, has)| {
+        let lacks = |name: &&Name| !fresh.get(name).is_some_and(|samples| samples.iter().copied().any(has));
+        let backends: Vec<_> = used.keys().filter(lacks).cloned().collect();
+        let text = format!("{what}: no `{missing}` signal from {}", backends.join(", "));
+        (!backends.is_empty()).then(|| NotChecked { id, missing: missing.into(), backends, text })
+    });
+    let of_requests = [
+        (
+            case.timeline.whole().len() < 2 * FEWEST_PERIOD_ROWS,
+            FindingId::WorkloadShift,
+            "earlier_traffic",
+            "a change in the workload: too few answers to tell a before from an after",
+        ),
+        (
+            case.rows.only(|row| row.max_gap_ms.is_some()).len() == 0,
+            FindingId::PrefillInterference,
+            "streams",
+            "stalls in the middle of an answer: none was streamed",
+        ),
+    ];
+    let of_requests = of_requests.into_iter().filter(|(lacks, ..)| *lacks).map(|(_, id, missing, text)| {
+        NotChecked { id, missing: missing.into(), backends: Vec::new(), text: text.into() }
+    });
+    of_engines.chain(of_requests).collect()
+}

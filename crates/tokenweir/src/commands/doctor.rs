@@ -1,0 +1,52 @@
+use std::process::ExitCode;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use weir_insight::doctor::{Diagnosis, Status, doctor};
+use weir_ledger::Selection;
+
+use super::reading::{SelectionArgs, Source, print, print_json};
+
+#[derive(clap::Args)]
+#[command(mut_args(|arg| match arg.get_help_heading() {
+    Some(_) => arg.help_heading("Which requests (by default, the last 5 minutes that had any)"),
+    None => arg,
+}))]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    source: Source,
+    #[command(flatten)]
+    selection: SelectionArgs,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let selection = match args.selection.selection() {
+        Ok(selection) => selection,
+        Err(fault) => {
+            eprintln!("error: {fault}");
+            return Ok(ExitCode::from(2));
+        }
+    };
+    let examine = |selection: &Selection| -> anyhow::Result<Diagnosis> {
+        args.source.ask("doctor", selection, |reader| Ok(doctor(&reader, selection, Timestamp::now())?))
+    };
+    let mut diagnosis = examine(&selection)?;
+    let has_range = selection.since.is_some() || selection.from.is_some() || selection.to.is_some();
+    if let Some(last) = diagnosis.last_request_at
+        && diagnosis.status == Status::NoData
+        && !has_range
+        && last < diagnosis.range.from
+    {
+        eprintln!("note: the last 5 minutes had no requests, so these are the last 5 that had any");
+        diagnosis = examine(&Selection { to: Some(last + Duration::from_secs(1)), ..selection })?;
+    }
+    if args.json {
+        print_json(&diagnosis)?;
+    } else {
+        print(diagnosis.to_string())?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
