@@ -1,19 +1,23 @@
 //! An engine model, workloads, traces and a runner in virtual time, all pure and seeded.
 
+mod capacity;
 mod engine;
 mod job;
 mod profile;
 mod retime;
 mod runner;
 mod scenario;
+mod staging;
 mod trace;
 mod workload;
 
+pub use capacity::Capacity;
 pub use engine::{Engine, Finished, Stats, Step, Token, TooLong, Truth};
 pub use job::{Job, Prefix};
 pub use profile::Profile;
 pub use retime::{mean_rate, poisson, replay};
 pub use runner::{Client, Played, Run};
 pub use scenario::{Fault, FaultKind, Request, Routing, Scenario};
+pub use staging::{HEALTHY, INCIDENTS, Staging};
 pub use trace::{TraceError, read_trace};
 pub use workload::{Workload, agent_sessions};

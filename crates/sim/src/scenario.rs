@@ -38,6 +38,8 @@ pub struct Request {
     pub client: Client,
     /// A longer answer is truncated.
     pub max_tokens: Option<u32>,
+    /// Marks its record as `repeated`. Nothing is joined or cached.
+    pub is_repeat: bool,
     /// The time that the gateway takes to parse it.
     pub prepare: Duration,
     /// The only engine that it may go to, as for a sticky session.
@@ -121,6 +123,7 @@ impl Request {
             leaves_after: None,
             client: Client::default(),
             max_tokens: None,
+            is_repeat: false,
             prepare: Duration::ZERO,
             engine: None,
             breaks_after_tokens: None,

@@ -9,7 +9,7 @@ use super::Severity;
 use super::batch::Batch;
 use super::harm::{Pace, Unloaded, Waits};
 use super::onset::Onset;
-use super::rows::{Rows, highest};
+use super::rows::{Rows, highest, is_retry};
 
 /// A shorter slow stretch of a range that is otherwise fine is a burst.
 const LASTING_SECONDS: f64 = 60.0;
@@ -55,7 +55,7 @@ impl<'a> Case<'a> {
             valid(&material.earlier).chain(valid(&material.rows).filter(|row| row.arrived_at >= from));
         let all = Rows(arrivals.collect());
         let unloaded = Unloaded::of(&all);
-        let timeline = all.only(|row| row.attempt == 0);
+        let timeline = all.only(|row| !is_retry(row));
         let onset = Onset::find(&timeline, from);
 
         let (waits, waiting_class) = Waits::of(&rows).map(|waits| (Some(waits), None)).unwrap_or_else(|| {

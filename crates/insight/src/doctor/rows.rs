@@ -154,7 +154,7 @@ pub fn wait_ms(row: &Record) -> f64 {
 
 /// The time for which it held a place in the running batch.
 pub fn slot_ms(row: &Record) -> f64 {
-    row.phases.prefill_ms + row.phases.decode_ms
+    if row.work_saved { 0.0 } else { row.phases.prefill_ms + row.phases.decode_ms }
 }
 
 /// Those that the engine had to read.
@@ -179,6 +179,10 @@ pub fn gap_ms(row: &Record) -> Option<f64> {
     let unstreamed =
         || (!row.streamed && row.is_whole()).then(|| row.phases.decode_ms / (output_tokens(row) - 1.0));
     row.tpot_ms.or_else(unstreamed).filter(|gap| *gap > 0.0)
+}
+
+pub fn is_retry(row: &Record) -> bool {
+    row.retry || row.attempt > 0
 }
 
 pub fn tenant(row: &Record) -> Option<Name> {

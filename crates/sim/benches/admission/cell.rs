@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use weir_sim::{Engine, Job, Profile, Request, Scenario, Step, poisson};
+use weir_sim::{Capacity, Job, Profile, Request, Scenario, poisson};
 use weir_types::Moment;
 
 pub const SEEDS: [u64; 5] = [1, 2, 3, 4, 5];
 pub const SECONDS: f64 = 300.0;
+const CAPACITY_SECONDS: f64 = 1500.0;
 pub const CAP_QUEUE_TIMEOUT: Duration = Duration::from_millis(1200);
 pub const CAPS: [u32; 21] =
     [2, 4, 6, 8, 10, 12, 14, 16, 20, 24, 28, 32, 48, 64, 96, 128, 160, 192, 256, 320, 384];
@@ -16,15 +17,8 @@ pub struct Cell<'a> {
     pub name: String,
     pub profile: Profile,
     pub jobs: &'a [Job],
-    /// What the engine finishes in a second when its own queue is never empty.
     pub capacity: Capacity,
     has_metrics: bool,
-}
-
-#[derive(Clone, Copy)]
-pub struct Capacity {
-    pub requests: f64,
-    pub tokens: f64,
 }
 
 impl<'a> Cell<'a> {
@@ -33,7 +27,7 @@ impl<'a> Cell<'a> {
             name: format!("{}, {trace}", profile.name),
             profile: Profile { noise, ..profile },
             jobs,
-            capacity: saturate(profile, jobs),
+            capacity: Capacity::of(profile, jobs, CAPACITY_SECONDS),
             has_metrics,
         };
         Profile::GPUS
@@ -48,7 +42,7 @@ impl<'a> Cell<'a> {
             name,
             profile: self.profile,
             jobs,
-            capacity: saturate(self.profile, jobs),
+            capacity: Capacity::of(self.profile, jobs, CAPACITY_SECONDS),
             has_metrics: self.has_metrics,
         }
     }
@@ -77,27 +71,4 @@ impl<'a> Cell<'a> {
         requests.extend(batch.into_iter().map(|request| Request { streamed, ..request }));
         Scenario { until: Moment::from_seconds(SECONDS + 120.0), ..self.scenario(requests, seed) }
     }
-}
-
-fn saturate(profile: Profile, jobs: &[Job]) -> Capacity {
-    const WARM_UP_SECONDS: f64 = 100.0;
-    const MEASURED_SECONDS: f64 = 1500.0;
-    let mut engine = Engine::new(profile, 0);
-    let mut supply = poisson(jobs, 1.0, 0).zip(0..);
-    let mut step = Step::default();
-    let mut done = Capacity { requests: 0.0, tokens: 0.0 };
-    while step.at.seconds() < WARM_UP_SECONDS + MEASURED_SECONDS {
-        let short = (engine.stats().running as usize + 64).saturating_sub(engine.requests());
-        for (job, id) in supply.by_ref().take(short) {
-            // One that is too long for the engine is no part of its capacity.
-            let _ = engine.submit(step.at, id, &job);
-        }
-        engine.finish_step(&mut step);
-        for finished in step.finished.iter().filter(|_| step.at.seconds() > WARM_UP_SECONDS) {
-            done.requests += 1.0 / MEASURED_SECONDS;
-            done.tokens +=
-                f64::from(finished.truth.prompt_tokens + finished.truth.output_tokens) / MEASURED_SECONDS;
-        }
-    }
-    done
 }

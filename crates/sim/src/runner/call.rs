@@ -97,6 +97,7 @@ impl Call {
             class: request.class.clone(),
             pool: account.pool,
             attempt: self.attempt,
+            repeated: request.is_repeat || self.attempt > 0,
             streamed: request.streamed,
             max_tokens: request.max_tokens,
             backend: account.backend.map(|backend| scenario.config.backends[backend.0].name.clone()),

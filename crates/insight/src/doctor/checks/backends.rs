@@ -1,6 +1,6 @@
 //! One backend differs from the rest, or does work that we did not send.
 
-use weir_types::{EngineSample, Name, Outcome};
+use weir_types::{EngineSample, Name, Outcome, Record};
 
 use crate::doctor::case::Case;
 use crate::doctor::draft::{Draft, Rank};
@@ -55,7 +55,7 @@ pub fn bypass_traffic(case: &Case<'_>) -> Option<Draft> {
 }
 
 pub fn instance_skew(case: &Case<'_>) -> Option<Draft> {
-    let served = case.rows.only(|row| row.backend.is_some());
+    let served = case.rows.only(Record::reached_engine);
     let models = served.by(|row| Some(row.model.clone()));
     let drafts = models.values().flat_map(|rows| {
         let backends = rows.by(backend);

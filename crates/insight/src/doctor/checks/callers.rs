@@ -5,7 +5,7 @@ use weir_types::{Outcome, Reason, Record};
 use crate::doctor::case::Case;
 use crate::doctor::draft::{Draft, Rank, requests};
 use crate::doctor::harm::{FEWEST_ROWS, MATERIAL_MS};
-use crate::doctor::rows::{Rows, highest, ratio, slot_ms, tenant, wait_ms};
+use crate::doctor::rows::{Rows, highest, is_retry, ratio, slot_ms, tenant, wait_ms};
 use crate::doctor::{FindingId, Helps, Layer, Severity};
 use crate::text::{amount, count, duration, percent};
 
@@ -106,7 +106,7 @@ pub fn timeouts_inverted(case: &Case<'_>) -> Option<Draft> {
 }
 
 pub fn retry_storm(case: &Case<'_>) -> Option<Draft> {
-    let retries = case.rows.only(|row| row.attempt > 0);
+    let retries = case.rows.only(is_retry);
     let share = retries.share_of(&case.rows);
     let gone = case.rows.ended(Outcome::ClientGone);
     let gone_share = gone.share_of(&case.rows);

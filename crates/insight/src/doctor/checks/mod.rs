@@ -29,4 +29,5 @@ pub const ALL: &[fn(&Case<'_>) -> Option<Draft>] = &[
     callers::slow_prepare,
     callers::slow_client,
     endings::truncation,
+    traffic::repeated_prompts,
 ];

@@ -9,7 +9,8 @@ use crate::doctor::draft::{Draft, Rank, requests, toml_key};
 use crate::doctor::harm::{FEWEST_ROWS, MATERIAL_MS, Pace, Waits};
 use crate::doctor::onset::Period;
 use crate::doctor::rows::{
-    Rows, arrival_seconds, highest, output_tokens, prompt_tokens, ratio, slot_ms, tenant, tokens, wait_ms,
+    Rows, arrival_seconds, highest, is_retry, output_tokens, prompt_tokens, ratio, slot_ms, tenant, tokens,
+    wait_ms,
 };
 use crate::doctor::{FindingId, Helps, Layer, Severity};
 use crate::text::{amount, count, duration, percent};
@@ -96,7 +97,7 @@ fn crowding_out(case: &Case<'_>) -> Option<Draft> {
         .map(|(name, _)| name.clone())
         .or_else(|| Some(case.rows.largest(tenant, tokens)?.0))?;
     let (own, others) = (case.rows.only(|row| row.tenant == name), case.rows.only(|row| row.tenant != name));
-    let worked = |rows: &Rows<'_>| rows.only(|row| row.backend.is_some()).sum(tokens);
+    let worked = |rows: &Rows<'_>| rows.only(Record::reached_engine).sum(tokens);
     let token_share = ratio(worked(&own), worked(&case.rows));
 
     // The others are judged while it was about, or a short flood would be lost in a long range.
@@ -171,4 +172,28 @@ fn over_its_limit(case: &Case<'_>) -> Option<Draft> {
     .examples(refused.worst(arrival_seconds))
     .next_step(Helps::No, "Have it slow down, or raise its tokens_per_minute or max_concurrency.");
     Some(draft.tenant(Some(name)))
+}
+
+pub fn repeated_prompts(case: &Case<'_>) -> Option<Draft> {
+    const FEWEST_REPEATS: usize = 10;
+    let worked = case.rows.only(Record::reached_engine);
+    let repeats = worked.only(|row| row.repeated && !is_retry(row));
+    let (share, spent_ms) = (ratio(repeats.sum(slot_ms), worked.sum(slot_ms)), repeats.sum(slot_ms));
+    if repeats.len() < FEWEST_REPEATS || share < 0.2 || spent_ms < 10.0 * MATERIAL_MS {
+        return None;
+    }
+    let title = "The engines answer the same requests again and again";
+    let draft = Draft::new(FindingId::RepeatedPrompts, "exact", Layer::Arrivals, title)
+        .ranked(Rank::Apart, if case.harm().is_some() { Severity::Warning } else { Severity::Notice })
+        .shows(
+            format!("{} repeated one of the 10 minutes before exactly, and took {} of the engines' time.", requests(repeats.requests()), percent(share)),
+            &[("affected_requests", repeats.requests()), ("time_share", share)],
+        )
+        .tenant(repeats.singled_out(&case.rows, tenant))
+        .examples(repeats.worst(slot_ms))
+        .next_step(
+            Helps::No,
+            "If one answer will do for them all, have the callers send temperature 0 and turn on the result cache; it does nothing under --observe. If they want a new sample each time, this is expected.",
+        );
+    Some(draft)
 }
