@@ -10,6 +10,7 @@ use toml::Spanned;
 use weir_types::{Name, Route};
 
 use crate::merge::overload::{RetryShare, WrittenDegrade, WrittenRetries};
+use crate::sharing::WrittenSharing;
 use crate::values::{Address, BackendUrl, Money, Share, Size, Url, Valid};
 use crate::{KeySource, MetricsSource, Order, Pattern, TenantFrom};
 
@@ -41,6 +42,7 @@ pub struct File {
     pub retries: WrittenRetries,
     pub timeouts: Timeouts,
     pub limits: Limits,
+    pub sharing: WrittenSharing,
     pub prices: Tables<Price>,
     pub ledger: Ledger,
     pub metrics: Metrics,

@@ -11,6 +11,7 @@ mod merge;
 mod overload;
 mod rules;
 mod settings;
+mod sharing;
 mod text;
 mod values;
 
@@ -23,5 +24,6 @@ pub use rules::{Match, Pattern, Rule, TenantFrom};
 pub use settings::{
     Backend, Config, LedgerSettings, Limits, MetricsSettings, MetricsSource, Price, Timeouts,
 };
+pub use sharing::{Cached, Semantic, Sharing};
 pub use text::read as read_text;
 pub use values::{parse_address, parse_backend_url};

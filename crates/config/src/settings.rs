@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use weir_types::Name;
 
-use crate::{Class, Gates, KeySource, Pattern, Pool, Retries, Rule, Tenant};
+use crate::{Class, Gates, KeySource, Pattern, Pool, Retries, Rule, Sharing, Tenant};
 
 /// Each key is described in `docs/config.md`.
 #[derive(Debug, Clone, PartialEq)]
@@ -25,6 +25,7 @@ pub struct Config {
     pub retries: Retries,
     pub timeouts: Timeouts,
     pub limits: Limits,
+    pub sharing: Sharing,
     pub prices: BTreeMap<Name, Price>,
     pub ledger: LedgerSettings,
     pub metrics: MetricsSettings,
@@ -52,6 +53,7 @@ impl Default for Config {
             retries: Retries::default(),
             timeouts: Timeouts::default(),
             limits: Limits::default(),
+            sharing: Sharing::default(),
             prices: BTreeMap::new(),
             ledger: LedgerSettings::default(),
             metrics: MetricsSettings::default(),

@@ -9,10 +9,11 @@ use weir_wire::read_request;
 
 use crate::call::Client;
 use crate::failure::Failure;
-use crate::flight::{Cargo, Flight};
+use crate::flight::{Cargo, Flight, Plan};
 use crate::headers::REQUEST_ID;
 use crate::intake::{self, Caller, Held};
 use crate::response::{self, Body};
+use crate::sharing::Wish;
 use crate::upstream::Outbound;
 
 /// Dropping this future, as a client's leaving does, ends the call.
@@ -51,17 +52,22 @@ async fn take_in(client: &Client, route: Route, request: Request<Incoming>) -> R
     let _ = client.describe(|record| gateway.directory.assign(record, &caller, &request.headers));
     let (body, held) = gateway.bodies.read(&request.headers, body).await?;
     client.mark_received();
-    launch(client, route, &caller, request, body, held)
+    match plan(client, route, &caller, request, body, held)? {
+        (plan, Some(wish)) => Box::pin(gateway.sharing.serve(client, plan, wish)).await?,
+        (plan, None) => Flight::launch_alone(client, plan),
+    }
+    Ok(())
 }
 
-fn launch(
+/// The flight that the request would make by itself, and what it may share in its place.
+fn plan(
     client: &Client,
     route: Route,
     caller: &Caller,
     mut request: http::request::Parts,
     body: Bytes,
     held: Held,
-) -> Result<(), Failure> {
+) -> Result<(Plan, Option<Wish>), Failure> {
     let gateway = client.gateway();
     let mut fields = read_request(route, &body)
         .map_err(|error| Failure::saying(Reason::MalformedBody, error.to_string()))?;
@@ -74,7 +80,9 @@ fn launch(
         }
         Ok::<_, Failure>((record.id.clone(), record.tenant.clone(), record.class.clone(), record.attempt))
     })?;
-    let fingerprint = gateway.sharing.scope(route, &tenant, &class, &request).fingerprint(&body);
+    let scope = gateway.sharing.scope(route, &tenant, &class, &request);
+    let wish = gateway.sharing.wish(&scope, &tenant, &request, &fields, &body);
+    let fingerprint = scope.fingerprint(&body);
     let repeated = gateway.sharing.is_repeat(client.arrived(), fingerprint);
     client.describe(|record| {
         record.repeated = repeated;
@@ -103,6 +111,5 @@ fn launch(
     let usage_added = edited.is_some();
     let body = edited.unwrap_or([body, Bytes::new(), Bytes::new()]);
     let request = Outbound::new(request, body, *caller == Caller::Unchecked);
-    Flight::launch(client, arrival, Cargo { request, _held: held }, fields, usage_added);
-    Ok(())
+    Ok((Plan { arrival, cargo: Cargo { request, _held: held }, fields, usage_added }, wish))
 }

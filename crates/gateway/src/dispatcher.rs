@@ -111,10 +111,10 @@ impl Dispatcher {
     }
 
     /// The caller owes one [`Self::end`].
-    pub fn arrive(&self, arrival: Arrival) -> (CallId, Arc<Orders>) {
+    pub fn arrive(&self, arrival: Arrival, waiting_since: Option<Moment>) -> (CallId, Arc<Orders>) {
         let orders = Arc::new(Orders::default());
         let call = self.step(|core, now| {
-            let call = core.scheduler.handle_arrival(now, arrival);
+            let call = core.scheduler.handle_arrival_since(now, arrival, waiting_since.unwrap_or(now));
             if core.closed {
                 orders.give(|pending| pending.abort = Some(Reason::ShuttingDown));
             }

@@ -93,7 +93,7 @@ pub fn outcome(reason: Reason, begun: bool) -> Outcome {
         QueueFull | QueueTimeout | PatienceExpired | WouldBeLate | PoolFull | TenantRate
         | TenantConcurrency | RetryBudget | NoBackend | GatewayFull | ShuttingDown => Outcome::Refused,
         MalformedBody | BodyTooLarge | BadHeader | BadKey | UnknownClass | UnknownModel
-        | TooLargeForPools | EngineRejected => Outcome::Invalid,
+        | TooLargeForPools | IdempotencyKeyReused | EngineRejected => Outcome::Invalid,
     }
 }
 
@@ -114,6 +114,8 @@ fn status(reason: Reason) -> StatusCode {
         }
         (Reason::BodyTooLarge, _) => StatusCode::PAYLOAD_TOO_LARGE,
         (Reason::BadKey, _) => StatusCode::UNAUTHORIZED,
+        // Not 409, which the SDKs retry.
+        (Reason::IdempotencyKeyReused, _) => StatusCode::UNPROCESSABLE_ENTITY,
         (Reason::UnknownModel, _) => StatusCode::NOT_FOUND,
         (Reason::ReceiveTimeout, _) => StatusCode::REQUEST_TIMEOUT,
         (Reason::BackendStalled, _) | (_, Outcome::Timeout) => StatusCode::GATEWAY_TIMEOUT,
@@ -149,6 +151,7 @@ pub fn explain(reason: Reason) -> &'static str {
         Reason::BadKey => "the API key is missing or wrong",
         Reason::UnknownModel => "no backend serves this model; /v1/models lists the ones that are served",
         Reason::TooLargeForPools => "the request is longer than the largest pool's max_tokens",
+        Reason::IdempotencyKeyReused => "this idempotency-key was used with another body; send a new key",
         // The client gets the engine's own words for the rest, or has gone.
         other => other.as_str(),
     }

@@ -57,7 +57,7 @@ impl Gateway {
             calls: Calls::default(),
             dispatcher: Dispatcher::new(&config, clock, data_dir::read_learned(&config.data_dir)),
             backends,
-            sharing: Sharing::new(&secret),
+            sharing: Sharing::new(config.clone(), &secret)?,
             stored: StoredResponses::default(),
             tallies: Tallies::new(&config),
             ledger,

@@ -3,6 +3,7 @@
 //! A request passes `listen`, `routes`, `intake` and `admit`. It then has two sides. Its `call` faces the
 //! client and writes the record. Its `flight` faces the engine: it waits for the `dispatcher`, reads the
 //! answer from `upstream` into the call's buffer, and frees the capacity. Neither can hold up the other's end.
+//! Where `sharing` allows, several calls have one flight, or a call is answered from a cache and has none.
 
 mod admin;
 mod admit;

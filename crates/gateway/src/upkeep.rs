@@ -44,6 +44,7 @@ async fn tick(gateway: &Gateway) {
                 call.cut_off(gateway, Reason::StoppedReading);
             }
         }
+        gateway.sharing.tidy(now);
         let snapshot = gateway.dispatcher.snapshot();
         for ((backend, ours), was_busy) in gateway.backends.iter().zip(snapshot.backends).zip(&mut was_busy) {
             backend.origin.close_stale_sockets();

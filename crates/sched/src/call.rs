@@ -30,6 +30,8 @@ pub(crate) struct Call {
     pub charged_tokens: f64,
     pub spent_tokens: f64,
     pub waiting_since: Moment,
+    /// Of it and the requests that have joined it.
+    pub last_arrived: Moment,
     pub expected_wait: Option<Duration>,
     pub held_by: Option<HeldBy>,
     pub blame: Vec<Blame>,

@@ -70,6 +70,7 @@ words! {
         UnknownClass = "unknown_class",
         UnknownModel = "unknown_model",
         TooLargeForPools = "too_large_for_pools",
+        IdempotencyKeyReused = "idempotency_key_reused",
         EngineRejected = "engine_rejected",
     }
 }

@@ -83,6 +83,7 @@ fn merge(file: File, overrides: &Overrides, problems: &mut Problems) -> Config {
         retries: overload::retries(file.retries),
         timeouts: timeouts(file.timeouts, problems),
         limits: limits(file.limits, problems),
+        sharing: file.sharing.into(),
         prices: file.prices.into_iter().map(|(model, written)| (model.0, price(written))).collect(),
         ledger: ledger(file.ledger),
         metrics: metrics(file.metrics, problems),
@@ -92,11 +93,11 @@ fn merge(file: File, overrides: &Overrides, problems: &mut Problems) -> Config {
     }
 }
 
-fn given<T>(key: Key<T>) -> Option<T> {
+pub fn given<T>(key: Key<T>) -> Option<T> {
     key.map(|Valid(value)| value)
 }
 
-fn or<T>(key: Key<T>, default: T) -> T {
+pub fn or<T>(key: Key<T>, default: T) -> T {
     given(key).unwrap_or(default)
 }
 

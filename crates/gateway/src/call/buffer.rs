@@ -56,6 +56,10 @@ impl Buffer {
         self.pieces.is_empty()
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn is_full(&self) -> bool {
         self.bytes >= FULL_BYTES
     }

@@ -40,6 +40,7 @@ impl Client {
             record: Some(record),
             stopwatch: Stopwatch::start(arrived),
             scheduled: None,
+            party: None,
             answer: None,
             buffer: Buffer::default(),
             settlement: None,
@@ -72,6 +73,11 @@ impl Client {
         self.call.state.lock().stopwatch.mark_received(self.gateway.clock.now());
     }
 
+    /// Its request is whole, and it waits for something other than a flight.
+    pub fn mark_waiting(&self) {
+        self.call.state.lock().settlement = Some(Settlement::unsent(Reason::LeftQueue));
+    }
+
     /// For a call that will have no flight.
     pub fn reject(&self, failure: Failure) -> Failure {
         self.call.state.lock().settlement = Some(Settlement::unsent(failure.reason));
@@ -98,6 +104,9 @@ impl Client {
         record.status = Some(status.as_u16());
         if let Ok(id) = HeaderValue::from_bytes(record.id.as_bytes()) {
             headers.insert(REQUEST_ID, id);
+        }
+        if let Some(cache) = record.cache {
+            headers.insert("x-weir-cache", HeaderValue::from_static(cache.as_str()));
         }
         drop(state);
         headers.insert("x-weir-queue-ms", (phases.queue_ms.round() as u64).into());

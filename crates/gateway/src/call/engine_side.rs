@@ -1,7 +1,7 @@
 //! What a flight does to the call that it serves.
 
 use std::future::poll_fn;
-use std::task::Poll;
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use weir_sched::CallId;
@@ -10,13 +10,13 @@ use weir_types::Moment;
 use super::buffer::Close;
 use super::{Call, Settlement};
 use crate::backend::Backend;
-use crate::clock::Clock;
 use crate::dispatcher::{remember, wake};
 use crate::failure::Failure;
 use crate::gateway::Gateway;
 use crate::upstream::Head;
 
 /// The last that the client gets.
+#[derive(Clone)]
 pub enum Tail {
     /// These bytes, and a clean end of the body.
     Bytes(Bytes),
@@ -77,24 +77,18 @@ impl Call {
         state.buffer.is_full()
     }
 
-    /// Waits until the buffer is not full. The wait is the client's doing, however it ends.
-    pub async fn room(&self, clock: Clock) {
-        struct Held<'a>(&'a Call, Clock, Moment);
-        impl Drop for Held<'_> {
-            fn drop(&mut self) {
-                let Self(call, clock, since) = *self;
-                let mut state = call.state.lock();
-                let until = state.client_end.map_or_else(|| clock.now(), |end| end.at);
-                state.stopwatch.add_held_by_client(until - since);
-            }
-        }
-        let _held = Held(self, clock, clock.now());
-        poll_fn(|cx| {
-            let mut state = self.state.lock();
-            remember(&mut state.flight_waker, cx.waker());
-            if state.buffer.is_full() { Poll::Pending } else { Poll::Ready(()) }
-        })
-        .await;
+    /// Ready when the buffer is not full.
+    pub fn poll_room(&self, cx: &Context<'_>) -> Poll<()> {
+        let mut state = self.state.lock();
+        remember(&mut state.flight_waker, cx.waker());
+        if state.buffer.is_full() { Poll::Pending } else { Poll::Ready(()) }
+    }
+
+    /// The flight has waited for room from `since` until now.
+    pub fn note_held(&self, since: Moment, now: Moment) {
+        let mut state = self.state.lock();
+        let held = state.client_end.map_or(now, |end| end.at) - since.max(state.stopwatch.arrived());
+        state.stopwatch.add_held_by_client(held);
     }
 
     /// Ends when the client goes before the answer's end has come. After that, its leaving stops nothing.

@@ -7,7 +7,9 @@ mod client;
 mod engine_side;
 mod record;
 mod registry;
+mod shared;
 
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
@@ -24,6 +26,7 @@ pub use self::registry::Calls;
 use self::registry::Key;
 use crate::dispatcher::wake;
 use crate::failure::{self, Failure};
+use crate::flight::Party;
 use crate::gateway::Gateway;
 use crate::upstream::Head;
 
@@ -39,8 +42,10 @@ struct State {
     /// `None` once it has been written.
     record: Option<Record>,
     stopwatch: Stopwatch,
-    /// From the launch of its flight to the landing.
+    /// From the launch of a flight that it has to itself, to the landing.
     scheduled: Option<CallId>,
+    /// Kept after the landing, since the party is charged for what the buffer still holds.
+    party: Option<Arc<Party>>,
     /// Until the client side takes it.
     answer: Option<Answer>,
     buffer: Buffer,
@@ -73,8 +78,10 @@ impl Call {
 
     /// The record so far, of a call that has not ended.
     pub fn peek(&self, gateway: &Gateway) -> Option<Record> {
-        let scheduled = self.state.lock().scheduled;
-        let account = scheduled.and_then(|call| gateway.dispatcher.peek(call));
+        let state = self.state.lock();
+        let (scheduled, party) = (state.scheduled, state.party.clone());
+        drop(state);
+        let account = scheduled.and_then(|call| gateway.dispatcher.peek(call)).or_else(|| party?.peek(self));
         let state = self.state.lock();
         let mut record = state.record.clone()?;
         let account =
@@ -97,6 +104,10 @@ impl Call {
         }
         if state.scheduled.is_some() {
             return wake(&state.flight_waker);
+        }
+        if let Some(party) = state.party.take().filter(|_| state.settlement.is_none()) {
+            drop(state);
+            return party.leave(self);
         }
         self.write_record(gateway, state);
     }

@@ -69,17 +69,25 @@ pub fn settle(
     let reported_output =
         if record.route.generates() { usage.output_tokens.filter(|_| has_ending) } else { Some(0) };
     (record.outcome, record.reason) = (Some(outcome), settlement.reason);
-    record.prompt_tokens =
-        usage.prompt_tokens.or(settlement.account.as_ref().map(|account| account.prompt_tokens));
+    record.prompt_tokens = usage
+        .prompt_tokens
+        .or(settlement.account.as_ref().map(|account| account.prompt_tokens))
+        .or(record.prompt_tokens);
     record.output_tokens = reported_output.unwrap_or_else(|| settlement.estimated_output_tokens());
     (record.cached_tokens, record.reasoning_tokens) = (usage.cached_tokens, usage.reasoning_tokens);
     let is_reported = usage.prompt_tokens.is_some() && reported_output.is_some();
     record.tokens_source = if is_reported { Source::Reported } else { Source::Estimated };
     record.finish_reason = settlement.reply.and_then(|reply| reply.finish_reason);
     note_times(record, stopwatch, ended, settlement.account);
+    if record.work_saved {
+        // These are facts of the engine's work, which must add up to what it did.
+        (record.cached_tokens, record.failovers) = (None, 0);
+    }
 
     let price = record.model.as_ref().and_then(|model| config.prices.get(model));
-    let was_worked_on = settlement.was_sent && !matches!(outcome, Outcome::Invalid | Outcome::UpstreamError);
+    let was_worked_on = settlement.was_sent
+        && !record.work_saved
+        && !matches!(outcome, Outcome::Invalid | Outcome::UpstreamError);
     record.cost = price.map(|price| match record.prompt_tokens.filter(|_| was_worked_on) {
         Some(prompt) => price.cost(prompt, record.cached_tokens.unwrap_or(0), record.output_tokens),
         None => 0.0,

@@ -1,9 +1,11 @@
-//! The engine's side of a call: one task, from the queue to the engine's last byte.
+//! The engine's side of a call, or of a party of them: one task, from the queue to the engine's last byte.
 //!
 //! It never waits on the client except for room in the buffer, and even then an abort or the client's leaving
 //! ends it at once. Ending drops the engine's socket, which is how an engine learns to stop.
 
+mod audience;
 mod ending;
+mod party;
 mod reader;
 
 use std::sync::Arc;
@@ -12,12 +14,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::timeout;
 use weir_sched::{Arrival, BackendId, CallId, Ending};
-use weir_types::{Name, Reason, Route};
+use weir_types::{Moment, Name, Reason, Route};
 use weir_wire::RequestFields;
 
+pub use self::audience::Audience;
 use self::ending::{Progress, Stop};
+pub use self::party::{Listing, Party};
 use self::reader::Reader;
-use crate::call::{Call, Client};
+use crate::call::Client;
 use crate::dispatcher::Orders;
 use crate::failure::reason_for;
 use crate::gateway::Gateway;
@@ -33,9 +37,17 @@ pub struct Cargo {
     pub _held: Held,
 }
 
+/// All that it takes to launch a flight.
+pub struct Plan {
+    pub arrival: Arrival,
+    pub cargo: Cargo,
+    pub fields: RequestFields,
+    pub usage_added: bool,
+}
+
 pub struct Flight {
     gateway: Arc<Gateway>,
-    call: Arc<Call>,
+    audience: Audience,
     id: CallId,
     tenant: Name,
     fields: RequestFields,
@@ -49,22 +61,27 @@ pub struct Flight {
 }
 
 impl Flight {
-    pub fn launch(client: &Client, arrival: Arrival, cargo: Cargo, fields: RequestFields, usage_added: bool) {
-        let (gateway, call, tenant) =
-            (client.gateway().clone(), client.call().clone(), arrival.tenant.clone());
-        let (id, orders) = gateway.dispatcher.arrive(arrival);
-        call.mark_scheduled(gateway.clock.now(), id);
+    pub fn launch_alone(client: &Client, plan: Plan) {
+        Self::launch(client.gateway(), Audience::One(client.call().clone()), plan, None);
+    }
+
+    /// `waiting_since` is for a request that has waited as a joiner.
+    pub fn launch(gateway: &Arc<Gateway>, audience: Audience, plan: Plan, waiting_since: Option<Moment>) {
+        let Plan { arrival, cargo, fields, usage_added } = plan;
+        let (gateway, tenant) = (gateway.clone(), arrival.tenant.clone());
+        let (id, orders) = gateway.dispatcher.arrive(arrival, waiting_since);
+        audience.mark_scheduled(gateway.clock.now(), id);
         let stop = Stop::Cut(Reason::ShuttingDown);
         let flight =
-            Self { gateway, call, id, tenant, fields, usage_added, backend: None, reader: None, stop };
+            Self { gateway, audience, id, tenant, fields, usage_added, backend: None, reader: None, stop };
         tokio::spawn(Box::new(flight).run(orders, Box::new(cargo)));
     }
 
     async fn run(mut self: Box<Self>, orders: Arc<Orders>, cargo: Box<Cargo>) {
-        let call = self.call.clone();
+        let audience = self.audience.clone();
         self.stop = tokio::select! {
             biased;
-            () = call.abandoned() => Stop::Abandoned,
+            stop = audience.deserted() => stop,
             stop = self.fly(&orders, cargo) => stop,
         };
     }
@@ -90,7 +107,7 @@ impl Flight {
             if is_last {
                 return Stop::Ended;
             } else if is_full {
-                self.call.room(self.gateway.clock).await;
+                self.audience.room(self.gateway.clock).await;
             }
         }
     }
@@ -103,7 +120,7 @@ impl Flight {
                 orders.unless_aborted(orders.verdict()).await.map_err(Stop::Cut)?.map_err(Stop::Refused)?;
             let backend = gateway.backend(id).ok_or(Stop::Cut(Reason::NoBackend))?;
             let now = gateway.clock.now();
-            self.call.mark_dispatched(now, backend);
+            self.audience.mark_dispatched(now, backend);
             backend.take_on(now, self.fields.choices);
             self.backend = Some(id);
 
@@ -120,7 +137,7 @@ impl Flight {
                 && gateway.dispatcher.tell(|scheduler, now| scheduler.handle_failure(now, self.id, reason))
             {
                 self.leave_backend();
-                self.call.mark_requeued();
+                self.audience.mark_requeued();
                 continue;
             }
             let (head, reply) = sent.map_err(Stop::Cut)?;
@@ -131,15 +148,15 @@ impl Flight {
 
     fn begin_answer(&mut self, head: Head) {
         let reader = self.reader.insert(Reader::new(&head, &self.fields, self.usage_added));
-        self.call.begin_answer(head, reader.is_stream());
+        self.audience.begin_answer(head, reader.is_stream());
     }
 
-    /// Says whether the call's buffer is now full.
+    /// Says whether every call's buffer is now full.
     fn relay(&mut self, piece: Bytes, is_last: bool) -> bool {
         let Some(reader) = &mut self.reader else { return false };
         let now = self.gateway.clock.now();
         if !reader.is_stream() {
-            self.call.mark_answered(now);
+            self.audience.mark_answered(now);
         }
         let relayed = reader.feed(piece, is_last);
         // Before the client can learn the id and ask for it.
@@ -152,7 +169,11 @@ impl Flight {
         if tokens > 0 {
             self.gateway.dispatcher.tell(|scheduler, now| scheduler.handle_output(now, self.id, tokens));
         }
-        self.call.deliver(now, relayed.bytes, tokens > 0, is_last || reader.is_done())
+        let is_end = is_last || reader.is_done();
+        if let (Audience::Party(party), true) = (&self.audience, is_end) {
+            party.finish(&relayed.bytes, reader.final_summary());
+        }
+        self.audience.deliver(now, relayed.bytes, tokens, is_end)
     }
 
     fn leave_backend(&mut self) {
@@ -169,7 +190,7 @@ impl Drop for Flight {
             (Some(reader), _) => {
                 let (progress, had_last_token) = reader.finish();
                 if had_last_token {
-                    self.call.deliver(self.gateway.clock.now(), Bytes::new(), true, false);
+                    self.audience.deliver(self.gateway.clock.now(), Bytes::new(), 1, false);
                 }
                 progress
             }
@@ -181,6 +202,6 @@ impl Drop for Flight {
         let usage = settlement.reply.as_ref().map(|reply| reply.usage).unwrap_or_default();
         let ending = Ending { outcome: settlement.outcome, reason: settlement.reason, usage };
         settlement.account = self.gateway.dispatcher.end(self.id, ending);
-        self.call.land(&self.gateway, settlement, tail);
+        self.audience.land(&self.gateway, self.stop, settlement, tail);
     }
 }

@@ -60,6 +60,15 @@ impl Reader {
         Relayed { bytes: piece, token_events: 0 }
     }
 
+    /// Of an answer that was read, and has marked its own end.
+    pub fn final_summary(&self) -> Option<ReplySummary> {
+        match &self.kind {
+            Kind::Stream(stream) => stream.is_done().then(|| stream.summary()),
+            Kind::WholeBody(summary) => Some(summary.clone()),
+            Kind::Body(_) | Kind::Opaque(_) => None,
+        }
+    }
+
     /// The id of a stored response, the first time that it is known.
     pub fn new_response_id(&mut self) -> Option<Name> {
         let id = match &self.kind {

@@ -3,6 +3,7 @@
 mod gauges;
 mod histogram;
 mod page;
+mod sharing;
 mod tallies;
 
 pub use tallies::Tallies;
@@ -13,5 +14,6 @@ pub fn render(gateway: &Gateway) -> Result<String, std::fmt::Error> {
     let mut page = page::Page::default();
     gateway.tallies.write(&mut page);
     gauges::write(gateway, &mut page);
+    sharing::write(gateway, &mut page);
     page.into_text()
 }

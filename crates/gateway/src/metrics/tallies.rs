@@ -7,7 +7,7 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use weir_config::Config;
 use weir_ledger::{LengthBucket, LengthEdges};
-use weir_types::{HeldBy, Name, Outcome, Phase, Reason, Record, Route};
+use weir_types::{CacheUse, HeldBy, Name, Outcome, Phase, Reason, Record, Route};
 
 use super::histogram::{Histogram, RATIO, SECONDS, TOKEN_SECONDS};
 use super::page::Page;
@@ -65,6 +65,12 @@ struct Counts {
     failovers: u64,
     received: (u64, u64),
     wasted: (u64, u64),
+    repeated: u64,
+    /// By [`CacheUse`].
+    shared: [u64; CacheUse::ALL.len()],
+    engine_requests: u64,
+    engine_tokens: (u64, u64),
+    saved: (u64, u64),
     cached: Option<u64>,
     cost: Option<f64>,
 }
@@ -146,7 +152,7 @@ impl Tallies {
             *state.held.entry((kind.class.clone(), limit)).or_default() += 1;
         }
         let waited_ms = record.phases.queue_ms;
-        let waited_to_the_end = record.backend.is_some() && record.failovers == 0;
+        let waited_to_the_end = record.reached_engine() && record.failovers == 0;
         if let Some(expected) = expected_wait.filter(|_| waited_to_the_end && waited_ms > MIN_JUDGED_WAIT_MS)
         {
             state.wait_error.observe((weir_types::millis(expected) - waited_ms).abs() / waited_ms);
@@ -212,6 +218,11 @@ impl Counts {
         self.failovers += u64::from(record.failovers);
         self.received = plus(self.received, record.received_tokens());
         self.wasted = plus(self.wasted, record.wasted_tokens());
+        self.repeated += u64::from(record.repeated);
+        record.cache.iter().for_each(|&cache| self.shared[cache as usize] += 1);
+        self.engine_requests += u64::from(record.reached_engine());
+        self.engine_tokens = plus(self.engine_tokens, record.engine_tokens());
+        self.saved = plus(self.saved, record.saved_tokens());
         if let Some(cached) = record.cached_tokens {
             *self.cached.get_or_insert(0) += u64::from(cached);
         }
@@ -247,13 +258,28 @@ impl Counts {
         if let Some(cached) = self.cached {
             count("cached_tokens", "Prompt tokens that engines reported as cached", &[backend], cached);
         }
-        for (side, tokens) in [("prompt", self.wasted.0), ("output", self.wasted.1)] {
+        count("repeated_requests", "Requests that their tenant had sent shortly before", &[], self.repeated);
+        count(
+            "engine_requests",
+            "Requests that reached an engine, shared work counted once",
+            &[],
+            self.engine_requests,
+        );
+        for (cache, requests) in CacheUse::ALL.into_iter().zip(self.shared) {
             count(
-                "wasted_tokens",
-                "Tokens spent on answers that nobody received whole",
-                &[("kind", side)],
-                tokens,
+                "shared_requests",
+                "Requests given another's answer",
+                &[("cache", cache.as_str())],
+                requests,
             );
+        }
+        for (name, help, (prompt, output)) in [
+            ("wasted_tokens", "Tokens spent on answers that nobody received whole", self.wasted),
+            ("engine_tokens", "Tokens that engines took on, shared work counted once", self.engine_tokens),
+            ("saved_tokens", "Tokens received that no engine had to make again", self.saved),
+        ] {
+            count(name, help, &[("kind", "prompt")], prompt);
+            count(name, help, &[("kind", "output")], output);
         }
         let by_outcome = [Outcome::Truncated, Outcome::StreamBroken, Outcome::ClientGone]
             .map(|outcome| (outcome.as_str(), if kind.outcome == Some(outcome) { self.requests } else { 0 }));

@@ -1,18 +1,30 @@
 //! Keyed hashes of a request.
 
 use http::request::Parts;
+use http::{HeaderMap, HeaderName, header};
+use weir_sched::sharing::{Directive, Key};
 use weir_types::{Fingerprint, Name, Route};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::headers::is_credential;
+use crate::headers::{is_credential, lists};
 
 /// Everything but the body that two requests must have in common to be the same.
 pub struct Scope([u8; 32]);
 
 impl Scope {
-    pub fn new(secret: &[u8; 32], route: Route, tenant: &Name, class: &Name, request: &Parts) -> Self {
-        let mut headers: Vec<_> =
-            request.headers.iter().filter(|(name, _)| can_change_answer(name.as_str())).collect();
+    pub fn new(
+        secret: &[u8; 32],
+        route: Route,
+        tenant: &Name,
+        class: &Name,
+        request: &Parts,
+        vary: &[HeaderName],
+    ) -> Self {
+        let mut headers: Vec<_> = request
+            .headers
+            .iter()
+            .filter(|(name, _)| can_change_answer(name.as_str()) || vary.contains(name))
+            .collect();
         headers.sort_by_key(|(name, _)| name.as_str());
         let headers = headers.into_iter().flat_map(|(name, value)| [name.as_ref(), value.as_bytes()]);
         let fixed = [route.as_str(), tenant, class, request.uri.query().unwrap_or_default()];
@@ -28,6 +40,42 @@ impl Scope {
     pub fn fingerprint(&self, body: &[u8]) -> Fingerprint {
         let seed = self.0.first_chunk().copied().map_or(0, u64::from_le_bytes);
         Fingerprint(xxh3_64_with_seed(body, seed))
+    }
+
+    pub(super) fn digest(&self, body: &[u8]) -> Key {
+        blake3::keyed_hash(&self.0, body).into()
+    }
+
+    pub(super) fn idempotency_key(&self, headers: &HeaderMap) -> Option<Key> {
+        let key =
+            Some(headers.get("idempotency-key")?.as_bytes().trim_ascii()).filter(|key| !key.is_empty())?;
+        Some(self.hash(b"idempotency", &[key]))
+    }
+
+    pub(super) fn context(&self, parts: [&[u8]; 3]) -> Key {
+        self.hash(b"context", &parts)
+    }
+
+    /// No body that is taken starts with a `purpose`, so this is never a body's digest.
+    fn hash(&self, purpose: &[u8], parts: &[&[u8]]) -> Key {
+        let mut hasher = blake3::Hasher::new_keyed(&self.0);
+        hasher.update(purpose);
+        for part in parts {
+            hasher.update(&(part.len() as u64).to_le_bytes()).update(part);
+        }
+        hasher.finalize().into()
+    }
+}
+
+pub fn directive(headers: &HeaderMap) -> Directive {
+    let values = headers.get_all(header::CACHE_CONTROL);
+    let says = |word| lists(values.iter().map(|value| value.as_bytes()), word);
+    if says("no-store") {
+        Directive::NoStore
+    } else if says("no-cache") || says("max-age=0") {
+        Directive::NoCache
+    } else {
+        Directive::Any
     }
 }
 

@@ -25,6 +25,7 @@ thread_local! {
     static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; 64 << 10].into());
 }
 
+#[derive(Clone)]
 pub struct Head {
     pub status: StatusCode,
     /// Without those that are about the connection.
@@ -32,6 +33,13 @@ pub struct Head {
 }
 
 impl Head {
+    /// A cookie is meant for the client that the server saw.
+    pub fn for_another_client(&self) -> Self {
+        let mut head = self.clone();
+        head.headers.remove(header::SET_COOKIE);
+        head
+    }
+
     pub fn is_event_stream(&self) -> bool {
         let kind = self.headers.get(header::CONTENT_TYPE).and_then(|kind| kind.as_bytes().get(..17));
         kind.is_some_and(|kind| kind.eq_ignore_ascii_case(b"text/event-stream"))

@@ -28,6 +28,13 @@ impl Outbound {
         Self { method: request.method, target, headers: request.headers, body, forwards_credential }
     }
 
+    /// A request of our own.
+    pub fn post_json(path: &str, body: Bytes) -> Self {
+        let headers = [(http::header::CONTENT_TYPE, http::HeaderValue::from_static("application/json"))];
+        let (headers, body) = (headers.into_iter().collect(), [body, Bytes::new(), Bytes::new()]);
+        Self { method: Method::POST, headers, body, ..Self::get(path) }
+    }
+
     pub(super) fn get(path: &str) -> Self {
         Self {
             method: Method::GET,

@@ -4,7 +4,9 @@
 mod access;
 mod admin;
 mod backends;
+mod caching;
 mod captures;
+mod joining;
 mod leaving;
 mod limits;
 mod queue;

@@ -76,6 +76,7 @@ fn cause(reason: Reason, record: &Record) -> String {
         Reason::UnknownClass => "it asked for a class that does not exist",
         Reason::UnknownModel => "no backend serves the model that it asked for",
         Reason::TooLargeForPools => "it was larger than the largest pool allows",
+        Reason::IdempotencyKeyReused => "its idempotency key had been used with another body",
         Reason::EngineRejected => {
             "the engine would not take it, as with a prompt that is too long or a bad parameter"
         }

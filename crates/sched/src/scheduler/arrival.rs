@@ -17,6 +17,12 @@ const LONGEST_OVERTAKEN_SECONDS: f64 = 60.0;
 
 impl Scheduler {
     pub fn handle_arrival(&mut self, now: Moment, request: Arrival) -> CallId {
+        self.handle_arrival_since(now, request, now)
+    }
+
+    /// For a request that has waited as a joiner of a call that was then refused. It gets the place and the
+    /// deadline that it would have had by itself.
+    pub fn handle_arrival_since(&mut self, now: Moment, request: Arrival, waiting_since: Moment) -> CallId {
         let tenant = self.tenants.handle_arrival(now, &request.tenant);
         let standing = self.failures.judge(now, request.attempt, &mut self.tenants[tenant].retry_budget);
         self.retries_over_budget += u64::from(standing == Standing::OverBudget);
@@ -27,6 +33,7 @@ impl Scheduler {
             lane: None,
             prompt_tokens: self.prompts.estimate(&request.model, &request.prompt),
             expected_output_tokens: self.outputs.estimate(&request),
+            last_arrived: request.arrived,
             request,
             stage: Stage::Outside,
             deadline: None,
@@ -35,7 +42,7 @@ impl Scheduler {
             invited_at: Moment::NEVER,
             charged_tokens: 0.0,
             spent_tokens: 0.0,
-            waiting_since: now,
+            waiting_since,
             expected_wait: None,
             held_by: None,
             blame: Vec::new(),

@@ -118,13 +118,17 @@ impl Scheduler {
             self.pools[pool].in_flight += 1;
         }
         self.presence.note(now, backend, call.class);
-        let limits = [
-            self.timeouts.total.map(|total| (call.request.arrived + total, Reason::TotalTimeout)),
-            self.timeouts.inference.map(|inference| (now + inference, Reason::InferenceTimeout)),
-        ];
-        self.set_deadline(id, limits.into_iter().flatten().min().filter(|_| !self.observe));
+        self.set_flight_deadline(id, now);
         self.calls[id].charge(&mut self.tenants, job.prefill_tokens);
         self.update_gap_allowance(now, backend);
         self.actions.push_back(Action::Dispatch { call: id, backend });
+    }
+
+    pub(super) fn set_flight_deadline(&mut self, id: CallId, dispatched: Moment) {
+        let limits = [
+            self.timeouts.total.map(|total| (self.calls[id].last_arrived + total, Reason::TotalTimeout)),
+            self.timeouts.inference.map(|inference| (dispatched + inference, Reason::InferenceTimeout)),
+        ];
+        self.set_deadline(id, limits.into_iter().flatten().min().filter(|_| !self.observe));
     }
 }

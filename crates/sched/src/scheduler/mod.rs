@@ -4,6 +4,7 @@ mod arrival;
 mod degrading;
 mod dispatch;
 mod ending;
+mod joining;
 mod refusal;
 mod retrying;
 mod routing;

@@ -12,6 +12,8 @@ use crate::{Action, CallId, Refusal};
 const RETRY_RANGE_SECONDS: (f64, f64) = (0.1, 60.0);
 /// Hints are spread over this much beyond the expected wait, so that the refused do not return together.
 const JITTER_SHARE: f64 = 0.5;
+/// Of a limit on the time to the first token, the least that is kept for the engine.
+const MARGIN_SHARE: f64 = 0.05;
 const LONGEST_ETA_SECONDS: f64 = 86_400.0;
 /// While no backend is healthy there is no rate to go by.
 const OUTAGE_ETA_SECONDS: f64 = 5.0;
@@ -26,6 +28,14 @@ pub(super) struct Outlook {
 
 impl Scheduler {
     pub(super) fn refuse(&mut self, now: Moment, id: CallId, reason: Reason) {
+        let refusal = self.refusal(now, id, reason);
+        self.calls[id].blame = self.blame(&self.calls[id], now);
+        self.note_refusal(now, id, &refusal);
+        self.dequeue(now, id);
+        self.actions.push_back(Action::Refuse { call: id, refusal });
+    }
+
+    pub(super) fn refusal(&mut self, now: Moment, id: CallId, reason: Reason) -> Refusal {
         let call = &self.calls[id];
         let tenant = &self.tenants[call.tenant];
         let outlook = self.outlook(now, call);
@@ -49,17 +59,13 @@ impl Scheduler {
         let span = |seconds: f64| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::from_secs(1));
         let (shortest, longest) = RETRY_RANGE_SECONDS;
         let earliest = seconds.clamp(shortest, longest / (1.0 + JITTER_SHARE));
-        let refusal = Refusal {
+        Refusal {
             reason,
             queued: outlook.queued,
             eta: span(seconds.clamp(0.001, LONGEST_ETA_SECONDS)),
             retry_after: span(earliest * (1.0 + JITTER_SHARE * self.jitter.f64())),
             should_retry: !self.is_over_budget(call),
-        };
-        self.calls[id].blame = self.blame(call, now);
-        self.note_refusal(now, id, &refusal);
-        self.dequeue(now, id);
-        self.actions.push_back(Action::Refuse { call: id, refusal });
+        }
     }
 
     /// For a call that joins the queue now; one that is in it already is not counted as ahead of itself.
@@ -107,14 +113,8 @@ impl Scheduler {
     pub(super) fn queue_deadline(&self, now: Moment, call: &Call) -> Option<(Moment, Reason)> {
         let class = &self.classes[call.class].settings;
         let start_seconds = self.seconds_to_first_token(call);
-        // The first token is what must come in time. Half of the time may always be spent waiting, so
-        // that no request is refused for its own size.
-        let before = |limit: Duration, least_margin: f64| {
-            let limit = limit.as_secs_f64();
-            call.request
-                .arrived
-                .plus_seconds(limit - start_seconds.max(least_margin * limit.min(20.0)).min(limit / 2.0))
-        };
+        let before =
+            |limit, least_margin| last_start(call.request.arrived, limit, start_seconds, least_margin);
         let pool_timeout = call.pool.and_then(|pool| self.pools[pool].settings.queue_timeout);
         let timeout = [class.queue_timeout, pool_timeout, self.timeouts.queue].into_iter().flatten().min();
         let patience = [call.request.patience, self.timeouts.client].into_iter().flatten().min();
@@ -125,8 +125,8 @@ impl Scheduler {
                 .objective
                 .ttft
                 .filter(|_| class.refuse_late)
-                .map(|ttft| (before(ttft, 0.05), Reason::QueueTimeout)),
-            patience.map(|patience| (before(patience, 0.05), Reason::PatienceExpired)),
+                .map(|ttft| (before(ttft, MARGIN_SHARE), Reason::QueueTimeout)),
+            patience.map(|patience| (before(patience, MARGIN_SHARE), Reason::PatienceExpired)),
             self.timeouts.total.map(|total| (before(total, 0.0), Reason::QueueTimeout)),
             outage.map(|limit| {
                 (self.outage_began(call).max(call.waiting_since).min(now) + limit, Reason::NoBackend)
@@ -135,6 +135,10 @@ impl Scheduler {
         .into_iter()
         .flatten()
         .min()
+    }
+
+    pub(super) fn patience_deadline(&self, call: &Call, arrived: Moment, patience: Duration) -> Moment {
+        last_start(arrived, patience, self.seconds_to_first_token(call), MARGIN_SHARE)
     }
 
     /// For a call that the gates would let through now.
@@ -168,4 +172,11 @@ impl Scheduler {
             .map(|backend| backend.seconds_to_first_token(&backend.job_for(call)));
         seconds.map(|seconds| seconds.unwrap_or(0.0)).min_by(f64::total_cmp).unwrap_or(0.0)
     }
+}
+
+/// The first token is what must come in time. Half of the time may always be spent waiting, so that no
+/// request is refused for its own size.
+fn last_start(arrived: Moment, limit: Duration, start_seconds: f64, least_margin: f64) -> Moment {
+    let limit = limit.as_secs_f64();
+    arrived.plus_seconds(limit - start_seconds.max(least_margin * limit.min(20.0)).min(limit / 2.0))
 }

@@ -1,5 +1,17 @@
 //! Decides which requests are the same, and which may share an answer.
+//!
+//! Flights and answers are type parameters, so that the gateway's sockets and bytes stay out of here.
 
+mod ask;
+mod details;
 mod repeats;
+mod shelf;
+mod similar;
+mod table;
 
+pub use ask::{Alias, Ask, Directive, Key};
+pub use details::details;
 pub use repeats::Repeats;
+pub use shelf::Occupancy;
+pub use similar::{Breaker, Question, SimilarAnswers};
+pub use table::{Table, Verdict};

@@ -3,6 +3,7 @@
 //! A field of an odd type counts as absent: the engine judges it, in its own words.
 
 mod prompt;
+mod question;
 mod shape;
 mod usage_edit;
 
@@ -13,6 +14,7 @@ use weir_types::{Name, PromptShape, Route};
 
 use crate::json::{Fault, Json, Read, Text};
 use prompt::PromptParts;
+pub use question::last_user_text;
 use usage_edit::UsageEdit;
 
 /// Kept strings are cut at 256 bytes.
@@ -31,6 +33,10 @@ pub struct RequestFields {
     /// Whether the client itself set `stream_options.include_usage`.
     pub asked_for_usage: bool,
     pub previous_response_id: Option<Name>,
+    /// Whether it asks for the same answer every time: by temperature 0 or a fixed seed, or by its route.
+    pub is_deterministic: bool,
+    /// Whether it asks the engine to keep or change something besides answering.
+    pub has_side_effect: bool,
     pub prompt: PromptShape,
     usage_edit: Option<UsageEdit>,
 }
@@ -60,6 +66,10 @@ pub fn read_request(route: Route, body: &[u8]) -> Result<RequestFields, RequestE
         .map_err(|cause| RequestError { cause, offset: json.position() })
 }
 
+fn unquoted<T: std::str::FromStr>(value: &[u8]) -> Option<T> {
+    str::from_utf8(value).ok()?.parse().ok()
+}
+
 /// The top-level members. Of two with one name the last wins, as in the engines' parsers.
 #[derive(Default)]
 struct Members<'a> {
@@ -74,6 +84,11 @@ struct Members<'a> {
     user: Option<Text<'a>>,
     metadata: Option<&'a [u8]>,
     previous_response_id: Option<Text<'a>>,
+    is_greedy: bool,
+    is_seeded: bool,
+    store: Option<bool>,
+    background: Option<bool>,
+    has_conversation: bool,
     prompt: PromptParts<'a>,
     closing_brace: usize,
 }
@@ -102,6 +117,15 @@ impl<'a> Members<'a> {
             b"user" => self.user = json.text()?,
             b"metadata" => self.metadata = Some(json.raw()?),
             b"previous_response_id" => self.previous_response_id = json.text()?,
+            // Not in quotes: an engine that cannot read these falls back on sampling.
+            b"temperature" => self.is_greedy = unquoted::<f64>(json.raw()?) == Some(0.0),
+            // To llama.cpp, the largest 32-bit seed is -1 too, and asks for a random one.
+            b"seed" => {
+                self.is_seeded = unquoted::<u64>(json.raw()?).is_some_and(|seed| seed as u32 != u32::MAX)
+            }
+            b"store" => self.store = json.flag()?,
+            b"background" => self.background = json.flag()?,
+            b"conversation" => self.has_conversation = json.raw()? != b"null",
             _ => self.prompt.keep(key, json.raw()?),
         }
         Ok(())
@@ -127,6 +151,11 @@ impl<'a> Members<'a> {
             user: self.end_user(route)?,
             asked_for_usage,
             previous_response_id: self.previous_response_id.and_then(Text::to_name),
+            // The other APIs have no seed, so an engine may ignore one.
+            is_deterministic: !route.generates() || self.is_greedy || (self.is_seeded && has_choices),
+            has_side_effect: self.store == Some(true)
+                || self.background == Some(true)
+                || self.has_conversation,
             prompt,
             usage_edit,
         })

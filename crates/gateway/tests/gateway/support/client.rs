@@ -69,6 +69,11 @@ impl Answer {
         self.headers[name].to_str().unwrap()
     }
 
+    /// `x-weir-cache`, with `-` for none.
+    pub fn cache(&self) -> &str {
+        self.headers.get("x-weir-cache").map_or("-", |value| value.to_str().unwrap())
+    }
+
     /// Reads until `wanted` has come.
     pub async fn until(&mut self, wanted: &str) -> String {
         let mut text = String::new();

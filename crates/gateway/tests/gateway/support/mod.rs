@@ -18,6 +18,9 @@ pub use self::engine::{Engine, Exchange, HANG};
 pub const CHAT: &str = r#"{"model":"m","messages":[{"role":"user","content":"secret prompt"}]}"#;
 pub const STREAM: &str =
     r#"{"model":"m","stream":true,"messages":[{"role":"user","content":"secret prompt"}]}"#;
+pub const GREEDY: &str = r#"{"model":"m","temperature":0,"messages":[{"role":"user","content":"hi"}]}"#;
+pub const GREEDY_STREAM: &str =
+    r#"{"model":"m","stream":true,"temperature":0,"messages":[{"role":"user","content":"hi"}]}"#;
 pub const REPLY: &str = r#"{"choices":[{"index":0,"message":{"content":"secret answer"},"finish_reason":"stop"}],"usage":{"prompt_tokens":7,"completion_tokens":3}}"#;
 pub const STOP: &str = "data: {\"choices\":[{\"index\":0,\"delta\":{},\"finish_reason\":\"stop\"}]}\n\n";
 pub const USAGE: &str = "data: {\"choices\":[],\"usage\":{\"prompt_tokens\":7,\"completion_tokens\":3}}\n\n";
@@ -124,6 +127,16 @@ impl Weir {
 
     pub async fn admin(&self, path: &str) -> Answer {
         send(self.handle.admin, &format!("GET {path}"), &[], "").answer().await
+    }
+
+    /// The sum of the series that start so, of which there must be one.
+    pub async fn metric(&self, start: &str) -> f64 {
+        let page = self.admin("/metrics").await.text().await;
+        let series = page.lines().filter_map(|line| line.strip_prefix("tokenweir_")?.strip_prefix(start));
+        series
+            .map(|rest| rest.rsplit(' ').next().unwrap().parse().unwrap())
+            .reduce(|a: f64, b| a + b)
+            .unwrap()
     }
 
     pub async fn wait_for(&self, path: &str, holds: impl Fn(&Value) -> bool) -> Value {

@@ -1,0 +1,143 @@
+//! `[sharing]` and `[sharing.semantic]`: the settings, and the tables as they are written.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use toml::Value;
+use weir_types::Name;
+
+use crate::file::Key;
+use crate::merge::{given, or};
+use crate::values::{BackendUrl, FromValue, Size, Valid, number};
+use crate::{KeySource, Pattern};
+
+/// Each key is described in `docs/sharing.md`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Sharing {
+    pub join: bool,
+    pub cache: Cached,
+    pub cache_ttl: Duration,
+    pub cache_bytes: usize,
+    /// A longer answer is neither replayed to a late joiner nor cached.
+    pub max_answer_bytes: usize,
+    /// For replays and slow readers, over all the answers in flight.
+    pub max_buffered_bytes: usize,
+    /// More request headers that two requests must have in common.
+    pub vary: Vec<http::HeaderName>,
+    pub semantic: Option<Semantic>,
+}
+
+impl Default for Sharing {
+    fn default() -> Self {
+        Self {
+            join: true,
+            cache: Cached::Idempotent,
+            cache_ttl: Duration::from_mins(5),
+            cache_bytes: 64 << 20,
+            max_answer_bytes: 4 << 20,
+            max_buffered_bytes: 128 << 20,
+            vary: Vec::new(),
+            semantic: None,
+        }
+    }
+}
+
+/// Whose answers the result cache keeps. Each takes in the ones before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cached {
+    Off,
+    Idempotent,
+    Deterministic,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Semantic {
+    /// Without a trailing `/v1/embeddings`.
+    pub url: String,
+    pub model: Option<Name>,
+    pub api_key: Option<KeySource>,
+    pub tenants: Vec<Pattern>,
+    /// The least cosine similarity of a hit.
+    pub threshold: f32,
+    /// Whether numbers, names and negations must match as well.
+    pub match_details: bool,
+    /// Whether requests that are not deterministic use it too.
+    pub sampled: bool,
+    pub timeout: Duration,
+    pub max_message_bytes: usize,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct WrittenSharing {
+    join: Option<bool>,
+    cache: Option<Cached>,
+    cache_ttl: Key<Duration>,
+    cache_size: Key<Size>,
+    max_answer: Key<Size>,
+    max_buffered: Key<Size>,
+    vary: Vec<Valid<http::HeaderName>>,
+    semantic: Option<WrittenSemantic>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+struct WrittenSemantic {
+    url: Valid<BackendUrl>,
+    model: Key<Name>,
+    api_key: Option<KeySource>,
+    tenants: Option<Vec<Pattern>>,
+    threshold: Key<Similarity>,
+    match_details: Option<bool>,
+    sampled: Option<bool>,
+    timeout: Key<Duration>,
+    max_message: Key<Size>,
+}
+
+struct Similarity(f32);
+
+impl FromValue for Similarity {
+    fn from_value(value: &Value) -> Result<Self, String> {
+        let cosine = number(value).filter(|cosine| *cosine > 0.0 && *cosine <= 1.0);
+        let cosine = cosine.ok_or_else(|| format!("{value} is not a similarity, above 0 and at most 1"))?;
+        Ok(Self(cosine as f32))
+    }
+}
+
+fn bytes(written: Key<Size>, default: usize) -> usize {
+    given(written).map_or(default, |size| usize::try_from(size.0).unwrap_or(usize::MAX))
+}
+
+impl From<WrittenSharing> for Sharing {
+    fn from(written: WrittenSharing) -> Self {
+        let default = Self::default();
+        Self {
+            join: written.join.unwrap_or(default.join),
+            cache: written.cache.unwrap_or(default.cache),
+            cache_ttl: or(written.cache_ttl, default.cache_ttl),
+            cache_bytes: bytes(written.cache_size, default.cache_bytes),
+            max_answer_bytes: bytes(written.max_answer, default.max_answer_bytes),
+            max_buffered_bytes: bytes(written.max_buffered, default.max_buffered_bytes),
+            vary: written.vary.into_iter().map(|name| name.0).collect(),
+            semantic: written.semantic.map(Semantic::from),
+        }
+    }
+}
+
+impl From<WrittenSemantic> for Semantic {
+    fn from(written: WrittenSemantic) -> Self {
+        let Valid(BackendUrl(url)) = written.url;
+        Self {
+            url: url.strip_suffix("/v1/embeddings").unwrap_or(&url).to_owned(),
+            model: given(written.model),
+            api_key: written.api_key,
+            tenants: written.tenants.unwrap_or_else(|| vec![Pattern::new("*")]),
+            threshold: or(written.threshold, Similarity(0.98)).0,
+            match_details: written.match_details.unwrap_or(true),
+            sampled: written.sampled.unwrap_or(false),
+            timeout: or(written.timeout, Duration::from_millis(200)),
+            max_message_bytes: bytes(written.max_message, 512),
+        }
+    }
+}
