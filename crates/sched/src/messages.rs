@@ -76,7 +76,7 @@ pub enum Action {
         call: CallId,
         refusal: Refusal,
     },
-    /// Close the call's flight, and end the call with an error.
+    /// Close the call's flight. Unless `handle_failure` finds it another, end the call with an error.
     Abort {
         call: CallId,
         reason: Reason,

@@ -8,7 +8,7 @@ use crate::word::words;
 
 /// One engine's metrics in our words. `None` is missing, never zero.
 ///
-/// Rates and means cover the time between two scrapes; from a single scrape, means cover the engine's lifetime.
+/// Rates and means cover the last few scrapes; from a single scrape, means cover the engine's lifetime.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Signals {

@@ -7,11 +7,12 @@ fn prefill_start(step_ends: &[f64], previous: f64, tokens: f64) -> f64 {
     let mut log = StepLog::default();
     for end in step_ends {
         // Two streams speak at the end of each step.
-        log.handle_event(at(*end), 0.02);
-        log.handle_event(at(end + 0.001), 0.02);
+        log.handle_event(at(*end), 0.02, true);
+        log.handle_event(at(end + 0.001), 0.02, true);
     }
     log.prefill_start(&FirstToken {
-        ready: at(1.0),
+        sent: at(1.0),
+        idle_delay_seconds: 0.0,
         previous: at(previous),
         at: at(step_ends[step_ends.len() - 1] + 0.002),
         uncached_tokens: tokens,

@@ -112,6 +112,7 @@ impl Backend {
     pub fn take_off(&mut self, now: Moment, id: CallId, call: &Call, job: Job) -> FlightId {
         if self.flights.is_empty() {
             self.last_advanced = now;
+            self.steps.handle_wake(now);
         }
         let prompt_tokens = f64::from(call.prompt_tokens);
         let own_kv_tokens = prompt_tokens - self.prefixes.hold(&call.request.prompt, prompt_tokens);

@@ -27,7 +27,7 @@ impl Backend {
     pub fn handle_output(&mut self, now: Moment, id: FlightId, events: u32) -> bool {
         let Some(flight) = self.flights.get_mut(id) else { return false };
         self.last_progress = now;
-        self.steps.handle_event(now, self.pace.decode_step_seconds().unwrap_or(0.0));
+        self.steps.handle_event(now, self.pace.decode_step_seconds().unwrap_or(0.0), self.streams > 0);
         let tokens = f64::from(events) * self.pace.tokens_per_event();
         flight.output_tokens += tokens;
         self.own_kv_tokens += tokens;
@@ -50,7 +50,8 @@ impl Backend {
     fn handle_first_token(&mut self, now: Moment, id: FlightId, events: u32) {
         let flight = &self.flights[id];
         let prefill_start = self.steps.prefill_start(&FirstToken {
-            ready: flight.sent.at.plus_seconds(self.window.idle_delay_seconds()),
+            sent: flight.sent.at,
+            idle_delay_seconds: self.window.idle_delay_seconds(),
             previous: self.last_acknowledged.at,
             at: now,
             uncached_tokens: flight.job.prefill_tokens,

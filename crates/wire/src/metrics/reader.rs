@@ -1,6 +1,6 @@
 //! Follows one engine from scrape to scrape.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use weir_types::{EngineLoad, Moment, Signals};
 
@@ -15,6 +15,9 @@ use super::signal::{Origin, Signal};
 const MAX_SCRAPE_MIB: usize = 16;
 /// Python works the start time out from the boot time, which moves a little when the clock is set.
 const START_TIME_SLACK_SECONDS: f64 = 2.0;
+/// Over a shorter time, one long step would show as a rate of zero.
+const RATE_SECONDS: f64 = 2.0;
+const SCRAPES_KEPT: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum MetricsError {
@@ -57,7 +60,8 @@ pub struct Reading {
 /// One for each engine instance. A scrape that fails changes nothing.
 #[derive(Debug, Default)]
 pub struct MetricsReader {
-    last: Option<Snapshot>,
+    /// Oldest first, and no more than rates need.
+    earlier: VecDeque<Snapshot>,
 }
 
 #[derive(Debug)]
@@ -85,10 +89,18 @@ impl MetricsReader {
         let engine = Engine::detect(&parsed)?;
         let scrape = EngineScrape { engine, scrape: &parsed };
         let snapshot = Snapshot::take(now, scrape, start_header);
-        let last = self.last.take();
-        let restarted = last.as_ref().is_some_and(|last| snapshot.is_restart_of(last));
-        let last = last.filter(|_| !restarted);
-        let (signals, origins) = snapshot.signals_since(last.as_ref());
+        let restarted = self.earlier.back().is_some_and(|last| snapshot.is_restart_of(last));
+        if restarted {
+            self.earlier.clear();
+        }
+        while self.earlier.len() >= SCRAPES_KEPT
+            || self.earlier.get(1).is_some_and(|next| now.seconds_since(next.at) >= RATE_SECONDS)
+        {
+            self.earlier.pop_front();
+        }
+        let (signals, origins) = snapshot.signals_since(self.earlier.front());
+        let last = self.earlier.back();
+        let last_gap_ms = last.and_then(|last| snapshot.signals_since(Some(last)).0.mean_gap_ms);
         let count = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
         let reading = Reading {
             engine,
@@ -96,7 +108,7 @@ impl MetricsReader {
                 running: signals.running.map(count),
                 waiting: signals.waiting.map(count),
                 kv_usage: signals.kv_usage,
-                mean_gap: last.as_ref().and(signals.mean_gap_ms).map(|ms| ms / 1e3),
+                mean_gap: last_gap_ms.map(|ms| ms / 1e3),
                 progressed: snapshot
                     .steps
                     .zip(last.and_then(|last| last.steps))
@@ -109,7 +121,7 @@ impl MetricsReader {
             histograms: snapshot.histograms(scrape),
             settings: cache_settings(scrape),
         };
-        self.last = Some(snapshot);
+        self.earlier.push_back(snapshot);
         Ok(reading)
     }
 }

@@ -245,6 +245,16 @@ fn hits_counted_in_blocks_give_a_rate_but_no_tokens() {
 }
 
 #[test]
+fn one_long_step_between_quick_scrapes_is_no_rate_of_zero() {
+    let mut reader = MetricsReader::default();
+    let readings = [0, 25, 50, 75, 100, 100].into_iter().zip(0..).map(|(tokens, scrape)| {
+        let text = format!("vllm:generation_tokens_total {tokens}\n");
+        reader.read(Moment::from_seconds(f64::from(scrape) / 4.0), text.as_bytes(), None).unwrap()
+    });
+    assert_eq!(readings.last().unwrap().signals.output_tokens_per_second, Some(80.0));
+}
+
+#[test]
 fn a_restart_is_no_spike() {
     let scrape =
         |tokens, start| format!("vllm:generation_tokens_total {tokens}\nprocess_start_time_seconds {start}");
