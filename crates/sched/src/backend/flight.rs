@@ -42,6 +42,7 @@ pub(crate) struct Flight {
     pub aborted: bool,
     pub(super) tenant: Name,
     pub(super) prompt_tokens: u32,
+    pub(super) has_attachments: bool,
     pub(super) expected_output_tokens: f64,
     pub(super) max_output_tokens: f64,
     pub(super) serial: u64,
@@ -114,6 +115,9 @@ impl Backend {
             self.last_advanced = now;
             self.steps.handle_wake(now);
         }
+        if call.request.streamed {
+            self.last_stream_sent = Some(now);
+        }
         let prompt_tokens = f64::from(call.prompt_tokens);
         let own_kv_tokens = prompt_tokens - self.prefixes.hold(&call.request.prompt, prompt_tokens);
         let limit = call.request.max_tokens.unwrap_or(LONGEST_UNLIMITED_ANSWER_TOKENS);
@@ -129,6 +133,7 @@ impl Backend {
             aborted: false,
             tenant: call.request.tenant.clone(),
             prompt_tokens: call.prompt_tokens,
+            has_attachments: call.request.prompt.attachments > 0,
             expected_output_tokens: call.expected_output_tokens.into(),
             max_output_tokens: limit.into(),
             serial: self.last_serial,
@@ -178,6 +183,7 @@ impl Backend {
         flight.book_output(now, &mut self.work);
         self.prefixes.release(prompt);
         self.scrape.handle_landing();
+        self.room.handle_landing();
         self.own_kv_tokens -= flight.own_kv_tokens + flight.output_tokens;
         self.expected_output_tokens -= flight.expected_output_tokens;
         self.streams -= u32::from(flight.stream.is_some());

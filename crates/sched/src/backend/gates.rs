@@ -5,6 +5,9 @@ use weir_types::{HeldBy, Moment};
 use super::room::Load;
 use super::{Backend, Job};
 
+/// Traffic shapes a backend's gates for this long after it was last seen there.
+pub(crate) const PRESENCE_SECONDS: f64 = 30.0;
+const SPARE_TTFT_SHARE: f64 = 0.5;
 const MOST_WAITING_IN_ENGINE: u32 = 2;
 const HIGHEST_KV_USAGE: f64 = 0.95;
 
@@ -25,7 +28,7 @@ struct Licence {
     room_share: f64,
 }
 
-const URGENT: Licence = Licence { window_share: 1.0 / 8.0, tolerated_gaps: 2.5, room_share: 1.0 };
+const URGENT: Licence = Licence { window_share: 1.0 / 8.0, tolerated_gaps: 2.0, room_share: 1.0 };
 const YIELDING: Licence = Licence { window_share: 1.0 / 20.0, tolerated_gaps: 1.0, room_share: 0.85 };
 
 impl Demand {
@@ -35,8 +38,17 @@ impl Demand {
 }
 
 impl Backend {
-    pub fn set_gap_allowance(&mut self, allowance: Option<f64>) {
-        self.pace.set_class_allowance(allowance);
+    /// An unstreamed answer is judged on its total time, so while nobody streams, some of the time allowed
+    /// for a first token can go to its other tokens.
+    pub fn set_gap_allowance(&mut self, now: Moment, allowance: Option<f64>, demand: Demand) {
+        let has_streams = self.last_stream_sent.is_some_and(|at| now.seconds_since(at) < PRESENCE_SECONDS);
+        let mean_output_tokens = (self.expected_output_tokens / f64::from(self.in_flight().max(1))).max(1.0);
+        let extra = if has_streams || self.streams > 0 {
+            0.0
+        } else {
+            SPARE_TTFT_SHARE * demand.ttft_seconds / mean_output_tokens
+        };
+        self.pace.set_class_allowance(allowance.map(|allowance| allowance + extra.min(allowance)));
     }
 
     /// Nothing holds work back from an engine that has none of ours.
@@ -77,7 +89,9 @@ impl Backend {
             HeldBy::PrefillWindow => self.window.handle_shut(now),
             HeldBy::Slots | HeldBy::KvCache => self.room.handle_shut(now, by),
             HeldBy::Pace => {
-                self.unstreamed.handle_shut();
+                if !self.unstreamed.allows(self.in_flight()) {
+                    self.unstreamed.handle_shut(now);
+                }
                 if self.pace.debt_seconds() == 0.0 {
                     self.window.handle_shut(now);
                 }

@@ -21,7 +21,7 @@ use weir_meter::{StepLog, WorkLog};
 use weir_types::{Moment, Name};
 
 pub(crate) use flight::{Flight, FlightId, Job};
-pub(crate) use gates::Demand;
+pub(crate) use gates::{Demand, PRESENCE_SECONDS};
 pub(crate) use health::{Health, Standing};
 
 use crate::Models;
@@ -47,6 +47,7 @@ pub(crate) struct Backend {
     streams: u32,
     last_serial: u64,
     last_acknowledged: progress::Mark,
+    last_stream_sent: Option<Moment>,
     last_progress: Moment,
     last_advanced: Moment,
 
@@ -77,6 +78,7 @@ impl Backend {
             streams: 0,
             last_serial: 0,
             last_acknowledged: progress::Mark::default(),
+            last_stream_sent: None,
             last_progress: Moment::START,
             last_advanced: Moment::START,
             window: window::Window::new(settings.gates.prefill_tokens_per_second),

@@ -73,7 +73,7 @@ impl Backend {
     fn time_first_token(&mut self, now: Moment, id: FlightId) {
         let Flight { job, tokens_to_first, passed_over, in_flight_before, sent, .. } = self.flights[id];
         let seconds = now.seconds_since(sent.at);
-        if passed_over {
+        if passed_over && self.room.handle_late_start() {
             return;
         }
         let extra_seconds = seconds - self.window.seconds_to_first_token(tokens_to_first);
@@ -233,7 +233,10 @@ impl Backend {
             if flight.sent.at > self.last_acknowledged.at { flight.sent } else { self.last_acknowledged };
         let steps = self.pace.steps() - since.steps;
         let seconds = now.seconds_since(since.at);
-        let passed_over = !flight.job.is_opaque
+        // Decoding an image, say, also keeps a request out of the steps, but not in the engine's queue.
+        let is_in_queue = self.scrape.showed_waiting_after(flight.sent.at).unwrap_or(!flight.has_attachments);
+        let passed_over = is_in_queue
+            && !flight.job.is_opaque
             && !flight.passed_over
             && steps > STEPS_TO_PASS_OVER + flight.job.prefill_tokens / STEP_TOKENS
             && seconds > 1.5 * self.window.seconds_to_first_token(flight.job.prefill_tokens)

@@ -11,7 +11,7 @@ use crate::estimate::blend_in;
 const TELLING_KV_USAGE: f64 = 0.1;
 const SMALLEST_KV_TOKENS: f64 = 4096.0;
 /// The rest is for the growth of running sequences, and for the error in our estimates.
-const USABLE_KV_SHARE: f64 = 0.95;
+const USABLE_KV_SHARE: f64 = 0.98;
 const PROBE_SECONDS: f64 = 1.0;
 /// The wait before the first probe doubles, up to this, each time a ceiling is confirmed.
 const LONGEST_REST_SECONDS: f64 = 8.0;
@@ -30,6 +30,8 @@ pub(super) struct Room {
     kv_by_gauge: Option<f64>,
     /// The most that the engine has been seen to run at once.
     peak: Load,
+    /// A request has been passed over, and nothing has ended since to make way for it.
+    is_unconfirmed: bool,
 }
 
 #[derive(Debug, Default)]
@@ -49,6 +51,7 @@ impl Room {
             kv: Ceiling { pinned: pinned_kv_tokens.map(|tokens| tokens as f64), ..Ceiling::default() },
             kv_by_gauge: None,
             peak: Load::default(),
+            is_unconfirmed: false,
         }
     }
 
@@ -90,11 +93,24 @@ impl Room {
             // It has run more sequences than this, and never so many tokens.
             None => running.sequences < self.peak.sequences && wanted_kv > 0.9 * self.peak.kv_tokens,
         };
+        self.is_unconfirmed = true;
         if is_kv {
             self.kv.hit(now, self.peak.kv_tokens.clamp(running.kv_tokens, wanted_kv.max(running.kv_tokens)));
         } else {
             self.handle_slots_full(now, running.sequences);
         }
+    }
+
+    pub fn handle_landing(&mut self) {
+        self.is_unconfirmed = false;
+    }
+
+    /// A request that was passed over has begun. Returns whether it had really waited for room.
+    pub fn handle_late_start(&mut self) -> bool {
+        if self.is_unconfirmed {
+            (self.slots.learned, self.kv.learned) = (None, None);
+        }
+        !self.is_unconfirmed
     }
 
     pub fn handle_slots_full(&mut self, now: Moment, sequences: f64) {
@@ -124,6 +140,7 @@ impl Room {
             kv: Ceiling { pinned: self.kv.pinned, ..Ceiling::default() },
             kv_by_gauge: None,
             peak: Load::default(),
+            is_unconfirmed: false,
         };
     }
 

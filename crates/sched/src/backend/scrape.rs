@@ -3,6 +3,8 @@
 use weir_types::{EngineLoad, Moment};
 
 const FRESH_SECONDS: f64 = 5.0;
+/// About how long a request takes to show in the gauges.
+const INTAKE_SECONDS: f64 = 0.1;
 /// The same number running for this long, with others waiting and places changing hands, is a ceiling.
 const PLATEAU_SECONDS: f64 = 0.9;
 /// Unless it read prompts for most of that time: then those waiting wait for that, and not for room.
@@ -71,6 +73,12 @@ impl Scrape {
 
     pub fn handle_landing(&mut self) {
         self.landed_since = self.landed_since.saturating_add(1);
+    }
+
+    /// `None` unless a scrape that counts waiting requests began well after `at`.
+    pub fn showed_waiting_after(&self, at: Moment) -> Option<bool> {
+        let (_, load) = self.last.filter(|(began, _)| began.seconds_since(at) > INTAKE_SECONDS)?;
+        Some(load.waiting? > 0 || load.progressed == Some(false))
     }
 
     /// `None` when there is no scrape fresh enough to go by.

@@ -10,6 +10,10 @@ use crate::estimate::blend_in;
 const TELLING_TOKENS: f64 = 16.0;
 /// For classes with no minimum speed.
 const LONGEST_GAP_SECONDS: f64 = 0.25;
+/// With no more than this in flight, a slow answer shows a slow engine and not a crowded one.
+const LOWEST_LIMIT: f64 = 2.0;
+/// A limit that no answer has moved for this long is raised, to see whether it is still needed.
+const PROBE_SECONDS: f64 = 20.0;
 
 #[derive(Debug, Default)]
 pub(super) struct UnstreamedLimit {
@@ -18,6 +22,7 @@ pub(super) struct UnstreamedLimit {
     /// How far recent answers were from what is allowed; above 1 is too slow.
     strain: Option<f64>,
     last_cut: Moment,
+    last_judged: Moment,
     was_shut: bool,
 }
 
@@ -39,8 +44,12 @@ impl UnstreamedLimit {
         self.limit.is_none_or(|limit| f64::from(in_flight) < limit)
     }
 
-    pub fn handle_shut(&mut self) {
+    pub fn handle_shut(&mut self, now: Moment) {
         self.was_shut = true;
+        if now.seconds_since(self.last_judged) > PROBE_SECONDS {
+            self.limit = self.limit.map(|limit| 1.5 * limit);
+            self.last_judged = now;
+        }
     }
 
     pub fn handle_answer(&mut self, answer: Answer) {
@@ -48,7 +57,9 @@ impl UnstreamedLimit {
             return;
         }
         let gap = answer.decode_seconds.max(0.0) / answer.tokens;
-        let best = self.best_gap.map_or(gap, |best| gap.min(best * 1.001));
+        let is_crowded = f64::from(answer.in_flight_then) > LOWEST_LIMIT;
+        let best = self.best_gap.filter(|_| is_crowded).map_or(gap, |best| gap.min(best * 1.001));
+        self.last_judged = answer.now;
         self.best_gap = Some(best);
         let allowed = match answer.step_seconds {
             // Streams show the pace, so what is left to find is time spent waiting inside the engine.
@@ -57,14 +68,14 @@ impl UnstreamedLimit {
         };
         blend_in(&mut self.strain, (gap / allowed).min(4.0), 0.25);
         match (self.strain, &mut self.limit) {
-            (Some(strain), limit) if strain > 1.0 => {
+            (Some(strain), limit) if strain > 1.0 && is_crowded => {
                 let load = f64::from(answer.in_flight_then).min(limit.unwrap_or(f64::INFINITY));
-                *limit = Some((load * strain.recip().clamp(0.5, 0.9)).max(1.0));
+                *limit = Some((load * strain.recip().clamp(0.5, 0.9)).max(LOWEST_LIMIT));
                 self.last_cut = answer.now;
                 self.strain = None;
             }
             (Some(strain), Some(limit)) if std::mem::take(&mut self.was_shut) => {
-                *limit += (1.0 - strain) / 2.0
+                *limit += (1.0 - strain).max(0.0) / 2.0
             }
             _ => {}
         }

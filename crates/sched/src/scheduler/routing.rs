@@ -4,12 +4,10 @@ use weir_types::{HeldBy, Moment, Reason};
 
 use super::Scheduler;
 use crate::BackendId;
-use crate::backend::{Demand, Job, Standing};
+use crate::backend::{Demand, Job, PRESENCE_SECONDS, Standing};
 use crate::call::Call;
 use crate::queue::{ClassId, LaneId};
 
-/// A class shapes a backend's gates for this long after it was last seen there.
-const PRESENCE_SECONDS: f64 = 30.0;
 /// Sizes the prefill window while no class about has a first-token objective.
 const UNHURRIED_TTFT_SECONDS: f64 = 10.0;
 
@@ -130,7 +128,8 @@ impl Scheduler {
     pub(super) fn update_gap_allowance(&mut self, now: Moment, backend: BackendId) {
         let about = self.presence.about(now, backend);
         let allowances = about.filter_map(|class| self.classes[class].settings.objective.gap_allowance());
-        self.backends[backend.0].set_gap_allowance(allowances.min_by(f64::total_cmp));
+        let (allowance, demand) = (allowances.min_by(f64::total_cmp), self.demand(now, backend, None));
+        self.backends[backend.0].set_gap_allowance(now, allowance, demand);
     }
 
     /// The tokens that a call is expected to make an engine work on, wherever it is cheapest.

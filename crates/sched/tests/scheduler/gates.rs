@@ -158,6 +158,43 @@ fn a_wait_during_one_long_step_is_no_ceiling() {
 }
 
 #[test]
+fn a_request_that_is_slow_to_reach_the_engines_queue_is_no_ceiling() {
+    let mut image = small();
+    image.prompt.attachments = 1;
+    for (arrival, is_scraped) in [(small(), true), (image, false), (small(), false)] {
+        let mut rig = Rig::new(backends(1));
+        let mut streams = running(&mut rig, 4, small());
+        let slow = rig.send(arrival);
+        for _ in 0..20 {
+            rig.steps(&streams, 6, 0.02);
+            if is_scraped {
+                rig.scrape(EngineLoad { waiting: Some(0), progressed: Some(true), ..EngineLoad::default() });
+            }
+        }
+        streams.push(slow);
+        rig.steps(&streams, 1, 0.02);
+        assert_eq!(rig.backend(FIRST).learned.slots, None);
+    }
+}
+
+#[test]
+fn unstreamed_answers_that_slow_down_in_a_crowd_set_a_limit_and_a_slow_lone_one_does_not() {
+    for (crowd, expected) in [(1, None), (20, Some(10))] {
+        let mut rig = Rig::new(backends(1));
+        for (count, seconds) in [(1, 1.0), (crowd, 100.0)] {
+            let calls = rig.send_many(count, Arrival { streamed: false, max_tokens: Some(1000), ..small() });
+            rig.wait(seconds);
+            for call in calls.into_iter().rev() {
+                rig.finish_with(call, Usage { output_tokens: Some(100), ..Usage::default() });
+            }
+        }
+        let limit = rig.backend(FIRST).learned.unstreamed_limit;
+        assert_eq!(limit.is_some(), expected.is_some());
+        assert!(limit >= expected && limit < Some(20));
+    }
+}
+
+#[test]
 fn batch_leaves_room_while_more_urgent_traffic_is_about() {
     let (mut rig, streams) = with_slots_learned(20);
     rig.finish(streams[0]);
