@@ -65,8 +65,13 @@ impl Backend {
         require(self.health.concurrency_limit().is_none_or(|max| in_flight < max), HeldBy::NoBackend)?;
 
         let licence = demand.licence();
-        self.room.check(self.peak_load_with(job), licence.room_share)?;
-        match self.scrape.current(now) {
+        let scrape = self.scrape.current(now);
+        self.room.check(
+            self.peak_load_with(job),
+            licence.room_share,
+            scrape.is_some_and(|view| view.running.is_some()),
+        )?;
+        match scrape {
             Some(view) => {
                 let growth =
                     if view.kv_tokens_then > 0.0 { self.kv_tokens() / view.kv_tokens_then } else { 1.0 };

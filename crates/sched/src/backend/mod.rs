@@ -5,6 +5,7 @@
 mod flight;
 mod gates;
 mod health;
+mod inference;
 mod pace;
 mod prefixes;
 mod progress;

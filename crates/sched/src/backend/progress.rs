@@ -1,23 +1,17 @@
-//! Follows flights through the engine: from their tokens where they stream, by presumption where not.
+//! Follows flights through the engine by what can be seen of them: their tokens and their answers.
 
 use weir_meter::{FirstToken, WorkLog};
-use weir_types::{EngineLoad, Moment, Usage};
+use weir_types::{Moment, Usage};
 
 use super::flight::Stream;
 use super::room::Load;
 use super::{Backend, Flight, FlightId};
 
-/// A request is passed over when this many steps go by without it, and one more for each `STEP_TOKENS`.
-const STEPS_TO_PASS_OVER: f64 = 4.0;
-const STEP_TOKENS: f64 = 512.0;
-/// Steps within this factor of a pure decode step read no prompt worth speaking of.
-const DECODE_ONLY_FACTOR: f64 = 1.3;
-
 /// A point in time, and in the engine's steps.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Mark {
     pub at: Moment,
-    steps: f64,
+    pub steps: f64,
     /// Seconds in which steps could be counted.
     watched_seconds: f64,
 }
@@ -132,7 +126,7 @@ impl Backend {
         }
     }
 
-    fn acknowledge(&mut self, now: Moment, id: FlightId) {
+    pub(super) fn acknowledge(&mut self, now: Moment, id: FlightId) {
         self.leave_window(id);
         self.last_acknowledged = self.mark(now);
         let flight = &mut self.flights[id];
@@ -152,104 +146,6 @@ impl Backend {
         }
     }
 
-    pub fn handle_load(&mut self, now: Moment, began: Moment, load: &EngineLoad) {
-        if load.restarted {
-            self.handle_restart();
-        }
-        if load.progressed == Some(true) {
-            self.last_progress = now;
-        }
-        if let Some(gap) = load.mean_gap.filter(|gap| gap.is_normal() && !self.flights.is_empty()) {
-            self.pace.handle_scraped_gap(now, gap, self.flights.len());
-        }
-        if let Some(usage) = load.kv_usage {
-            self.room.handle_kv_gauge(usage, self.running().kv_tokens);
-        }
-        if let Some(running) = self.scrape.handle_load(began, load, self.running().kv_tokens) {
-            self.room.handle_slots_full(now, running.min(self.in_flight()).into());
-        }
-        match load.waiting {
-            Some(0) if load.progressed != Some(false) => self.window.handle_keeping_up(now),
-            Some(0) | None => {}
-            Some(_) => self.window.handle_falling_behind(),
-        }
-    }
-
-    /// Presumes how far the engine has come with what it does not show.
-    pub fn advance(&mut self, now: Moment) {
-        let seconds = now.seconds_since(std::mem::replace(&mut self.last_advanced, now));
-        self.presume_prefill(now, seconds);
-        self.notice_passing_over(now);
-        self.pace.handle_time(now, self.unacknowledged.is_empty());
-        if self.scrape.current(now).is_none() && self.streams == 0 {
-            self.window.handle_blind_time(now);
-        }
-        let tokens = seconds / self.pace.presumed_gap();
-        for flight in self.flights.values_mut() {
-            if flight.job.is_opaque && flight.acknowledged.is_some() {
-                let tokens = tokens.min(flight.max_output_tokens - flight.output_tokens).max(0.0);
-                flight.output_tokens += tokens;
-                self.own_kv_tokens += tokens;
-            }
-            flight.book_output(now, &mut self.work);
-            // An answer that has outrun its estimate is likely to go on for a while yet.
-            let expected = (1.25 * flight.output_tokens).min(flight.max_output_tokens);
-            if expected > flight.expected_output_tokens {
-                self.expected_output_tokens += expected - flight.expected_output_tokens;
-                flight.expected_output_tokens = expected;
-            }
-        }
-    }
-
-    fn presume_prefill(&mut self, now: Moment, mut seconds: f64) {
-        // Those that a scrape shows as waiting are the last ones sent.
-        let waiting = self.scrape.current(now).map_or(0, |view| view.waiting) as usize;
-        while let Some((_, &id)) = self.unacknowledged.first_key_value() {
-            let is_waiting = self.unacknowledged.len() <= waiting && self.flights.len() > waiting;
-            let flight = &mut self.flights[id];
-            if is_waiting && (flight.passed_over || flight.job.is_opaque) {
-                return;
-            }
-            let rate = self.window.presumed_tokens_per_second();
-            seconds = seconds.min(now.seconds_since(flight.sent.at));
-            seconds -= flight.book_prefill(now, seconds * rate, &mut self.work) / rate;
-            let is_read = flight.booked_prefill_tokens >= flight.job.prefill_tokens;
-            // A parser may hold back a whole tool call, and that must not shut the window for good.
-            let waited = now.seconds_since(flight.sent.at.max(self.last_acknowledged.at));
-            let is_overdue = waited > 2.0 + 4.0 * self.window.seconds_to_first_token(flight.tokens_to_first);
-            if !(is_read && (flight.job.is_opaque || is_overdue)) {
-                return;
-            }
-            self.acknowledge(now, id);
-        }
-    }
-
-    /// A wait seen during one long step is no ceiling: only steps that read no prompt count.
-    fn notice_passing_over(&mut self, now: Moment) {
-        let Some((_, &id)) = self.unacknowledged.first_key_value() else { return };
-        let Some(decode_step) = self.pace.decode_step_seconds() else { return };
-        let flight = &self.flights[id];
-        let since =
-            if flight.sent.at > self.last_acknowledged.at { flight.sent } else { self.last_acknowledged };
-        let steps = self.pace.steps() - since.steps;
-        let seconds = now.seconds_since(since.at);
-        // Decoding an image, say, also keeps a request out of the steps, but not in the engine's queue.
-        let is_in_queue = self.scrape.showed_waiting_after(flight.sent.at).unwrap_or(!flight.has_attachments);
-        let passed_over = is_in_queue
-            && !flight.job.is_opaque
-            && !flight.passed_over
-            && steps > STEPS_TO_PASS_OVER + flight.job.prefill_tokens / STEP_TOKENS
-            && seconds > 1.5 * self.window.seconds_to_first_token(flight.job.prefill_tokens)
-            && seconds < DECODE_ONLY_FACTOR * decode_step * (steps + 1.0);
-        if passed_over {
-            let kv_usage = self.scrape.current(now).and_then(|view| view.kv_usage);
-            self.room.handle_passed_over(now, self.running(), flight.job.kv_tokens, kv_usage);
-            for &id in self.unacknowledged.values() {
-                self.flights[id].passed_over = true;
-            }
-        }
-    }
-
     pub(super) fn mark(&self, now: Moment) -> Mark {
         Mark { at: now, steps: self.pace.steps(), watched_seconds: self.pace.watched_seconds() }
     }
@@ -264,7 +160,7 @@ impl Backend {
 
 impl Flight {
     /// Books as much of `tokens` as the prompt has left, and returns that.
-    fn book_prefill(&mut self, now: Moment, tokens: f64, log: &mut WorkLog) -> f64 {
+    pub(super) fn book_prefill(&mut self, now: Moment, tokens: f64, log: &mut WorkLog) -> f64 {
         let booked = (self.booked_prefill_tokens + tokens).min(self.job.prefill_tokens);
         let tokens = booked - std::mem::replace(&mut self.booked_prefill_tokens, booked);
         self.book(now, tokens, log);

@@ -13,6 +13,7 @@ const SMALLEST_KV_TOKENS: f64 = 4096.0;
 /// The rest is for the growth of running sequences, and for the error in our estimates.
 const USABLE_KV_SHARE: f64 = 0.98;
 const PROBE_SECONDS: f64 = 1.0;
+const PROBE_REACH: f64 = 1.05;
 /// The wait before the first probe doubles, up to this, each time a ceiling is confirmed.
 const LONGEST_REST_SECONDS: f64 = 8.0;
 
@@ -60,8 +61,8 @@ impl Room {
     }
 
     /// Whether `load`, which counts the newcomer, fits into `share` of the engine.
-    pub fn check(&self, load: Load, share: f64) -> Result<(), HeldBy> {
-        if self.slots.limit().is_some_and(|slots| load.sequences > (share * slots).ceil()) {
+    pub fn check(&self, load: Load, share: f64, is_scraped: bool) -> Result<(), HeldBy> {
+        if self.slot_limit(share, is_scraped).is_some_and(|slots| load.sequences > slots) {
             return Err(HeldBy::Slots);
         }
         let kv_limit = self.kv.pinned.or(self.kv_by_gauge).or(self.kv.limit());
@@ -69,6 +70,13 @@ impl Room {
             return Err(HeldBy::KvCache);
         }
         Ok(())
+    }
+
+    fn slot_limit(&self, share: f64, is_scraped: bool) -> Option<f64> {
+        let limit = (share * self.slots.limit()?).ceil();
+        // A scrape confirms each probe, so there is no need to reach far beyond what has been seen to run.
+        let seen = self.slots.learned.filter(|_| is_scraped && self.slots.pinned.is_none());
+        Some(seen.map_or(limit, |slots| limit.min((PROBE_REACH * slots).floor() + 1.0)))
     }
 
     pub fn handle_shut(&mut self, now: Moment, by: HeldBy) {
@@ -98,6 +106,17 @@ impl Room {
             self.kv.hit(now, self.peak.kv_tokens.clamp(running.kv_tokens, wanted_kv.max(running.kv_tokens)));
         } else {
             self.handle_slots_full(now, running.sequences);
+        }
+    }
+
+    /// A scrape's counts, while we had `in_flight` in the engine.
+    pub fn handle_counts(&mut self, now: Moment, running: u32, waiting: u32, in_flight: u32) {
+        let running = f64::from(running.min(in_flight));
+        let has_probe_failed =
+            |slots: &f64| waiting > 0 && running == *slots && f64::from(in_flight) > *slots;
+        match self.slots.learned.filter(has_probe_failed) {
+            Some(slots) if self.slots.probe > 0.0 => self.slots.hit(now, slots),
+            _ => self.slots.raise_to(now, running),
         }
     }
 
@@ -171,7 +190,7 @@ impl Ceiling {
 
     fn probe(&mut self, now: Moment, first_step: f64) {
         if now >= self.next_probe {
-            self.probe = (2.0 * self.probe).max(first_step);
+            self.probe = (2.0 * self.probe).clamp(first_step, f64::from(u32::MAX));
             self.next_probe = now.plus_seconds(PROBE_SECONDS);
         }
     }

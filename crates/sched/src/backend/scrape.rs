@@ -32,6 +32,7 @@ struct Plateau {
 pub(super) struct View {
     /// Each first token or ending since the scrape has let one of those waiting in.
     pub waiting: u32,
+    pub running: Option<u32>,
     pub kv_usage: Option<f64>,
     pub kv_tokens_then: f64,
     /// Its counters used to move with every step, and now stand still.
@@ -86,6 +87,7 @@ impl Scrape {
         let (_, load) = self.last.filter(|(began, _)| now.seconds_since(*began) < FRESH_SECONDS)?;
         (load.waiting.is_some() || load.kv_usage.is_some()).then(|| View {
             waiting: load.waiting.unwrap_or(0).saturating_sub(self.acknowledged_since.max(self.landed_since)),
+            running: load.running,
             kv_usage: load.kv_usage,
             kv_tokens_then: self.kv_tokens_then,
             is_frozen: self.has_progressed && load.progressed == Some(false),
