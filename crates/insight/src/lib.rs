@@ -1,6 +1,7 @@
 //! Explains what the ledger holds.
 
 pub mod audit;
+pub mod compare;
 pub mod doctor;
 pub mod probe;
 pub mod report;

@@ -1,5 +1,6 @@
 //! The admin port: health, metrics, and JSON under `/api/v1/`.
 
+mod compare;
 mod doctor;
 mod engines;
 mod events;
@@ -33,6 +34,7 @@ pub fn router(gateway: Arc<Gateway>) -> Router {
         .route("/api/v1/open", get(status::open))
         .route("/api/v1/doctor", get(doctor::show))
         .route("/api/v1/engines", get(engines::list))
+        .route("/api/v1/compare", get(compare::show))
         .route("/api/v1/events", get(events::list).post(events::add_note))
         .merge(ledger::routes())
         .fallback(async || ApiError::not_found("there is no such route; / lists them"))

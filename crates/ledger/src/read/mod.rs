@@ -1,6 +1,7 @@
 //! Reading a ledger, from any process and whether or not it is being written.
 
 mod engines;
+mod excerpt;
 mod filter;
 mod groups;
 mod requests;

@@ -126,7 +126,7 @@ impl Reader {
     }
 
     /// Time before the first request, or still to come, must not dilute a rate.
-    fn recorded_part(&self, selection: &Selection, now: Timestamp) -> Result<Range> {
+    pub(super) fn recorded_part(&self, selection: &Selection, now: Timestamp) -> Result<Range> {
         let recorded = self.head.span.unwrap_or(Range { from: now, to: now });
         let ends_now = selection.since.is_some() || selection.to.is_some();
         let to = if ends_now { recorded.to.max(now) } else { recorded.to };
@@ -161,7 +161,7 @@ impl Reader {
         Ok(self.connection.prepare(sql)?.exists((range.from.store(), range.to.store()))?)
     }
 
-    fn dropped_rows(&self, range: Range) -> Result<u64> {
+    pub(super) fn dropped_rows(&self, range: Range) -> Result<u64> {
         let sql = "SELECT total(dropped) FROM gaps WHERE last_at >= ? AND first_at < ?";
         Ok(self
             .connection

@@ -2,6 +2,7 @@
 
 mod audit;
 mod check;
+mod compare;
 mod demo;
 mod doctor;
 mod load;
@@ -32,6 +33,8 @@ pub enum Command {
     Doctor(doctor::Args),
     /// Run read-only SQL over the ledger
     Query(query::Args),
+    /// Two time ranges side by side, starting with whether their workloads match
+    Compare(compare::Args),
     /// Add a note, such as a deploy, to the events of a running gateway
     Note(note::Args),
     /// Read an engine's metrics once: the signals, the series behind each, and what is missing
@@ -54,6 +57,7 @@ impl Command {
             Self::Report(args) => report::run(args),
             Self::Doctor(args) => doctor::run(args),
             Self::Query(args) => query::run(args),
+            Self::Compare(args) => compare::run(args),
             Self::Note(args) => note::run(args),
             Self::Probe(args) => probe::run(args),
             Self::Audit(args) => audit::run(args),

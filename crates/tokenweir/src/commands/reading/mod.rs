@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use weir_insight::text::printable;
 use weir_ledger::Reader;
 
-pub use self::selection::{SelectionArgs, span};
+pub use self::selection::{SelectionArgs, span, time};
 use crate::fetch;
 
 #[derive(clap::Args)]

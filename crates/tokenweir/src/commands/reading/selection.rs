@@ -78,7 +78,7 @@ fn filter(text: &str) -> Result<(Dimension, String), String> {
     Ok((dimension.parse()?, value.to_owned()))
 }
 
-fn time(text: &str) -> Result<Timestamp, &'static str> {
+pub fn time(text: &str) -> Result<Timestamp, &'static str> {
     time_as_of(text, Timestamp::now()).ok_or(
         "give a time such as 2026-03-01T14:00:00Z, \"2026-03-01 14:00\" or 14:00, or a span ago such as 2h",
     )

@@ -1,0 +1,109 @@
+//! Two ranges of time side by side, starting with whether their workloads match.
+
+mod changes;
+mod estimate;
+mod latency;
+mod ranges;
+mod render;
+mod side;
+mod warnings;
+mod workload;
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use weir_ledger::{Dimension, Error, LengthEdges, Range, Reader, Selection};
+use weir_types::{EngineEvent, EngineEventKind};
+
+pub use self::changes::SettingChange;
+pub use self::estimate::{Difference, Verdict};
+pub use self::latency::{Bucket, Figure, Measure, Share, ShareKind};
+pub use self::ranges::CompareQuery;
+pub use self::side::{Coverage, Side};
+pub use self::warnings::{Warning, WarningKind};
+pub use self::workload::{Check, Trait, Workload};
+
+const MAX_ROWS_A_SIDE: u32 = 50_000;
+const MAX_EVENTS: u32 = 10_000;
+const MAX_LISTED_EVENTS: usize = 50;
+
+/// Each field is described in `docs/compare.md`. Its `Display` is the page for a terminal.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Comparison {
+    pub workload: Workload,
+    pub verdict: Verdict,
+    pub warnings: Vec<Warning>,
+    pub before: Coverage,
+    pub after: Coverage,
+    pub filters: BTreeMap<Dimension, String>,
+    /// The one that the ranges lie around.
+    pub event: Option<EngineEvent>,
+    pub settings_changed: Vec<SettingChange>,
+    /// Notes, restarts and ejections from the start of one range to the end of the other.
+    pub events: Vec<EngineEvent>,
+    /// Of every interval.
+    pub confidence: f64,
+    pub latency: Vec<Figure>,
+    pub shares: Vec<Share>,
+    pub buckets: Vec<Bucket>,
+}
+
+pub fn compare(reader: &Reader, query: &CompareQuery, now: Timestamp) -> Result<Comparison, Error> {
+    let backend = query.selection.filters.get(&Dimension::Backend).map(String::as_str);
+    let history = reader.events(Selection::default().range(now)?, backend, MAX_EVENTS)?;
+    let ([before, after], event) = query.ranges(&history, now)?;
+    let read = |name: &str, range: Range| {
+        let filters = query.selection.filters.clone();
+        let selection = Selection { filters, ..Selection::between(range.from, range.to) };
+        let mut side = Side::new(range);
+        let (basis, records) = reader.excerpt(&selection, now, MAX_ROWS_A_SIDE)?;
+        records.iter().for_each(|record| side.add(record));
+        if side.rows.is_empty() {
+            let cause = if basis.cut_by_retention { "; retention has removed its rows" } else { "" };
+            let range = render::range(Range { to: range.to.min(now).max(range.from), ..range });
+            return Err(Error::BadQuery(format!("the {name} range, {range}, has no requests{cause}")));
+        }
+        Ok(side.resting_on(&basis))
+    };
+    let sides = [read("before", before)?, read("after", after)?];
+    let comparison = Comparison::of(sides, &history, reader.output_length_edges());
+    Ok(Comparison { event, filters: query.selection.filters.clone(), ..comparison })
+}
+
+impl Comparison {
+    /// `history` is every event that is known, oldest first.
+    pub fn of(mut sides: [Side; 2], history: &[EngineEvent], output_edges: &LengthEdges) -> Self {
+        sides.iter_mut().for_each(Side::cut_into_blocks);
+        let [before, after] = sides.each_ref().map(Side::coverage);
+        let (latency, shares) = (latency::overall(&sides), latency::shares(&sides));
+        let differences = latency
+            .iter()
+            .map(|figure| &figure.difference)
+            .chain(shares.iter().map(|share| &share.difference));
+        let is_listed = |event: &&EngineEvent| {
+            (before.range.from..after.range.to).contains(&event.at)
+                && !matches!(event.kind, EngineEventKind::Seen | EngineEventKind::Changed)
+        };
+        let mut events: Vec<_> =
+            history.iter().filter(is_listed).rev().take(MAX_LISTED_EVENTS).cloned().collect();
+        events.reverse();
+        let mut comparison = Self {
+            workload: Workload::of(&sides),
+            verdict: Verdict::of_all(differences.map(|difference| difference.verdict)),
+            warnings: Vec::new(),
+            filters: BTreeMap::new(),
+            event: None,
+            settings_changed: changes::between(history, &before, &after),
+            events,
+            confidence: estimate::CONFIDENCE,
+            buckets: latency::by_bucket(&sides, output_edges),
+            latency,
+            shares,
+            before,
+            after,
+        };
+        comparison.warnings = warnings::about(&comparison, &sides);
+        comparison
+    }
+}

@@ -1,0 +1,213 @@
+//! `compare` over made-up traffic whose truth is known.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use tempfile::TempDir;
+use weir_insight::compare::{
+    CompareQuery, Comparison, Measure, ShareKind, Side, Trait, Verdict, WarningKind, compare,
+};
+use weir_ledger::{Ledger, LengthEdges, Options, Range, Reader};
+use weir_types::{EngineEvent, EngineEventKind, Outcome, Record};
+
+use crate::incident::{at, chat};
+
+const SECONDS: u64 = 600;
+
+#[derive(Clone, Copy)]
+struct Traffic {
+    requests: u64,
+    longest_answer: u32,
+    slowness: f64,
+    /// How far the engine's speed wanders, every half minute.
+    drift: f64,
+}
+
+const USUAL: Traffic = Traffic { requests: 600, longest_answer: 300, slowness: 1.0, drift: 0.02 };
+
+impl Traffic {
+    fn records(self, start: u64, seed: u64) -> Vec<Record> {
+        let mut random = Rng::with_seed(seed);
+        let spells: Vec<f64> =
+            (0..SECONDS / 30).map(|_| 1.0 + self.drift * (2.0 * random.f64() - 1.0)).collect();
+        let record = |n| {
+            let second = n * SECONDS / self.requests;
+            let slowness = self.slowness * spells[second as usize / 30] * (0.95 + 0.1 * random.f64());
+            let (prompt_tokens, output_tokens) = (random.u32(100..1000), random.u32(20..self.longest_answer));
+            let (ttft_ms, tpot_ms) = (f64::from(prompt_tokens) * 0.2 * slowness, 20.0 * slowness);
+            Record {
+                prompt_tokens: Some(prompt_tokens),
+                output_tokens,
+                ttft_ms: Some(ttft_ms),
+                tpot_ms: Some(tpot_ms),
+                total_ms: ttft_ms + tpot_ms * f64::from(output_tokens - 1),
+                ..chat(&format!("r{start}-{n}"), start + second, 0.0, 0.0)
+            }
+        };
+        (0..self.requests).map(record).collect()
+    }
+}
+
+fn compared(before: &[Record], after: &[Record]) -> Comparison {
+    let sides = [(before, 0), (after, SECONDS)].map(|(records, start)| {
+        let mut side = Side::new(Range { from: at(start), to: at(start + SECONDS) });
+        records.iter().for_each(|record| side.add(record));
+        side
+    });
+    Comparison::of(sides, &[], &LengthEdges::default())
+}
+
+fn warnings(comparison: &Comparison) -> Vec<WarningKind> {
+    comparison.warnings.iter().map(|warning| warning.id).collect()
+}
+
+fn event(second: u64, kind: EngineEventKind, text: &str, settings: &[(&str, &str)]) -> EngineEvent {
+    let settings = settings.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+    EngineEvent { at: at(second), backend: Some("gpu-1".into()), kind, text: text.into(), settings }
+}
+
+/// An engine that comes back 20% slower from an upgrade, which a gateway that restarted with it sees as new.
+fn upgrade() -> (TempDir, Reader) {
+    let dir = tempfile::tempdir().unwrap();
+    let forever = Options { row_age: Duration::MAX, rollup_age: Duration::MAX, ..Options::new(dir.path()) };
+    let ledger = Ledger::open(Options { rows_per_second: 100_000, ..forever });
+    let slower = Traffic { slowness: 1.2, ..USUAL }.records(SECONDS, 2);
+    USUAL.records(0, 1).into_iter().chain(slower).for_each(|record| ledger.submit(record));
+    let seen = |second, version, block_size| {
+        event(
+            second,
+            EngineEventKind::Seen,
+            "vLLM",
+            &[("version", version), ("block_size", block_size), ("models", "m")],
+        )
+    };
+    ledger.submit_event(seen(0, "0.31", "16"));
+    ledger.submit_event(event(590, EngineEventKind::Note, "Rolling out \x1b[2Jimage 7", &[]));
+    ledger.submit_event(seen(SECONDS, "0.32", "32"));
+    ledger.close();
+    (dir, ledger.reader().unwrap())
+}
+
+fn ask(reader: &Reader, query: &str) -> Result<Comparison, String> {
+    let query: CompareQuery = serde_urlencoded::from_str(query).map_err(|error| error.to_string())?;
+    compare(reader, &query, at(2 * SECONDS)).map_err(|error| error.to_string())
+}
+
+#[test]
+fn an_upgrade_that_made_it_slower() {
+    let (_dir, reader) = upgrade();
+    let comparison = ask(&reader, "").unwrap();
+    assert_eq!(
+        (comparison.verdict, warnings(&comparison)),
+        (Verdict::Worse, vec![WarningKind::SeveralChanges])
+    );
+    let json = serde_json::to_string(&comparison).unwrap();
+    assert_eq!(serde_json::from_str::<Comparison>(&json).unwrap().to_string(), comparison.to_string());
+    insta::assert_snapshot!(comparison.to_string());
+}
+
+#[test]
+fn every_way_of_naming_the_ranges_agrees() {
+    let (_dir, reader) = upgrade();
+    let ranges =
+        |query: &str| ask(&reader, query).map(|found| [found.before.range, found.after.range]).unwrap();
+    let expected = [Range { from: at(300), to: at(600) }, Range { from: at(600), to: at(900) }];
+    for query in [
+        "window=5m".to_owned(),
+        "event=0.32&window=5m&tenant=chat".into(),
+        format!("at={}&from={}&to={}", at(600), at(300), at(900)),
+        format!("since=5m&to={}", at(900)),
+        format!("before_from={}&before_to={}&from={}&to={}", at(300), at(600), at(600), at(900)),
+    ] {
+        assert_eq!(ranges(&query), expected, "{query}");
+    }
+    let around_the_note = [Range { from: at(500), to: at(560) }, Range { from: at(620), to: at(680) }];
+    assert_eq!(ranges("event=ROLLING&window=1m&skip=30s"), around_the_note);
+}
+
+#[test]
+fn a_question_that_cannot_be_answered_says_why() {
+    let (_dir, reader) = upgrade();
+    for (query, cause) in [
+        ("event=rollback".to_owned(), "no event has"),
+        ("tenant=nobody".into(), "the before range"),
+        (format!("at={}", at(5000)), "has no requests"),
+        ("since=5m&window=1m".into(), "need at or event"),
+        ("window=soon".into(), "not a span"),
+        (format!("before_to={}&from={}", at(700), at(600)), "must end"),
+        (format!("before_from={}", at(0)), "needs an after range"),
+    ] {
+        let error = ask(&reader, &query).unwrap_err();
+        assert!(error.contains(cause), "{query}: {error}");
+    }
+}
+
+#[test]
+fn an_engine_whose_speed_wanders_is_not_called_changed() {
+    let wandering = Traffic { drift: 0.4, requests: 400, ..USUAL };
+    let verdict =
+        |seed| compared(&wandering.records(0, seed), &wandering.records(SECONDS, seed + 100)).verdict;
+    let verdicts: Vec<_> = (0..12).map(verdict).collect();
+    assert!(
+        verdicts.iter().filter(|&&verdict| verdict != Verdict::NoClearDifference).count() <= 1,
+        "{verdicts:?}"
+    );
+}
+
+#[test]
+fn longer_answers_are_a_change_of_workload_and_not_of_speed() {
+    let comparison =
+        compared(&USUAL.records(0, 1), &Traffic { longest_answer: 600, ..USUAL }.records(SECONDS, 2));
+    let differing = comparison.workload.checks.iter().filter(|check| check.matches == Some(false));
+    assert_eq!(differing.map(|check| check.name).collect::<Vec<_>>(), [Trait::MeanOutputTokens]);
+    assert_eq!(warnings(&comparison), [WarningKind::WorkloadDiffers]);
+    assert_eq!(comparison.verdict, Verdict::NoClearDifference, "{comparison}");
+}
+
+#[test]
+fn a_sample_that_favours_slow_requests_is_weighed_back() {
+    let slow_tail = |(n, record): (usize, Record)| match n % 50 {
+        0 => Record { total_ms: record.total_ms * 10.0, ..record },
+        _ => record,
+    };
+    let all = |start| {
+        Traffic { requests: 3000, ..USUAL }.records(start, start).into_iter().enumerate().map(slow_tail)
+    };
+    let kept = all(SECONDS).enumerate().filter_map(|(n, record)| match n % 50 {
+        0 => Some(record),
+        place => (place % 7 == 0).then_some(Record { weight: 7.0, ..record }),
+    });
+    let comparison = compared(&all(0).collect::<Vec<_>>(), &kept.collect::<Vec<_>>());
+    assert!(comparison.workload.matches && comparison.after.sampled && comparison.after.requests == 3000);
+    let p95 =
+        comparison.latency.iter().find(|figure| (figure.measure, figure.percentile) == (Measure::Total, 95));
+    assert!(p95.unwrap().difference.change.unwrap().abs() < 0.1, "{comparison}");
+}
+
+#[test]
+fn refusing_the_slow_requests_is_no_plain_improvement() {
+    let mut after = Traffic { slowness: 0.7, ..USUAL }.records(SECONDS, 2);
+    after.iter_mut().step_by(5).for_each(|record| record.outcome = Some(Outcome::Refused));
+    let comparison = compared(&USUAL.records(0, 1), &after);
+    let failed = comparison.shares.iter().find(|share| share.share == ShareKind::Failed).unwrap();
+    assert_eq!((comparison.verdict, failed.after), (Verdict::Mixed, 0.2));
+}
+
+#[test]
+fn a_handful_of_requests_decides_nothing() {
+    for requests in [1, 2, 15] {
+        let few = |slowness, start| Traffic { requests, slowness, ..USUAL }.records(start, 1);
+        assert_eq!(compared(&few(1.0, 0), &few(3.0, SECONDS)).verdict, Verdict::TooFewRequests);
+    }
+}
+
+#[test]
+fn thinning_keeps_the_count_of_requests() {
+    let (_dir, reader) = upgrade();
+    let (basis, records) = reader.excerpt(&Default::default(), at(2 * SECONDS), 100).unwrap();
+    let (rows, requests) = (records.len(), records.iter().map(|record| record.weight).sum::<f64>());
+    assert!(
+        basis.sampled && (95..=105).contains(&rows) && (requests - 1200.0).abs() < 60.0,
+        "{rows} {requests}"
+    );
+}
