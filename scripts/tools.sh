@@ -6,6 +6,7 @@ cache=${TOKENWEIR_TEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tokenweir-test}
 mkdir -p "$cache/bin"
 export PATH="$cache/venv/bin:$cache/bin:$PATH:/usr/sbin"
 export TOKENWEIR_TEST_MODEL=$cache/smollm2-q8.gguf
+export TOKENWEIR_TEST_EMBEDDER=$cache/all-MiniLM-L6-v2
 
 # Unpacks a Debian package, and what it needs that the system lacks, into $cache/debian/PACKAGE.
 unpack_debian() {

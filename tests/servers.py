@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import time
 import urllib.request
 from collections.abc import Callable
@@ -149,6 +150,17 @@ class Servers:
         # One thread, since llama.cpp's threads spin while they wait for each other on a busy machine.
         limits = ["--parallel", "2", "--ctx-size", "8192", "--threads", "1"]
         return self.start([*command, "--host", host, "--port", port, *limits, *flags], address)
+
+    def embedder(self) -> Server:
+        """The real all-MiniLM-L6-v2."""
+        model = require(
+            os.environ.get("TOKENWEIR_TEST_EMBEDDER"), "a folder for it (TOKENWEIR_TEST_EMBEDDER)"
+        )
+        address, script = (
+            free_address(),
+            Path(__file__).resolve().parent.parent / "scripts/embedding_server.py",
+        )
+        return self.start([sys.executable, str(script), model, address.split(":")[1]], address)
 
     def sim_engine(self, *flags: str) -> Server:
         address = free_address()

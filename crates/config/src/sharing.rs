@@ -133,7 +133,7 @@ impl From<WrittenSemantic> for Semantic {
             model: given(written.model),
             api_key: written.api_key,
             tenants: written.tenants.unwrap_or_else(|| vec![Pattern::new("*")]),
-            threshold: or(written.threshold, Similarity(0.98)).0,
+            threshold: or(written.threshold, Similarity(0.99)).0,
             match_details: written.match_details.unwrap_or(true),
             sampled: written.sampled.unwrap_or(false),
             timeout: or(written.timeout, Duration::from_millis(200)),

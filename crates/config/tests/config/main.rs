@@ -103,6 +103,8 @@ fn each_mistake_is_named_with_its_line() {
         ),
         ("[pools.a]\nmax_tokens = 5\n[pools.b]\nmax_tokens = 5", "line 4: pools.b has the same max_tokens"),
         ("[metrics]\noutput_length_buckets = [9, 3]", "line 2: output_length_buckets: give 1 to 8 rising"),
+        ("[sharing]\ncache = 'determinstic'", "line 2: unknown value \"determinstic\"; did you mean"),
+        ("[sharing.semantic]\nurl = 'a:1'\nthreshold = 95", "line 3: threshold: 95 is not a similarity"),
         ("[prices.m]\noutput = -1", "line 2: output: -1 is not a price"),
         ("name =\u{a0}'a'", "line 1: name: missing opening quote, expected `'`; found U+00A0"),
         ("listen = '8400'", "line 1: listen: \"8400\" is not an address"),

@@ -7,7 +7,7 @@ use weir_types::{Outcome, Phase};
 use super::Report;
 use crate::text;
 
-const FIGURES: [&str; 20] = [
+const FIGURES: [&str; 30] = [
     "output_tokens_per_second",
     "prompt_tokens_per_second",
     "requests_per_second",
@@ -28,14 +28,28 @@ const FIGURES: [&str; 20] = [
     "first_token_late",
     "retries",
     "failovers",
+    "repeated",
+    "joined",
+    "cache_hits",
+    "similar_hits",
+    "degraded_answers",
+    "engine_requests",
+    "engine_prompt_tokens",
+    "engine_output_tokens",
+    "saved_prompt_tokens",
+    "saved_output_tokens",
 ];
-const RATES: [&str; 7] = [
+const RATES: [&str; 11] = [
     "http_error",
     "soft_failure",
     "truncated",
     "stream_broken",
     "client_gone",
     "first_token_late",
+    "repeated",
+    "joined",
+    "cache_hit",
+    "similar_hit",
     "within_objective",
 ];
 

@@ -1,6 +1,7 @@
 //! Percentiles, tokens and soft failures for a range of time.
 
 mod csv;
+mod offered;
 mod table;
 
 use std::collections::BTreeMap;

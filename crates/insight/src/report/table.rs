@@ -18,6 +18,7 @@ impl fmt::Display for Report {
         self.traffic(f)?;
         self.latency(f)?;
         self.failures(f)?;
+        self.offered(f)?;
         if !self.by.is_empty() {
             self.group_table(f)?;
         }
@@ -41,11 +42,11 @@ impl Report {
     }
 
     /// `~` before a count that comes from a sample.
-    fn mark(&self) -> &'static str {
+    pub(super) fn mark(&self) -> &'static str {
         if self.basis.sampled { "~" } else { "" }
     }
 
-    fn token_mark(&self, stats: &Stats) -> &'static str {
+    pub(super) fn token_mark(&self, stats: &Stats) -> &'static str {
         if stats.requests_with_estimated_tokens > 0 { "~" } else { self.mark() }
     }
 

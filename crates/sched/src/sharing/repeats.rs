@@ -26,8 +26,9 @@ impl Default for Repeats {
 impl Repeats {
     /// Says whether the same request was also seen in the last ten minutes.
     pub fn note(&mut self, now: Moment, Fingerprint(bits): Fingerprint) -> bool {
+        // An empty slot has the tag 0.
         let (tag, second) =
-            ((bits >> 32) as u32, u32::try_from(now.micros() / 1_000_000).unwrap_or(u32::MAX));
+            ((bits >> 32) as u32 | 1, u32::try_from(now.micros() / 1_000_000).unwrap_or(u32::MAX));
         let set = &mut self.0[bits as usize % SETS];
         let Some(slot) = set.iter_mut().min_by_key(|seen| (seen.tag != tag, seen.until)) else {
             return false;

@@ -9,4 +9,5 @@ mod order;
 mod refusals;
 mod rig;
 mod routing;
+mod sharing;
 mod timeouts;

@@ -6,3 +6,4 @@ mod models;
 mod properties;
 mod reply;
 mod request;
+mod sharing;
