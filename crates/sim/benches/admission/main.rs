@@ -11,6 +11,7 @@ mod disturbance;
 mod load;
 mod score;
 mod sharing;
+mod storm;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -57,6 +58,7 @@ enum Part {
     Light,
     Throughput,
     Disturbance,
+    Storm,
     Fairness,
     Estimate,
     Routing,
@@ -84,6 +86,7 @@ fn main() -> anyhow::Result<ExitCode> {
             Part::Light => load::light(&cells, &mut targets),
             Part::Throughput => load::throughput(&cells, &mut targets),
             Part::Disturbance => disturbance::settling(&cells, &mut targets),
+            Part::Storm => storm::recovery(&cells, &mut targets),
             Part::Fairness => sharing::fairness(&cells, &mut targets),
             Part::Estimate => sharing::wait_estimate(&cells, &mut targets),
             Part::Routing => sharing::routing(&cells, &prefixed, &mut targets),

@@ -1,9 +1,7 @@
 //! One simulated request on its way through the gateway.
 
-use std::time::Duration;
-
 use weir_meter::Stopwatch;
-use weir_sched::{Account, Arrival, BackendId, CallId, Ending};
+use weir_sched::{Account, Arrival, BackendId, CallId, Ending, Refusal};
 use weir_types::{Moment, Name, Outcome, PrefixMark, PromptShape, Reason, Record, Source};
 
 use super::client::Attempt;
@@ -24,7 +22,9 @@ pub(super) struct Call {
     /// When the client last had a byte, or sent the request.
     pub last_byte: Moment,
     pub timed_out: bool,
-    pub retry_after: Option<Duration>,
+    pub refusal: Option<Refusal>,
+    /// The limit that degraded mode has put in place of its own.
+    pub cap_tokens: Option<u32>,
     stopwatch: Stopwatch,
 }
 
@@ -41,7 +41,8 @@ impl Call {
             attempt,
             last_byte: arrived,
             timed_out: false,
-            retry_after: None,
+            refusal: None,
+            cap_tokens: None,
             stopwatch,
         }
     }
@@ -77,7 +78,7 @@ impl Call {
             reason: ending.reason,
             has_begun: self.tokens_received > 0,
             timed_out: self.timed_out,
-            retry_after: self.retry_after,
+            refusal: self.refusal,
         }
     }
 
@@ -98,8 +99,10 @@ impl Call {
             pool: account.pool,
             attempt: self.attempt,
             repeated: request.is_repeat || self.attempt > 0,
+            retry: account.is_retry,
+            degraded: self.cap_tokens.is_some() && (self.tokens_received > 0 || ending.outcome.is_whole()),
             streamed: request.streamed,
-            max_tokens: request.max_tokens,
+            max_tokens: self.cap_tokens.or(request.max_tokens),
             backend: account.backend.map(|backend| scenario.config.backends[backend.0].name.clone()),
             failovers: account.failovers,
             outcome: Some(ending.outcome),
@@ -133,6 +136,7 @@ impl Call {
 pub(super) fn arrival(
     request: &Request,
     arrived: Moment,
+    attempt: weir_sched::Attempt,
     backend: Option<BackendId>,
     random: &mut fastrand::Rng,
 ) -> Arrival {
@@ -148,7 +152,7 @@ pub(super) fn arrival(
         choices: 1,
         patience: request.client.timeout.filter(|_| request.client.tells_timeout),
         backend,
-        attempt: Default::default(),
+        attempt,
     }
 }
 

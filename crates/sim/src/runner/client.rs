@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use weir_sched::Refusal;
 use weir_types::{Outcome, Reason};
 
 const FIRST_BACKOFF_SECONDS: f64 = 0.5;
@@ -29,7 +30,7 @@ pub(super) struct Attempt {
     pub reason: Option<Reason>,
     pub has_begun: bool,
     pub timed_out: bool,
-    pub retry_after: Option<Duration>,
+    pub refusal: Option<Refusal>,
 }
 
 impl Client {
@@ -42,7 +43,8 @@ impl Client {
     pub(super) fn pause_after(&self, attempt: &Attempt, random: &mut fastrand::Rng) -> Option<Duration> {
         let is_retried = match attempt.outcome {
             Outcome::Refused => {
-                !matches!(attempt.reason, Some(Reason::UnknownModel | Reason::TooLargeForPools))
+                attempt.refusal.is_none_or(|refusal| refusal.should_retry)
+                    && !matches!(attempt.reason, Some(Reason::UnknownModel | Reason::TooLargeForPools))
             }
             Outcome::UpstreamError | Outcome::Timeout => true,
             Outcome::ClientGone => attempt.timed_out,
@@ -51,7 +53,10 @@ impl Client {
         if !is_retried || attempt.has_begun || attempt.number >= self.max_retries {
             return None;
         }
-        let hint = attempt.retry_after.filter(|hint| !self.ignores_hints && *hint <= LONGEST_HINT);
+        let hint = attempt
+            .refusal
+            .map(|refusal| refusal.retry_after)
+            .filter(|hint| !self.ignores_hints && *hint <= LONGEST_HINT);
         Some(hint.unwrap_or_else(|| {
             let seconds = FIRST_BACKOFF_SECONDS * f64::from(attempt.number).exp2();
             Duration::from_secs_f64(seconds.min(LONGEST_BACKOFF_SECONDS) * (1.0 - 0.25 * random.f64()))

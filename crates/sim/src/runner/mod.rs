@@ -9,8 +9,8 @@ use std::collections::BinaryHeap;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use weir_sched::{Action, BackendId, CallId, Ending, Scheduler, Snapshot};
-use weir_types::{EngineSample, Moment, Outcome, Reason, Record, Usage};
+use weir_sched::{Action, Attempt, BackendId, CallId, Ending, Scheduler, Snapshot};
+use weir_types::{EngineSample, Fingerprint, Moment, Outcome, Reason, Record, Usage};
 
 use self::call::Call;
 pub use self::client::Client;
@@ -169,7 +169,8 @@ impl<'a> Runner<'a> {
                 usage = Usage { cached_tokens: None, prefill: None, decode: None, ..usage };
             }
             let asked = &self.scenario.requests[request];
-            let is_cut = asked.max_tokens.is_some_and(|limit| limit < asked.job.output_tokens);
+            let is_cut =
+                call.cap_tokens.or(asked.max_tokens).is_some_and(|limit| limit < asked.job.output_tokens);
             let outcome = if is_cut { Outcome::Truncated } else { Outcome::Complete };
             self.end(request, Ending { outcome, reason: is_cut.then_some(Reason::LengthLimit), usage });
         }
@@ -245,9 +246,14 @@ impl<'a> Runner<'a> {
         };
         self.arrivals += 1;
         let arrived = Moment::START + (self.now - Moment::START).saturating_sub(request.prepare);
-        let arrival = call::arrival(request, arrived, backend, &mut self.random);
+        let known_by = Attempt { number: attempt, fingerprint: Some(Fingerprint(index as u64)) };
+        let mut arrival = call::arrival(request, arrived, known_by, backend, &mut self.random);
+        // Simulated engines list no models, so there is none to fall back on.
+        let cap_tokens =
+            self.scheduler.degradation(self.now, &arrival).and_then(|degradation| degradation.max_tokens);
+        arrival.max_tokens = cap_tokens.or(arrival.max_tokens);
         let id = self.scheduler.handle_arrival(self.now, arrival);
-        self.calls[index] = Some(Box::new(Call::new(id, attempt, arrived, self.now)));
+        self.calls[index].insert(Box::new(Call::new(id, attempt, arrived, self.now))).cap_tokens = cap_tokens;
         self.requests_by_call.insert(id, index);
         if let Some(after) = request.leaves_after {
             self.schedule(arrived + after, Event::Leave(index, attempt));
@@ -269,7 +275,7 @@ impl<'a> Runner<'a> {
                 Action::Refuse { call, refusal } => {
                     if let Some(request) = request(call) {
                         if let Some(call) = &mut self.calls[request] {
-                            call.retry_after = Some(refusal.retry_after);
+                            call.refusal = Some(refusal);
                         }
                         self.cut_short(request, Outcome::Refused, refusal.reason);
                     }
@@ -288,7 +294,8 @@ impl<'a> Runner<'a> {
         let Some(call) = &mut self.calls[request] else { return };
         call.handle_dispatch(self.now, backend);
         let asked = &self.scenario.requests[request];
-        let output_tokens = asked.job.output_tokens.min(asked.max_tokens.unwrap_or(u32::MAX));
+        let output_tokens =
+            asked.job.output_tokens.min(call.cap_tokens.or(asked.max_tokens).unwrap_or(u32::MAX));
         let job = Job { output_tokens, ..asked.job.clone() };
         let host = &mut self.hosts[backend.0];
         host.note_in_flight(self.scheduler.in_flight(backend));

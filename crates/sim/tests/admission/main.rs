@@ -2,6 +2,7 @@
 
 mod goodput;
 mod invariants;
+mod storm;
 
 use weir_sim::{Request, Workload, poisson};
 
