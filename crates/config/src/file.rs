@@ -9,6 +9,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use weir_types::{Name, Route};
 
+use crate::embeddings::WrittenEmbeddings;
 use crate::merge::overload::{RetryShare, WrittenDegrade, WrittenRetries};
 use crate::sharing::WrittenSharing;
 use crate::values::{Address, BackendUrl, Money, Share, Size, Url, Valid};
@@ -39,6 +40,7 @@ pub struct File {
     pub pools: Tables<Pool>,
     pub tenants: Tables<Tenant>,
     pub rules: Vec<Spanned<Rule>>,
+    pub embeddings: WrittenEmbeddings,
     pub retries: WrittenRetries,
     pub timeouts: Timeouts,
     pub limits: Limits,

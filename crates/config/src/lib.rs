@@ -4,6 +4,7 @@
 
 mod admission;
 mod budget;
+mod embeddings;
 mod error;
 mod file;
 mod keys;
@@ -16,6 +17,7 @@ mod text;
 mod values;
 
 pub use admission::{Class, Gates, Order, Pool, Tenant};
+pub use embeddings::Embeddings;
 pub use error::{ConfigError, Problem};
 pub use keys::{KeyError, KeySource};
 pub use merge::Overrides;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use weir_types::Name;
 
-use crate::{Class, Gates, KeySource, Pattern, Pool, Retries, Rule, Sharing, Tenant};
+use crate::{Class, Embeddings, Gates, KeySource, Pattern, Pool, Retries, Rule, Sharing, Tenant};
 
 /// Each key is described in `docs/config.md`.
 #[derive(Debug, Clone, PartialEq)]
@@ -22,6 +22,7 @@ pub struct Config {
     pub pools: BTreeMap<Name, Pool>,
     pub tenants: BTreeMap<Name, Tenant>,
     pub rules: Vec<Rule>,
+    pub embeddings: Embeddings,
     pub retries: Retries,
     pub timeouts: Timeouts,
     pub limits: Limits,
@@ -50,6 +51,7 @@ impl Default for Config {
             pools: BTreeMap::new(),
             tenants: BTreeMap::new(),
             rules: Vec::new(),
+            embeddings: Embeddings::default(),
             retries: Retries::default(),
             timeouts: Timeouts::default(),
             limits: Limits::default(),

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response};
 use hyper::body::Incoming;
-use weir_sched::{Arrival, Attempt};
+use weir_sched::{Arrival, Attempt, Degradation};
 use weir_types::{Reason, Route};
 use weir_wire::read_request;
 
@@ -13,14 +13,18 @@ use crate::flight::{Cargo, Flight, Plan};
 use crate::headers::REQUEST_ID;
 use crate::intake::{self, Caller, Held};
 use crate::response::{self, Body};
-use crate::sharing::Wish;
+use crate::sharing::{Scope, Wish};
 use crate::upstream::Outbound;
+use crate::{batch, degrade};
 
 /// Dropping this future, as a client's leaving does, ends the call.
 pub async fn answer(client: Client, route: Route, request: Request<Incoming>) -> Response<Body> {
     // Boxed, so that an open stream does not keep the room that reading its request took.
     let answer = match Box::pin(take_in(&client, route, request)).await {
-        Ok(()) => client.answer().await,
+        Ok(degradation) => client.answer().await.map(|(mut head, is_stream)| {
+            degrade::declare(&client, degradation, &mut head);
+            (head, is_stream)
+        }),
         Err(failure) => Err(client.reject(failure)),
     };
     match answer {
@@ -38,7 +42,12 @@ pub async fn answer(client: Client, route: Route, request: Request<Incoming>) ->
     }
 }
 
-async fn take_in(client: &Client, route: Route, request: Request<Incoming>) -> Result<(), Failure> {
+/// Says what the request gave up, if its class is degraded.
+async fn take_in(
+    client: &Client,
+    route: Route,
+    request: Request<Incoming>,
+) -> Result<Option<Degradation>, Failure> {
     let gateway = client.gateway();
     let (request, body) = request.into_parts();
     let caller = match gateway.directory.authenticate(&request.headers) {
@@ -52,11 +61,23 @@ async fn take_in(client: &Client, route: Route, request: Request<Incoming>) -> R
     let _ = client.describe(|record| gateway.directory.assign(record, &caller, &request.headers));
     let (body, held) = gateway.bodies.read(&request.headers, body).await?;
     client.mark_received();
-    match plan(client, route, &caller, request, body, held)? {
+    let (plan, wish, scope) = plan(client, route, &caller, request, body, held)?;
+    // Only a flight of its own can fill the cache.
+    if !wish.as_ref().is_some_and(Wish::is_kept) && batch::ride(client, &plan, scope).await {
+        return Ok(None);
+    }
+    if let Some(degradation) = degrade::decide(gateway, &plan.arrival) {
+        let unanswered = match wish {
+            Some(wish) => gateway.sharing.serve_if_made(client, plan, wish)?,
+            None => Some(plan),
+        };
+        return Ok(unanswered.and_then(|plan| degrade::launch(client, plan, degradation)));
+    }
+    match (plan, wish) {
         (plan, Some(wish)) => Box::pin(gateway.sharing.serve(client, plan, wish)).await?,
         (plan, None) => Flight::launch_alone(client, plan),
     }
-    Ok(())
+    Ok(None)
 }
 
 /// The flight that the request would make by itself, and what it may share in its place.
@@ -67,7 +88,7 @@ fn plan(
     mut request: http::request::Parts,
     body: Bytes,
     held: Held,
-) -> Result<(Plan, Option<Wish>), Failure> {
+) -> Result<(Plan, Option<Wish>, Scope), Failure> {
     let gateway = client.gateway();
     let mut fields = read_request(route, &body)
         .map_err(|error| Failure::saying(Reason::MalformedBody, error.to_string()))?;
@@ -111,5 +132,5 @@ fn plan(
     let usage_added = edited.is_some();
     let body = edited.unwrap_or([body, Bytes::new(), Bytes::new()]);
     let request = Outbound::new(request, body, *caller == Caller::Unchecked);
-    Ok((Plan { arrival, cargo: Cargo { request, _held: held }, fields, usage_added }, wish))
+    Ok((Plan { arrival, cargo: Cargo { request, _held: held }, fields, usage_added }, wish, scope))
 }

@@ -11,6 +11,7 @@ use weir_types::{EngineEvent, EngineEventKind, Name};
 
 use crate::StartError;
 use crate::backend::Backend;
+use crate::batch::Batcher;
 use crate::call::Calls;
 use crate::clock::Clock;
 use crate::data_dir;
@@ -26,6 +27,7 @@ pub struct Gateway {
     pub clock: Clock,
     pub started_at: Timestamp,
     pub directory: Directory,
+    pub batcher: Batcher,
     pub bodies: BodyBudget,
     pub calls: Calls,
     pub dispatcher: Dispatcher,
@@ -53,6 +55,7 @@ impl Gateway {
             clock,
             started_at: Timestamp::now(),
             directory,
+            batcher: Batcher::new(&config),
             bodies: BodyBudget::new(&config),
             calls: Calls::default(),
             dispatcher: Dispatcher::new(&config, clock, data_dir::read_learned(&config.data_dir)),

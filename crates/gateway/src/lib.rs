@@ -8,9 +8,11 @@
 mod admin;
 mod admit;
 mod backend;
+mod batch;
 mod call;
 mod clock;
 mod data_dir;
+mod degrade;
 mod dispatcher;
 mod failure;
 mod flight;

@@ -84,9 +84,9 @@ impl Stopwatch {
         self.received = Some(now);
     }
 
-    /// It has been handed to the scheduler.
+    /// It has begun to wait for an engine. Only the first mark counts.
     pub fn mark_prepared(&mut self, now: Moment) {
-        self.prepared = Some(now);
+        self.prepared.get_or_insert(now);
     }
 
     pub fn mark_dispatched(&mut self, now: Moment) {

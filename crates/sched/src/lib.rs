@@ -8,6 +8,7 @@
 //! between, also after a refusal or an abort. An id that has ended is ignored.
 
 mod backend;
+pub mod batching;
 mod call;
 mod estimate;
 mod messages;

@@ -36,21 +36,27 @@ pub(crate) struct Failures {
 #[derive(Debug, Clone, Copy)]
 struct Unrepeated {
     count: u32,
-    /// The earliest that any of them was told to come back.
+    /// The earliest that any of them failed, and was told to come back.
+    failed_at: Moment,
     invited_at: Moment,
 }
 
 impl Failures {
     pub fn note(&mut self, now: Moment, fingerprint: Fingerprint, invited_at: Moment) {
         self.forget_old(now);
-        let known = self.older.remove(&fingerprint).unwrap_or(Unrepeated { count: 0, invited_at });
+        let known =
+            self.older.remove(&fingerprint).unwrap_or(Unrepeated { count: 0, failed_at: now, invited_at });
         let known = self.newer.entry(fingerprint).or_insert(known);
-        *known =
-            Unrepeated { count: known.count.saturating_add(1), invited_at: known.invited_at.min(invited_at) };
+        (known.count, known.invited_at) = (known.count.saturating_add(1), known.invited_at.min(invited_at));
     }
 
-    pub fn judge(&mut self, now: Moment, attempt: Attempt, budget: &mut Budget) -> Standing {
-        match attempt.fingerprint.and_then(|fingerprint| self.take(now, fingerprint)) {
+    pub fn has(&self, fingerprint: Fingerprint) -> bool {
+        self.newer.contains_key(&fingerprint) || self.older.contains_key(&fingerprint)
+    }
+
+    /// A joiner that takes over from a refused call `came` before that refusal, and so does not repeat it.
+    pub fn judge(&mut self, now: Moment, came: Moment, attempt: Attempt, budget: &mut Budget) -> Standing {
+        match attempt.fingerprint.and_then(|fingerprint| self.take(now, came, fingerprint)) {
             Some(invited_at) if invited_at <= now.plus_seconds(EARLY_SECONDS) => Standing::Invited,
             None if attempt.number == 0 => budget.earn(now),
             _ => budget.spend(now),
@@ -58,12 +64,12 @@ impl Failures {
     }
 
     /// When the failure that this request repeats was told to come back, if it repeats one.
-    fn take(&mut self, now: Moment, fingerprint: Fingerprint) -> Option<Moment> {
+    fn take(&mut self, now: Moment, came: Moment, fingerprint: Fingerprint) -> Option<Moment> {
         self.forget_old(now);
         [&mut self.newer, &mut self.older].into_iter().find_map(|generation| {
-            let known = generation.get_mut(&fingerprint)?;
+            let known = generation.get_mut(&fingerprint).filter(|known| known.failed_at <= came)?;
             known.count -= 1;
-            let Unrepeated { count, invited_at } = *known;
+            let Unrepeated { count, invited_at, .. } = *known;
             if count == 0 {
                 generation.remove(&fingerprint);
             }

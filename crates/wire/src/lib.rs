@@ -1,5 +1,6 @@
 //! Reads bytes: request fields, stream events and engine metrics.
 
+mod embeddings;
 mod json;
 mod metrics;
 mod models;
@@ -7,10 +8,26 @@ mod reply;
 mod request;
 mod saved;
 
+pub use embeddings::{EmbeddingSettings, EmbeddingShare, Mergeable, split_embeddings};
 pub use metrics::*;
 pub use models::{Model, ModelListError, merge_models, read_models};
 pub use reply::{BodyReader, Ending, Relayed, ReplySummary, StreamReader, error_event};
-pub use request::{RequestError, RequestFields, last_user_text, read_request};
+pub use request::{RequestError, RequestFields, degrade_request, last_user_text, read_request};
 pub use saved::{SavedReply, read_saved_reply};
 
 const BOM: &[u8] = b"\xEF\xBB\xBF";
+
+/// Appends `bytes` to `edited` with each range replaced. The ranges are in order, and do not overlap.
+fn splice(
+    bytes: &[u8],
+    edits: impl IntoIterator<Item = (std::ops::Range<usize>, impl AsRef<[u8]>)>,
+    edited: &mut Vec<u8>,
+) {
+    let mut copied = 0;
+    for (replaced, text) in edits {
+        edited.extend_from_slice(&bytes[copied..replaced.start]);
+        edited.extend_from_slice(text.as_ref());
+        copied = replaced.end;
+    }
+    edited.extend_from_slice(&bytes[copied..]);
+}

@@ -80,6 +80,7 @@ fn merge(file: File, overrides: &Overrides, problems: &mut Problems) -> Config {
         tenants: admission::tenants(file.tenants, &classes, problems),
         rules: file.rules.into_iter().map(|rule| admission::rule(rule, &classes, problems)).collect(),
         classes,
+        embeddings: file.embeddings.into(),
         retries: overload::retries(file.retries),
         timeouts: timeouts(file.timeouts, problems),
         limits: limits(file.limits, problems),

@@ -1,5 +1,7 @@
 #![allow(clippy::unwrap_used)]
 
+mod overload;
+
 use std::time::Duration;
 
 use weir_config::{Config, KeySource, MetricsSource, Overrides, TenantFrom, parse_backend_url};

@@ -50,6 +50,16 @@ impl Call {
         }
     }
 
+    /// It waits for a batch, which the scheduler knows in its stead.
+    pub fn mark_prepared(&self, now: Moment) {
+        self.state.lock().stopwatch.mark_prepared(now);
+    }
+
+    /// For a retry of our own that the scheduler does not know of.
+    pub fn count_failover(&self) {
+        self.state.lock().record.iter_mut().for_each(|record| record.failovers += 1);
+    }
+
     pub fn mark_answered(&self, now: Moment) {
         self.state.lock().stopwatch.mark_answered(now);
     }

@@ -101,7 +101,7 @@ fn note_times(record: &mut Record, stopwatch: &Stopwatch, now: Moment, account: 
     let split = account.as_ref().map_or(EngineSplit::NONE, |account| account.split);
     weir_meter::note_times(record, stopwatch, now, split);
     if let Some(account) = account {
-        (record.pool, record.failovers) = (account.pool, account.failovers);
+        (record.pool, record.failovers) = (account.pool, record.failovers + account.failovers);
         record.retry |= account.is_retry;
         (record.held_by, record.blame) = (account.held_by, account.blame);
     }

@@ -43,6 +43,10 @@ impl Audience {
         }
     }
 
+    pub fn count_failover(&self) {
+        self.for_each(Call::count_failover);
+    }
+
     pub fn mark_answered(&self, now: Moment) {
         self.for_each(|call| call.mark_answered(now));
     }

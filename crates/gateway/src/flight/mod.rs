@@ -26,7 +26,7 @@ use crate::dispatcher::Orders;
 use crate::failure::reason_for;
 use crate::gateway::Gateway;
 use crate::intake::Held;
-use crate::upstream::{Head, Outbound, Reply, SendError};
+use crate::upstream::{Head, Outbound, Reply};
 
 /// After a stream's last event, how long the end of its body may take. Waiting for it saves the socket.
 const LINGER: Duration = Duration::from_secs(1);
@@ -124,13 +124,10 @@ impl Flight {
             backend.take_on(now, self.fields.choices);
             self.backend = Some(id);
 
-            let sent = orders.unless_aborted(backend.origin.send(&cargo.request)).await.and_then(|sent| {
-                sent.map_err(|error| match error {
-                    SendError::Connect(_) => Reason::ConnectFailed,
-                    SendError::Silent(_) => Reason::ConnectionLost,
-                    SendError::Garbled(_) => Reason::EngineError,
-                })
-            });
+            let sent = orders
+                .unless_aborted(backend.origin.send(&cargo.request))
+                .await
+                .and_then(|sent| sent.map_err(|error| error.reason()));
             let fault =
                 sent.as_ref().map_or_else(|reason| Some(*reason), |(head, _)| reason_for(head.status));
             if let Some(reason) = fault.filter(|reason| *reason != Reason::ShuttingDown)
@@ -141,6 +138,9 @@ impl Flight {
                 continue;
             }
             let (head, reply) = sent.map_err(Stop::Cut)?;
+            if reply.was_resent {
+                self.audience.count_failover();
+            }
             self.begin_answer(head);
             return Ok(reply);
         }

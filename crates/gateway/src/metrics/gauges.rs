@@ -18,6 +18,7 @@ pub fn write(gateway: &Gateway, page: &mut Page) {
     let help = "The largest load in tokens over the mean, among replicas";
     page.gauge("replica_skew_ratio", help, &[], token_skew(gateway, &snapshot));
     queue(gateway, &snapshot, page);
+    super::overload::write(gateway, &snapshot, page);
     for (backend, ours) in gateway.backends.iter().zip(&snapshot.backends) {
         gates(ours, page);
         engine(backend, gateway.clock.now(), page);

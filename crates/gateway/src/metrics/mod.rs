@@ -2,6 +2,7 @@
 
 mod gauges;
 mod histogram;
+mod overload;
 mod page;
 mod sharing;
 mod tallies;

@@ -62,6 +62,8 @@ struct Counts {
     requests: u64,
     within_objective: u64,
     late: u64,
+    degraded: u64,
+    retries: u64,
     failovers: u64,
     received: (u64, u64),
     wasted: (u64, u64),
@@ -215,6 +217,8 @@ impl Counts {
         self.requests += 1;
         self.within_objective += u64::from(record.within_objective == Some(true));
         self.late += u64::from(record.first_token_late);
+        self.degraded += u64::from(record.degraded);
+        self.retries += u64::from(record.retry);
         self.failovers += u64::from(record.failovers);
         self.received = plus(self.received, record.received_tokens());
         self.wasted = plus(self.wasted, record.wasted_tokens());
@@ -252,6 +256,7 @@ impl Counts {
             &[],
             self.within_objective,
         );
+        count("retries", "Requests that were a client's retry", &[], self.retries);
         count("failovers", "Flights that failed and were tried again", &[], self.failovers);
         count("prompt_tokens", "Prompt tokens of answers that clients received", &[backend], self.received.0);
         count("output_tokens", "Output tokens that clients received", &[backend], self.received.1);
@@ -283,7 +288,9 @@ impl Counts {
         }
         let by_outcome = [Outcome::Truncated, Outcome::StreamBroken, Outcome::ClientGone]
             .map(|outcome| (outcome.as_str(), if kind.outcome == Some(outcome) { self.requests } else { 0 }));
-        for (failure, requests) in by_outcome.into_iter().chain([("first_token_late", self.late)]) {
+        for (failure, requests) in
+            by_outcome.into_iter().chain([("first_token_late", self.late), ("degraded", self.degraded)])
+        {
             count(
                 "soft_failures",
                 "Failures that an HTTP status does not show",

@@ -9,6 +9,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::headers::{is_credential, lists};
 
 /// Everything but the body that two requests must have in common to be the same.
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Scope([u8; 32]);
 
 impl Scope {

@@ -19,7 +19,7 @@ use weir_wire::RequestFields;
 
 pub use self::buffered::Buffered;
 pub use self::kept::Kept;
-use self::key::Scope;
+pub use self::key::Scope;
 pub use self::semantic::Lookup;
 use self::semantic::{Query, SemanticCache};
 use crate::StartError;
@@ -40,6 +40,12 @@ pub struct Sharing {
 pub struct Wish {
     ask: Ask,
     query: Option<Query>,
+}
+
+impl Wish {
+    pub fn is_kept(&self) -> bool {
+        self.ask.aliases().any(|alias| alias.is_kept)
+    }
 }
 
 impl Sharing {
@@ -109,6 +115,18 @@ impl Sharing {
             }
         }
         self.join_or_lead(client, plan, &ask, question)
+    }
+
+    /// For a request that must not lead: gives the plan back unless the very same answer is cached or in flight.
+    pub fn serve_if_made(
+        &self,
+        client: &Client,
+        plan: Plan,
+        Wish { ask, .. }: Wish,
+    ) -> Result<Option<Plan>, Failure> {
+        let (now, mut plan) = (client.gateway().clock.now(), Some(plan));
+        let verdict = self.table.lock().decide(now, &ask, |party| party.join(client, &ask, &mut plan));
+        if matches!(verdict, Verdict::Lead) { Ok(plan) } else { follow(client, verdict, plan).map(|()| None) }
     }
 
     fn join_or_lead(

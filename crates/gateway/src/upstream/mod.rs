@@ -10,13 +10,15 @@ mod request;
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::Uri;
+use http::{Method, Uri};
 use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
+use weir_types::Reason;
 
 pub use reply::{Head, Reply};
 pub use request::Outbound;
@@ -35,7 +37,19 @@ pub enum SendError {
     Garbled(io::Error),
 }
 
+impl SendError {
+    pub fn reason(&self) -> Reason {
+        match self {
+            Self::Connect(_) => Reason::ConnectFailed,
+            Self::Silent(_) => Reason::ConnectionLost,
+            Self::Garbled(_) => Reason::EngineError,
+        }
+    }
+}
+
 pub struct Origin {
+    /// Clients' requests that were sent again on a fresh socket.
+    pub resends: AtomicU64,
     authority: String,
     address: String,
     /// Comes before every request's path.
@@ -53,6 +67,7 @@ impl Origin {
         let uri: Uri = url.parse().ok()?;
         let authority = uri.authority()?;
         Some(Arc::new(Self {
+            resends: AtomicU64::new(0),
             authority: authority.to_string(),
             address: format!("{}:{}", authority.host(), authority.port_u16().unwrap_or(80)),
             base_path: uri.path_and_query()?.as_str().trim_end_matches('/').to_owned(),
@@ -64,14 +79,18 @@ impl Origin {
 
     /// A pooled socket may be closed just as it is reused, so one that gives nothing earns a try on a fresh one.
     pub async fn send(self: &Arc<Self>, request: &Outbound) -> Result<(Head, Reply), SendError> {
+        let mut was_resent = false;
         if let Some(socket) = self.take_idle() {
             match self.exchange(socket, request).await {
-                Err(SendError::Silent(_)) => {}
+                Err(SendError::Silent(_)) => was_resent = true,
                 answered => return answered,
             }
+            self.resends.fetch_add((request.method != Method::GET).into(), Ordering::Relaxed);
         }
         let socket = Box::pin(self.connect()).await.map_err(SendError::Connect)?;
-        self.exchange(socket, request).await
+        let (head, mut reply) = self.exchange(socket, request).await?;
+        reply.was_resent = was_resent;
+        Ok((head, reply))
     }
 
     /// A whole reply of at most `max_bytes`, for our own polls.

@@ -52,6 +52,8 @@ impl Head {
 }
 
 pub struct Reply {
+    /// The request went again, because a kept socket had closed.
+    pub was_resent: bool,
     /// `None` once the body has ended.
     socket: Option<TcpStream>,
     framing: Framing,
@@ -97,7 +99,8 @@ impl Reply {
                 let body = parsed.framing.decode(&mut seen[parsed.length..]).map_err(SendError::Garbled)?;
                 let first = Bytes::copy_from_slice(&seen[parsed.length..parsed.length + body]);
                 let pool = pool.filter(|_| parsed.keeps_alive);
-                let mut reply = Self { socket: Some(socket), framing: parsed.framing, first, pool };
+                let mut reply =
+                    Self { was_resent: false, socket: Some(socket), framing: parsed.framing, first, pool };
                 reply.release_if_ended();
                 return Ok((parsed.head, reply));
             }

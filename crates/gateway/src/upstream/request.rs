@@ -10,6 +10,7 @@ use http::{HeaderMap, Method};
 use super::Origin;
 use crate::headers::{is_credential, is_hop_by_hop};
 
+#[derive(Clone)]
 pub struct Outbound {
     pub(super) method: Method,
     /// Path and query.
@@ -17,7 +18,7 @@ pub struct Outbound {
     /// The client's own.
     headers: HeaderMap,
     /// Slices to send in order, so that an edit copies nothing.
-    pub(super) body: [Bytes; 3],
+    pub body: [Bytes; 3],
     /// False where the caller's credential is one of our tenant keys.
     forwards_credential: bool,
 }
@@ -26,6 +27,10 @@ impl Outbound {
     pub fn new(request: Parts, body: [Bytes; 3], forwards_credential: bool) -> Self {
         let target = request.uri.into_parts().path_and_query;
         Self { method: request.method, target, headers: request.headers, body, forwards_credential }
+    }
+
+    pub fn set_body(&mut self, body: Bytes) {
+        self.body = [body, Bytes::new(), Bytes::new()];
     }
 
     /// A request of our own.

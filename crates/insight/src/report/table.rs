@@ -87,6 +87,14 @@ impl Report {
         let within = total.rates.and_then(|rates| rates.within_objective);
         let within = within.map(|share| format!(", {} within objective", percent(share))).unwrap_or_default();
         table.row(["Requests", &format!("{mark}{} ({requests} a second){within}", count(total.requests))]);
+        if total.retries + total.failovers > 0 {
+            let times =
+                total.amplification.map(|times| format!(" ({times:.2} requests for each first attempt)"));
+            let (theirs, ours) = (count(total.retries), count(total.failovers));
+            let text =
+                format!("{mark}{theirs} by clients{}, {mark}{ours} of our own", times.unwrap_or_default());
+            table.row(["Retries", &text]);
+        }
         if !total.waited_behind.is_empty() {
             let waited_ms: f64 = total.waited_behind.iter().map(|behind| behind.waited_ms).sum();
             let top = total.waited_behind.iter().take(3);
@@ -174,6 +182,9 @@ impl Report {
         row("  stream broken", ended(Outcome::StreamBroken));
         row("  client gone", ended(Outcome::ClientGone));
         row("  first token late", total.first_token_late);
+        if total.degraded_answers > 0 {
+            row("  degraded", total.degraded_answers);
+        }
         // A timeout is an HTTP error before the answer has begun, and a soft failure after.
         if ended(Outcome::Timeout) > 0 {
             row("timeouts, of either kind", ended(Outcome::Timeout));

@@ -32,6 +32,8 @@ pub struct Stats {
     pub soft_failures: u64,
     pub first_token_late: u64,
     pub retries: u64,
+    /// Requests for each first attempt; `None` without one.
+    pub amplification: Option<f64>,
     pub failovers: u64,
     pub repeated: u64,
     pub joined: u64,
@@ -148,6 +150,7 @@ impl Stats {
         let whole = |count: Count| tally[count].round() as u64;
         let per_second = |count: Count| (seconds > 0.0).then(|| tally[count] / seconds);
         let share = |count: Count| tally[count] / tally[Count::Requests];
+        let firsts = tally[Count::Requests] - tally[Count::Retries];
         let any = |count: Count| tally[count] > 0.0;
         Self {
             output_tokens_per_second: per_second(Count::OutputTokens),
@@ -170,6 +173,7 @@ impl Stats {
             soft_failures: whole(Count::SoftFailures),
             first_token_late: whole(Count::FirstTokenLate),
             retries: whole(Count::Retries),
+            amplification: (firsts >= 0.5).then(|| tally[Count::Requests] / firsts),
             failovers: whole(Count::Failovers),
             repeated: whole(Count::Repeated),
             joined: whole(Count::Joined),

@@ -24,7 +24,8 @@ impl Scheduler {
     /// deadline that it would have had by itself.
     pub fn handle_arrival_since(&mut self, now: Moment, request: Arrival, waiting_since: Moment) -> CallId {
         let tenant = self.tenants.handle_arrival(now, &request.tenant);
-        let standing = self.failures.judge(now, request.attempt, &mut self.tenants[tenant].retry_budget);
+        let standing =
+            self.failures.judge(now, waiting_since, request.attempt, &mut self.tenants[tenant].retry_budget);
         self.retries_over_budget += u64::from(standing == Standing::OverBudget);
         let id = self.calls.insert(Call {
             class: self.classes.find(&request.class),

@@ -20,7 +20,7 @@ impl Scheduler {
         if !request.route.generates() {
             return None;
         }
-        let prompt_tokens = self.prompts.estimate(&request.model, &request.prompt);
+        let prompt_tokens = self.prompt_tokens(request);
         let fits = |backend: &Backend, model: &Name, output_tokens: u32| {
             let limit = *backend.models.as_ref()?.context_limits.get(model)?;
             let needed = u64::from(prompt_tokens) * 11 / 10 + u64::from(output_tokens);

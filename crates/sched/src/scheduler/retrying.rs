@@ -8,11 +8,23 @@ use super::Scheduler;
 use crate::call::Call;
 use crate::queue::LaneId;
 use crate::retries::Standing;
-use crate::{CallId, Refusal};
+use crate::{Attempt, CallId, Refusal};
 
 const LAST_WITHOUT_TTFT: Duration = Duration::from_secs(30);
 
 impl Scheduler {
+    /// Whether `handle_arrival` would take it for a retry.
+    pub fn is_retry(&self, attempt: Attempt) -> bool {
+        attempt.number > 0 || attempt.fingerprint.is_some_and(|fingerprint| self.failures.has(fingerprint))
+    }
+
+    /// A request has failed without being a call of its own. `hint` is when its client was told to come back.
+    pub fn expect_repeat(&mut self, now: Moment, attempt: Attempt, hint: Option<Duration>) {
+        if let Some(fingerprint) = attempt.fingerprint {
+            self.failures.note(now, fingerprint, hint.map_or(Moment::NEVER, |hint| now + hint));
+        }
+    }
+
     pub(super) fn is_over_budget(&self, call: &Call) -> bool {
         call.standing == Standing::OverBudget && !self.observe
     }

@@ -9,7 +9,9 @@ use super::Scheduler;
 use crate::backend::{Backend, Flight};
 use crate::call::{Call, Stage};
 use crate::retries::Standing;
-use crate::{Account, BackendId, CallId, DegradeSnapshot, Map, PoolSnapshot, QueueSnapshot, Snapshot};
+use crate::{
+    Account, Arrival, BackendId, CallId, DegradeSnapshot, Map, PoolSnapshot, QueueSnapshot, Snapshot,
+};
 
 /// A shorter wait is nobody's fault.
 const BLAMELESS_SECONDS: f64 = 0.05;
@@ -27,6 +29,11 @@ impl Scheduler {
             _ => None,
         };
         Some(Account { place_in_line, ..self.account(now, call, &Usage::default()) })
+    }
+
+    /// An estimate.
+    pub fn prompt_tokens(&self, request: &Arrival) -> u32 {
+        self.prompts.estimate(&request.model, &request.prompt)
     }
 
     pub fn queued(&self) -> u32 {

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use weir_config::{Order, Pool, Tenant};
-use weir_sched::{Arrival, BackendId, CallId, Ending};
-use weir_types::{EngineLoad, Outcome, Reason, Route, Usage};
+use weir_sched::{Arrival, Attempt, BackendId, CallId, Ending};
+use weir_types::{EngineLoad, Fingerprint, Outcome, Reason, Route, Usage};
 
 use crate::rig::{Rig, backends, seconds, turn};
 
@@ -51,6 +51,7 @@ fn arrival(random: &mut fastrand::Rng) -> Arrival {
         choices: if random.u8(..8) == 0 { wild(random) } else { 1 },
         patience: (random.u8(..5) == 0).then(|| seconds(f64::from(wild(random)) / 50.0)),
         backend: (random.u8(..8) == 0).then(|| BackendId(random.usize(..3))),
+        attempt: Attempt { number: random.u32(..2), fingerprint: Some(Fingerprint(random.u64(..20))) },
         ..arrival
     }
 }

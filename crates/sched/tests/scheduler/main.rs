@@ -1,12 +1,15 @@
 //! The scheduler in virtual time, with the test playing the engines.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod batching;
+mod degrade;
 mod estimates;
 mod gates;
 mod health;
 mod invariants;
 mod order;
 mod refusals;
+mod retries;
 mod rig;
 mod routing;
 mod sharing;

@@ -2,6 +2,7 @@
 //!
 //! A field of an odd type counts as absent: the engine judges it, in its own words.
 
+mod degrade;
 mod prompt;
 mod question;
 mod shape;
@@ -13,6 +14,7 @@ use bytes::Bytes;
 use weir_types::{Name, PromptShape, Route};
 
 use crate::json::{Fault, Json, Read, Text};
+pub use degrade::degrade_request;
 use prompt::PromptParts;
 pub use question::last_user_text;
 use usage_edit::UsageEdit;

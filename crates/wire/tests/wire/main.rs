@@ -1,6 +1,8 @@
 #![allow(clippy::unwrap_used)]
 
 mod captures;
+mod degrade;
+mod embeddings;
 mod metrics;
 mod models;
 mod properties;

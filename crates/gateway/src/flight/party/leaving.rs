@@ -71,6 +71,10 @@ impl Party {
         if state.members.len() == 1 {
             state.stop.get_or_insert(stop);
         } else if let Some(member) = state.members.remove(position) {
+            if let (Stop::Refused(refusal), Some(plan)) = (stop, &member.plan) {
+                let (attempt, hint) = (plan.arrival.attempt, Some(refusal.retry_after));
+                self.gateway.dispatcher.tell(|scheduler, now| scheduler.expect_repeat(now, attempt, hint));
+            }
             let (mut settlement, tail) = conclude(stop, state.progress(), self.route);
             settlement.account = self.account_so_far(state, &member);
             member.call.mark_work_saved();
