@@ -58,6 +58,20 @@ install_llama_cpp() {
         ln -sf "$cache"/llama.cpp/bin/llama-{quantize,server} "$cache/bin"
 }
 
+# The OpenAI SDK needs Node 22.
+install_node() {
+    node -e 'process.exit(parseInt(process.versions.node) < 22 ? 1 : 0)' && return
+    MAMBA_ROOT_PREFIX=$cache/mamba micromamba create --yes --quiet --prefix "$cache/node" \
+        --override-channels --channel conda-forge nodejs=22 &&
+        ln -sf "$cache"/node/bin/{node,npm} "$cache/bin"
+}
+
+install_node_packages() {
+    cmp -s tests/package-lock.json tests/node_modules/installed-lock.json && return
+    npm ci --prefix tests --ignore-scripts --no-audit --no-fund &&
+        cp tests/package-lock.json tests/node_modules/installed-lock.json
+}
+
 install_model() {
     [ -f "$TOKENWEIR_TEST_MODEL" ] && return
     local work=$cache/model
