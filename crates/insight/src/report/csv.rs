@@ -7,7 +7,7 @@ use weir_types::{Outcome, Phase};
 use super::Report;
 use crate::text;
 
-const FIGURES: [&str; 30] = [
+const FIGURES: [&str; 31] = [
     "output_tokens_per_second",
     "prompt_tokens_per_second",
     "requests_per_second",
@@ -27,6 +27,7 @@ const FIGURES: [&str; 30] = [
     "soft_failures",
     "first_token_late",
     "retries",
+    "amplification",
     "failovers",
     "repeated",
     "joined",
