@@ -9,7 +9,7 @@ use weir_wire::{
     Counters, Engine, Histogram, MetricsError, MetricsReader, Origin, Quantile, Settings, Signal,
 };
 
-use crate::audit::printable;
+use crate::audit::one_line;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Probe {
@@ -94,13 +94,13 @@ impl fmt::Display for Probe {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let version = self.settings.get("version").map(|version| format!(" {version}")).unwrap_or_default();
         let title = self.engine.map_or("An unknown engine", Engine::title);
-        writeln!(f, "{title}{version} at {}", printable(&self.source))?;
+        writeln!(f, "{title}{version} at {}", one_line(&self.source))?;
         if !self.models.is_empty() {
-            writeln!(f, "Models: {}", printable(&self.models.join(", ")))?;
+            writeln!(f, "Models: {}", one_line(&self.models.join(", ")))?;
         }
         if let Some(why) = &self.no_metrics {
             let hint = self.origins.values().find_map(|origin| origin.missing).unwrap_or_default();
-            writeln!(f, "\nEvery signal is missing: {}.\nTo turn metrics on: {hint}.", printable(why))?;
+            writeln!(f, "\nEvery signal is missing: {}.\nTo turn metrics on: {hint}.", one_line(why))?;
             writeln!(f, "The gateway works without them, from what it sees itself.")?;
         } else {
             self.write_signals(f)?;

@@ -17,8 +17,9 @@ pub use error::Error;
 pub use length::{LengthBucket, LengthEdges};
 pub use options::Options;
 pub use read::{
-    Basis, Group, Grouping, Groups, Kind, ListQuery, Order, Percentiles, Rates, Reader, SqlQuery, SqlResult,
-    Stats, Summary, WaitedBehind,
+    Basis, Group, Grouping, Groups, Kind, ListQuery, Listing, Order, Percentiles, Rates, Reader, SqlQuery,
+    SqlResult, Stats, Summary, WaitedBehind,
 };
+pub use rollup::sketch::Sketch;
 pub use selection::{Range, Selection, parse_span};
-pub use write::{AccessLogHealth, Health, Ledger, State, Totals};
+pub use write::{AccessLogHealth, Health, Ledger, State, Totals, import};

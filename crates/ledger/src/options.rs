@@ -21,6 +21,8 @@ pub struct Options {
     pub output_length_edges: LengthEdges,
     /// A file that gets every record as a line of JSON.
     pub access_log: Option<PathBuf>,
+    /// How long opening looks for damage. A check that takes longer goes on beside the writer.
+    pub check_time: Duration,
 }
 
 impl Options {
@@ -34,6 +36,7 @@ impl Options {
             notable_rows_per_second: 1000,
             output_length_edges: LengthEdges::default(),
             access_log: None,
+            check_time: Duration::from_millis(500),
         }
     }
 }

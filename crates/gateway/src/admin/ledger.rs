@@ -8,11 +8,10 @@ use axum::extract::{Path, Query, State};
 use axum::routing::get;
 use axum::{Json, Router};
 use jiff::Timestamp;
-use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use weir_insight::report::{self, Report, ReportQuery};
 use weir_insight::why::{self, Why};
-use weir_ledger::{ListQuery, Reader, SqlQuery, SqlResult};
+use weir_ledger::{ListQuery, Listing, Reader, SqlQuery, SqlResult};
 use weir_types::Record;
 
 use super::{Answer, ApiError, Shared, off_thread};
@@ -32,10 +31,9 @@ pub fn routes() -> Router<Arc<Gateway>> {
         .route("/api/v1/query", get(run_sql))
 }
 
-async fn list(State(gateway): Shared, query: Result<Query<ListQuery>, QueryRejection>) -> Answer<Value> {
+async fn list(State(gateway): Shared, query: Result<Query<ListQuery>, QueryRejection>) -> Answer<Listing> {
     let Query(query) = query?;
-    let records = long_read(gateway, move |reader| reader.list(&query, Timestamp::now())).await?;
-    Ok(Json(json!({"requests": records})))
+    long_read(gateway, move |reader| reader.search(&query, Timestamp::now())).await.map(Json)
 }
 
 async fn one(State(gateway): Shared, Path(id): Path<String>) -> Answer<Record> {

@@ -17,7 +17,7 @@ use weir_wire::{Engine, MetricsError, Scrape};
 
 use catalog::Catalog;
 use checks::Review;
-pub(crate) use report::printable;
+pub(crate) use report::one_line;
 pub use report::{Audit, Finding, FindingKind, Place, Unknown, Unparsed};
 pub use sources::{Query, SourceError, read_queries};
 use variables::Parsed;

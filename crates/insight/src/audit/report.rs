@@ -98,26 +98,26 @@ impl Audit {
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", printable(&self.file), printable(&self.panel))
+        write!(f, "{}: {}", one_line(&self.file), one_line(&self.panel))
     }
 }
 
 impl fmt::Display for Audit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for findings in self.findings.chunk_by(|a, b| a.place == b.place && a.query == b.query) {
-            writeln!(f, "{}\n  query: {}", findings[0].place, printable(&findings[0].query))?;
+            writeln!(f, "{}\n  query: {}", findings[0].place, one_line(&findings[0].query))?;
             for same_fix in findings.chunk_by(|a, b| a.corrected == b.corrected) {
                 for finding in same_fix {
-                    writeln!(f, "  {}: {}", <&str>::from(finding.kind), printable(&finding.message))?;
+                    writeln!(f, "  {}: {}", <&str>::from(finding.kind), one_line(&finding.message))?;
                 }
                 if let Some(corrected) = &same_fix[0].corrected {
-                    writeln!(f, "  use:   {}", printable(corrected))?;
+                    writeln!(f, "  use:   {}", one_line(corrected))?;
                 }
             }
             writeln!(f)?;
         }
         for Unparsed { place, query, error } in &self.unparsed {
-            writeln!(f, "{place}\n  query: {}\n  not parsed: {}\n", printable(query), printable(error))?;
+            writeln!(f, "{place}\n  query: {}\n  not parsed: {}\n", one_line(query), one_line(error))?;
         }
         for place in &self.skipped {
             writeln!(f, "{place}\n  skipped: its data source is not Prometheus\n")?;
@@ -126,7 +126,7 @@ impl fmt::Display for Audit {
         let unknown: BTreeSet<_> = unknown.collect();
         if !unknown.is_empty() {
             writeln!(f, "Unknown to this {title}; a router, an exporter or Prometheus may supply them:")?;
-            unknown.iter().try_for_each(|name| writeln!(f, "  {}", printable(name)))?;
+            unknown.iter().try_for_each(|name| writeln!(f, "  {}", one_line(name)))?;
             writeln!(f)?;
         }
         let (queries, findings, unparsed) = (self.queries, self.findings.len(), self.unparsed.len());
@@ -134,8 +134,8 @@ impl fmt::Display for Audit {
     }
 }
 
-/// Others' text on one line, with nothing that a terminal would obey.
-pub(crate) fn printable(text: &str) -> String {
+/// A query or a title, which may span lines, as one printable line.
+pub(crate) fn one_line(text: &str) -> String {
     let lines: Vec<_> = text.trim().lines().map(str::trim).collect();
-    lines.join(" ").replace(char::is_control, " ")
+    crate::text::printable(&lines.join(" ").replace('\t', " ")).into_owned()
 }

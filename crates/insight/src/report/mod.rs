@@ -24,6 +24,9 @@ pub struct ReportQuery {
     /// How many groups to keep, by tokens; 100 by default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit: Option<u32>,
+    /// Reads all that the question touches, however long that takes, and never a sample of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub thorough: bool,
     #[serde(flatten)]
     pub selection: Selection,
 }
@@ -70,8 +73,9 @@ pub fn report(reader: &Reader, query: &ReportQuery, now: Timestamp) -> Result<Re
         Grouping { by: vec![Dimension::PromptLength], limit: usize::MAX },
         Grouping { by: by.clone(), limit: query.limit.unwrap_or(DEFAULT_GROUPS) as usize },
     ];
+    let summarize = if query.thorough { Reader::summarize_thoroughly } else { Reader::summarize };
     let Summary { basis, total, groups: [by_output, by_prompt, chosen] } =
-        reader.summarize(&query.selection, &groupings, step, now)?;
+        summarize(reader, &query.selection, &groupings, step, now)?;
     Ok(Report {
         total,
         basis,

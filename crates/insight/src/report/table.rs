@@ -266,6 +266,9 @@ impl Report {
             let answers = counted(total.requests_with_estimated_split, "answer");
             writeln!(f, "~ The split of the engine's time is estimated for {answers}.")?;
         }
+        if basis.one_row_in > 1 {
+            writeln!(f, "~ To answer quickly, only one row in {} was read.", count(basis.one_row_in))?;
+        }
         if basis.sampled && total.requests == 0 {
             writeln!(f, "Rows were sampled in this range, so a few requests may have left none.")?;
         }

@@ -27,15 +27,27 @@ impl Reader {
     }
 
     /// The newest `limit`, oldest first. Events about the whole service are about every backend.
+    ///
+    /// Alerts are left out, so that they crowd out no change; [`Self::alert_events`] has them.
     pub fn events(&self, range: Range, backend: Option<&str>, limit: u32) -> Result<Vec<EngineEvent>> {
         let mut statement = self.connection.prepare(
-            "SELECT at, backend, kind, text, settings FROM events
-             WHERE at >= ?1 AND at < ?2 AND coalesce(backend = ?3, true) ORDER BY at DESC, rowid DESC LIMIT ?4",
+            "SELECT at, backend, kind, text, settings FROM events WHERE kind NOT GLOB 'alert_*'
+             AND at >= ?1 AND at < ?2 AND coalesce(backend = ?3, true) ORDER BY at DESC, rowid DESC LIMIT ?4",
         )?;
         let events = statement.query_map((range.from.store(), range.to.store(), backend, limit), event)?;
         let mut events = events.collect::<rusqlite::Result<Vec<_>>>()?;
         events.reverse();
         Ok(events)
+    }
+
+    /// The last `limit` firings and endings of alerts, in the order in which they were written.
+    pub fn alert_events(&self, limit: u32) -> Result<Vec<EngineEvent>> {
+        let mut statement = self.connection.prepare(
+            "SELECT * FROM (SELECT at, backend, kind, text, settings, rowid AS written FROM events
+             WHERE kind GLOB 'alert_*' ORDER BY rowid DESC LIMIT ?) ORDER BY written",
+        )?;
+        let events = statement.query_map([limit], event)?;
+        Ok(events.collect::<rusqlite::Result<_>>()?)
     }
 }
 

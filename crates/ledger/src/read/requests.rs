@@ -22,6 +22,9 @@ pub struct ListQuery {
     /// 100 by default, and 10,000 at most.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit: Option<u32>,
+    /// Searches to the end, however long that takes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub thorough: bool,
     #[serde(flatten)]
     pub selection: Selection,
 }
@@ -37,26 +40,23 @@ pub enum Order {
     LongestWait,
 }
 
-impl Order {
-    fn sql(self) -> &'static str {
-        match self {
-            Self::Newest => "arrived_at DESC",
-            Self::Oldest => "arrived_at",
-            Self::Slowest => "total_ms DESC",
-            Self::SlowestFirstToken => "ttft_ms DESC",
-            Self::LongestWait => "queue_ms + engine_wait_ms DESC",
-        }
-    }
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Listing {
+    pub requests: Vec<Record>,
+    /// Whether the search stopped early, so that requests which belong in the list may be missing.
+    pub partial: bool,
 }
 
 impl Reader {
     /// The newest record with this request id, uid or trace id.
     pub fn record(&self, id: &str) -> Result<Option<Record>> {
+        // A client may send one id with every request, so only the last rows that have it are compared.
+        let [by_id, by_uid, by_trace] = ["id = ?1", "uid = ?1 AND uid <> id", "trace_id = lower(?1)"].map(|test| {
+            format!("SELECT * FROM (SELECT number FROM requests WHERE {test} ORDER BY number DESC LIMIT 10000)")
+        });
         let sql = format!(
-            "{} WHERE rowid IN (SELECT rowid FROM requests WHERE id = ?1
-                 UNION ALL SELECT rowid FROM requests WHERE uid = ?1 AND uid <> id
-                 UNION ALL SELECT rowid FROM requests WHERE trace_id = lower(?1))
-             ORDER BY +arrived_at DESC, rowid DESC LIMIT 1",
+            "{} WHERE number IN ({by_id} UNION ALL {by_uid} UNION ALL {by_trace})
+             ORDER BY +arrived_at DESC, number DESC LIMIT 1",
             *SELECT
         );
         Ok(self.connection.query_row(&sql, [id], rows::record).optional()?)
@@ -72,15 +72,16 @@ impl Reader {
         records.try_for_each(|record| visit(record?))
     }
 
+    pub fn search(&self, query: &ListQuery, now: Timestamp) -> Result<Listing> {
+        let limit = query.limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT) as usize;
+        let found = self.find_first(query, query.selection.range(now)?, limit)?;
+        let mut statement = self.connection.prepare(&format!("{} WHERE number = ?", *SELECT))?;
+        let records = found.numbers.iter().map(|number| statement.query_row([number], rows::record));
+        Ok(Listing { requests: records.collect::<rusqlite::Result<_>>()?, partial: found.partial })
+    }
+
+    /// [`Self::search`], for a caller that only wants examples.
     pub fn list(&self, query: &ListQuery, now: Timestamp) -> Result<Vec<Record>> {
-        let Condition { sql, values } =
-            Condition::new(query.selection.range(now)?, &query.selection.checked_filters()?)?;
-        let (order, limit) = (query.order.sql(), query.limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT));
-        // The inner query sorts row ids and not whole rows, and often needs only the index.
-        let chosen = format!("SELECT rowid FROM requests WHERE {sql} ORDER BY {order} LIMIT {limit}");
-        let mut statement =
-            self.connection.prepare(&format!("{} WHERE rowid IN ({chosen}) ORDER BY {order}", *SELECT))?;
-        let records = statement.query_map(params_from_iter(values), rows::record)?;
-        Ok(records.collect::<rusqlite::Result<_>>()?)
+        Ok(self.search(query, now)?.requests)
     }
 }

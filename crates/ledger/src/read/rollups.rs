@@ -18,6 +18,21 @@ use crate::store::columns::load;
 use crate::store::rollups::{Detail, blob, tiers};
 use crate::{Dimension, Range};
 
+/// For each row of its budget, a quick read may list this many cells and merge this many bytes.
+const LISTED_CELLS_PER_ROW: usize = 4;
+const MERGED_BYTES_PER_ROW: usize = 250;
+/// Fetching a cell costs as much as merging this much more.
+const CELL_COST_BYTES: usize = 200;
+/// Cells whose sizes stand for those of all.
+const WEIGHED_CELLS: usize = 200;
+
+/// A stored cell that the question needs.
+struct Wanted<const N: usize> {
+    rowid: i64,
+    start: i64,
+    placing: Placing<N>,
+}
+
 /// Where the cells of one series go.
 #[derive(Clone, Copy)]
 struct Placing<const N: usize> {
@@ -33,10 +48,12 @@ struct Merger<'a, const N: usize> {
 }
 
 impl Reader {
+    /// `None` if it may decline, and there is too much to merge in good time.
     pub(super) fn summarize_rollups<const N: usize>(
         &self,
         mut question: Question<'_, N>,
-    ) -> Result<Summary<N>> {
+        may_decline: bool,
+    ) -> Result<Option<Summary<N>>> {
         let runs = self.plan(&mut question)?;
         let (from, to) = (runs.first().map_or(0, |run| run.from), runs.last().map_or(0, |run| run.to));
         let mut merger = Merger {
@@ -44,7 +61,16 @@ impl Reader {
             sorter: Sorter::new(question.groupings, question.step_seconds),
             pooled_requests: 0.0,
         };
-        self.merge_tiers(&runs, &mut merger)?;
+        let rows = self.budget.tested as usize;
+        let max_listed = if may_decline { rows.saturating_mul(LISTED_CELLS_PER_ROW) } else { usize::MAX };
+        let Some(wanted) = self.wanted_cells(&runs, &mut merger, max_listed)? else { return Ok(None) };
+        if may_decline && self.cost_bytes(&wanted)? > rows.saturating_mul(MERGED_BYTES_PER_ROW) {
+            return Ok(None);
+        }
+        let mut cell = self.connection.prepare("SELECT cell FROM rollups WHERE rowid = ?")?;
+        for Wanted { rowid, start, placing } in wanted {
+            cell.query_row([rowid], |row| Ok(merger.add(placing, start, blob(row, 0)?)))??;
+        }
 
         let sql = "SELECT start, dimensions, cell FROM fresh_rollups WHERE start >= ? AND start < ?";
         let mut statement = self.connection.prepare(sql)?;
@@ -68,7 +94,7 @@ impl Reader {
             pooled_requests: merger.pooled_requests as u64,
             ..Basis::new(Kind::Sketch, range, question.step_seconds)
         };
-        Ok(merger.sorter.finish(basis))
+        Ok(Some(merger.sorter.finish(basis)))
     }
 
     /// Also lengthens the step to whole buckets of the finest tier that is left.
@@ -93,7 +119,23 @@ impl Reader {
         Ok(cover(&tiers, first, end))
     }
 
-    fn merge_tiers<const N: usize>(&self, runs: &[Run], merger: &mut Merger<'_, N>) -> Result<()> {
+    fn cost_bytes<const N: usize>(&self, wanted: &[Wanted<N>]) -> Result<usize> {
+        let mut length = self.connection.prepare("SELECT length(cell) FROM rollups WHERE rowid = ?")?;
+        let stride = wanted.len() / WEIGHED_CELLS + 1;
+        let costs = wanted.iter().step_by(stride).map(|cell| {
+            Ok((length.query_row([cell.rowid], |row| row.get::<_, u32>(0))? as usize + CELL_COST_BYTES)
+                * stride)
+        });
+        costs.sum()
+    }
+
+    /// `None` if the runs have over `max_listed` cells.
+    fn wanted_cells<const N: usize>(
+        &self,
+        runs: &[Run],
+        merger: &mut Merger<'_, N>,
+        max_listed: usize,
+    ) -> Result<Option<Vec<Wanted<N>>>> {
         let in_outline = merger.question.dimensions().all(Dimension::is_in_outline);
         let detail = if in_outline { Detail::Outline } else { Detail::Full };
         let mut placings: HashMap<i64, Placing<N>> = HashMap::default();
@@ -102,10 +144,14 @@ impl Reader {
         let mut cells = self.connection.prepare(
             "SELECT series, start, rowid FROM rollups WHERE width = ? AND detail = ? AND start >= ? AND start < ?",
         )?;
-        let mut cell = self.connection.prepare("SELECT cell FROM rollups WHERE rowid = ?")?;
+        let (mut wanted, mut listed) = (Vec::new(), 0);
         for run in runs {
             let mut rows = cells.query((run.width, detail as u8, run.from, run.to))?;
             while let Some(row) = rows.next()? {
+                listed += 1;
+                if listed > max_listed {
+                    return Ok(None);
+                }
                 let id = row.get(0)?;
                 let placing = match placings.get(&id) {
                     Some(&placing) => placing,
@@ -115,14 +161,11 @@ impl Reader {
                     }
                 };
                 if placing.keys.is_some() || placing.pooled {
-                    let start = row.get(1)?;
-                    cell.query_row([row.get::<_, i64>(2)?], |row| {
-                        Ok(merger.add(placing, start, blob(row, 0)?))
-                    })??;
+                    wanted.push(Wanted { rowid: row.get(2)?, start: row.get(1)?, placing });
                 }
             }
         }
-        Ok(())
+        Ok(Some(wanted))
     }
 }
 

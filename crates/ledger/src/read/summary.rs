@@ -7,6 +7,7 @@ use rusqlite::params_from_iter;
 use serde::{Deserialize, Serialize};
 
 use super::Reader;
+use super::candidates::{Budget, Subsample};
 use super::filter::{Condition, parse_bucket};
 use super::groups::{Grouping, Groups, Sorter};
 use super::stats::{Ranked, Stats, Values};
@@ -17,7 +18,6 @@ use crate::selection::Filters;
 use crate::store::columns::Column;
 use crate::{Dimension, Error, LengthEdges, Range, Selection};
 
-const MAX_EXACT_ROWS: u32 = 100_000;
 const MAX_STEPS: f64 = 2000.0;
 const DEFAULT_STEPS: f64 = 60.0;
 const ROUND_STEPS: [i64; 14] =
@@ -44,6 +44,8 @@ pub struct Basis {
     pub step_seconds: Option<i64>,
     /// Whether counts and sums are themselves estimates from a sample.
     pub sampled: bool,
+    /// Above 1, only a uniform sample of the rows was read, to answer quickly.
+    pub one_row_in: u32,
     /// Whether retention has removed the start of the range that was asked for.
     pub cut_by_retention: bool,
     /// Rows that the figures lack because they could not be written, at most.
@@ -59,6 +61,7 @@ impl Basis {
             range,
             step_seconds,
             sampled: false,
+            one_row_in: 1,
             cut_by_retention: false,
             dropped_rows: 0,
             pooled_requests: 0,
@@ -74,6 +77,7 @@ pub struct Summary<const N: usize> {
 }
 
 /// A checked question.
+#[derive(Clone)]
 pub(super) struct Question<'a, const N: usize> {
     pub range: Range,
     pub filters: Filters,
@@ -90,6 +94,8 @@ impl<const N: usize> Question<'_, N> {
 
 impl Reader {
     /// Several groupings of the same requests, in one pass. Without a `step`, time is cut into about 60.
+    ///
+    /// Its time does not grow with the number of requests: where it must, it reads a sample, and says so.
     pub fn summarize<const N: usize>(
         &self,
         selection: &Selection,
@@ -97,31 +103,65 @@ impl Reader {
         step: Option<Duration>,
         now: Timestamp,
     ) -> Result<Summary<N>> {
+        self.answer(self.question(selection, groupings, step, now)?, false)
+    }
+
+    /// As [`Self::summarize`], but it reads all that the question touches, however long that takes.
+    pub fn summarize_thoroughly<const N: usize>(
+        &self,
+        selection: &Selection,
+        groupings: &[Grouping; N],
+        step: Option<Duration>,
+        now: Timestamp,
+    ) -> Result<Summary<N>> {
+        self.answer(self.question(selection, groupings, step, now)?, true)
+    }
+
+    fn question<'a, const N: usize>(
+        &self,
+        selection: &Selection,
+        groupings: &'a [Grouping; N],
+        step: Option<Duration>,
+        now: Timestamp,
+    ) -> Result<Question<'a, N>> {
         let range = self.recorded_part(selection, now)?;
         let by_time = groupings.iter().any(|grouping| grouping.by.contains(&Dimension::Time));
         let step_seconds = by_time.then(|| step_seconds(range, step)).transpose()?;
-        let mut question = Question { range, filters: selection.checked_filters()?, groupings, step_seconds };
+        Ok(Question { range, filters: selection.checked_filters()?, groupings, step_seconds })
+    }
 
+    fn answer<const N: usize>(&self, question: Question<'_, N>, thorough: bool) -> Result<Summary<N>> {
+        let mut range = question.range;
         let rows_from = self.head.rows_from.filter(|&rows_from| rows_from > range.from);
         let dropped_rows = self.dropped_rows(range)?;
         if self.is_rolled_up(&question) {
             let has_every_row = rows_from.is_none() && dropped_rows == 0;
+            let affordable = if thorough { self.budget.tested } else { self.budget.loaded };
             let everything = Condition::new(range, &Vec::new())?;
-            if !has_every_row || self.exceeds_exact_rows(&everything)? || self.is_sampled(range)? {
-                return self.summarize_rollups(question);
+            if !has_every_row || self.has_more_rows(&everything, affordable)? || self.is_sampled(range)? {
+                // Rows stand in for too many rollups only where they cover the same time.
+                let may_decline = !thorough && rows_from.is_none();
+                if let Some(summary) = self.summarize_rollups(question.clone(), may_decline)? {
+                    return Ok(summary);
+                }
             }
         }
-        question.range.from = rows_from.unwrap_or(range.from).min(range.to);
-        let sampled = self.is_sampled(question.range)?;
-        let condition = Condition::new(question.range, &question.filters)?;
-        let is_exact = !sampled && dropped_rows == 0 && !self.exceeds_exact_rows(&condition)?;
+        range.from = rows_from.unwrap_or(range.from).min(range.to);
+        let (filters, budget) = (&question.filters, if thorough { Budget::UNLIMITED } else { self.budget });
+        let Subsample { condition, one_row_in } =
+            self.subsample(Condition::new(range, filters)?, range, filters, budget)?;
+        let sampled = one_row_in > 1 || self.is_sampled(range)?;
+        let is_exact = !sampled
+            && dropped_rows == 0
+            && !(thorough && self.has_more_rows(&condition, self.budget.tested)?);
         let basis =
-            Basis::new(if is_exact { Kind::Exact } else { Kind::Weighted }, question.range, step_seconds);
-        let basis = Basis { sampled, cut_by_retention: rows_from.is_some(), dropped_rows, ..basis };
+            Basis::new(if is_exact { Kind::Exact } else { Kind::Weighted }, range, question.step_seconds);
+        let basis =
+            Basis { sampled, one_row_in, cut_by_retention: rows_from.is_some(), dropped_rows, ..basis };
         if is_exact {
-            self.summarize_rows::<Values, N>(groupings, &condition, basis)
+            self.summarize_rows::<Values, N>(question.groupings, &condition, basis)
         } else {
-            self.summarize_rows::<Sketch, N>(groupings, &condition, basis)
+            self.summarize_rows::<Sketch, N>(question.groupings, &condition, basis)
         }
     }
 
@@ -151,13 +191,13 @@ impl Reader {
             })
     }
 
-    fn exceeds_exact_rows(&self, condition: &Condition) -> Result<bool> {
-        let sql = format!("SELECT 1 FROM requests WHERE {} LIMIT 1 OFFSET {MAX_EXACT_ROWS}", condition.sql);
+    fn has_more_rows(&self, condition: &Condition, than: u64) -> Result<bool> {
+        let sql = format!("SELECT 1 FROM requests WHERE {} LIMIT 1 OFFSET {than}", condition.sql);
         Ok(self.connection.prepare(&sql)?.exists(params_from_iter(&condition.values))?)
     }
 
     fn is_sampled(&self, range: Range) -> Result<bool> {
-        let sql = "SELECT 1 FROM requests WHERE arrived_at >= ? AND arrived_at < ? AND weight <> 1";
+        let sql = "SELECT 1 FROM requests INDEXED BY requests_sampled WHERE arrived_at >= ? AND arrived_at < ? AND weight <> 1";
         Ok(self.connection.prepare(sql)?.exists((range.from.store(), range.to.store()))?)
     }
 
@@ -176,7 +216,8 @@ impl Reader {
         basis: Basis,
     ) -> Result<Summary<N>> {
         let mut sorter = Sorter::<D, N>::new(groupings, basis.step_seconds);
-        self.scan_where(condition, |record| {
+        self.scan_where(condition, |mut record| {
+            record.weight *= f64::from(basis.one_row_in);
             let series = Series::of(&record, self.output_length_edges());
             let keys = sorter.keys(|dimension| dimension.value_in(&record, &series));
             sorter.add(keys, record.arrived_at.as_second(), |tally| {

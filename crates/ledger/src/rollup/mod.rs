@@ -10,7 +10,7 @@ use sketch::Sketch;
 use tally::Tally;
 
 /// The widths of the tiers' buckets in seconds, finest first. Each divides the next.
-pub(crate) const TIERS: [i64; 4] = [10, 60, 3600, 86_400];
+pub(crate) const TIERS: [i64; 5] = [10, 60, 300, 3600, 86_400];
 
 /// What is known of one series in one bucket of time.
 pub(crate) type Cell = Tally<Sketch>;

@@ -41,6 +41,22 @@ impl Sketch {
         position + 1
     }
 
+    /// Counts one value, unless it is no number.
+    pub fn record(&mut self, value: f64) {
+        if value.is_finite() {
+            self.add(value, 1.0);
+        }
+    }
+
+    /// `None` while it is empty.
+    pub fn percentile(&self, percent: u8) -> Option<f64> {
+        nearest_rank(self.values(), self.weight(), percent)
+    }
+
+    pub fn weight_above(&self, limit: f64) -> f64 {
+        self.values().filter(|(value, _)| *value > limit).map(|(_, weight)| weight).sum()
+    }
+
     pub fn bins_used(&self) -> usize {
         self.bins.len()
     }

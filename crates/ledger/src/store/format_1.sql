@@ -14,12 +14,19 @@ CREATE TABLE requests (
     deliver_ms REAL, total_ms REAL, split_source TEXT NOT NULL,
     ttft_ms REAL, tpot_ms REAL, max_gap_ms REAL, network_ms REAL,
     held_by TEXT, blame TEXT NOT NULL, cache TEXT, work_saved INTEGER NOT NULL, joined_to TEXT,
-    degraded INTEGER NOT NULL, weight REAL NOT NULL
+    degraded INTEGER NOT NULL, weight REAL NOT NULL, number INTEGER PRIMARY KEY
 );
-CREATE INDEX requests_by_time ON requests (arrived_at, total_ms, weight);
+CREATE INDEX requests_by_time ON requests (arrived_at);
+CREATE INDEX requests_sampled ON requests (arrived_at) WHERE weight <> 1;
 CREATE INDEX requests_by_id ON requests (id);
 CREATE INDEX requests_by_uid ON requests (uid) WHERE uid <> id;
 CREATE INDEX requests_by_trace ON requests (trace_id) WHERE trace_id IS NOT NULL;
+
+-- An index over `requests`, by the rules in keys.rs. `at` is the arrival in microseconds, and `row` the row's number.
+CREATE TABLE row_keys (
+    key INTEGER NOT NULL, level INTEGER NOT NULL, at INTEGER NOT NULL, row INTEGER NOT NULL,
+    PRIMARY KEY (key, level, at, row)
+) WITHOUT ROWID;
 
 -- Arrival times between which rows were dropped, as on a full disk.
 CREATE TABLE gaps (first_at TEXT NOT NULL, last_at TEXT NOT NULL, dropped INTEGER NOT NULL);
@@ -34,15 +41,17 @@ CREATE TABLE events (at TEXT NOT NULL, backend TEXT, kind TEXT NOT NULL, text TE
 CREATE INDEX events_by_time ON events (at);
 
 -- One row. `rows_from` is the arrival time before which retention has removed rows.
+-- `aged_to` is what retention last took for the present, and `doubted_ms` how long it has doubted the wall clock.
 CREATE TABLE ledger (
     requests INTEGER NOT NULL, prompt_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL,
-    first_at TEXT, last_at TEXT, rows_from TEXT, output_length_edges TEXT NOT NULL
+    first_at TEXT, last_at TEXT, rows_from TEXT, output_length_edges TEXT NOT NULL,
+    aged_to TEXT, doubted_ms INTEGER NOT NULL
 );
-INSERT INTO ledger VALUES (0, 0, 0, NULL, NULL, NULL, '[128,1024]');
+INSERT INTO ledger VALUES (0, 0, 0, NULL, NULL, NULL, '[128,1024]', NULL, 0);
 
 -- Times from here on are seconds since 1970.
 CREATE TABLE rollup_tiers (width INTEGER PRIMARY KEY, kept_from INTEGER NOT NULL, size_bytes INTEGER NOT NULL);
-INSERT INTO rollup_tiers VALUES (10, 0, 0), (60, 0, 0), (3600, 0, 0), (86400, 0, 0);
+INSERT INTO rollup_tiers VALUES (10, 0, 0), (60, 0, 0), (300, 0, 0), (3600, 0, 0), (86400, 0, 0);
 
 CREATE TABLE rollup_series (id INTEGER PRIMARY KEY, dimensions TEXT NOT NULL UNIQUE, last_start INTEGER NOT NULL);
 

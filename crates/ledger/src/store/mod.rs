@@ -1,8 +1,11 @@
 //! Everything that knows the SQLite file's layout.
 
+pub(crate) mod clock;
 pub(crate) mod columns;
+pub(crate) mod damage;
 pub(crate) mod engines;
 pub(crate) mod head;
+pub(crate) mod keys;
 pub(crate) mod open;
 pub(crate) mod retention;
 pub(crate) mod rollups;

@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode, OpenFlags};
+use rusqlite::{Connection, OpenFlags};
 
+use super::damage::{self, Inspection};
 use crate::Error;
 use crate::error::Result;
 
@@ -18,17 +19,18 @@ const FILE_NAME: &str = "ledger.db";
 const APPLICATION_ID: i32 = 0x5745_4952;
 /// Step N takes a ledger from format N to N + 1. The format is SQLite's `user_version`.
 const MIGRATIONS: &[&str] = &[include_str!("format_1.sql")];
-/// A large ledger is checked only in part, so that `serve` starts promptly. Damage met later stops the writer.
-const CHECK_TIME: Duration = Duration::from_millis(500);
 
 /// The only connection that writes.
 pub struct Writable {
+    /// The rest of the check for damage. Declared first, so that the connection is the last to close.
+    pub inspection: Option<Inspection>,
     pub connection: Connection,
     /// Declared last, so that the connection closes first.
     _lock: File,
 }
 
-pub fn for_writing(data_dir: &Path) -> Result<Writable> {
+/// Checks for damage for up to `check_time` before it changes anything.
+pub fn for_writing(data_dir: &Path, check_time: Duration) -> Result<Writable> {
     let unusable = |path: &Path, error| Error::Io(path.to_owned(), error);
     fs::create_dir_all(data_dir).map_err(|error| unusable(data_dir, error))?;
     let lock = File::open(data_dir).map_err(|error| unusable(data_dir, error))?;
@@ -37,10 +39,12 @@ pub fn for_writing(data_dir: &Path) -> Result<Writable> {
         return Err(Error::Locked(data_dir.to_owned()));
     }
     let path = data_dir.join(FILE_NAME);
+    let mut is_checked = true;
     if has_bytes(&path) {
-        let frozen = frozen(&path)?;
+        let mut frozen = frozen(&path)?;
         check_tables(&frozen, format_of(&frozen, &path)?)?;
-        check_for_damage(frozen)?;
+        interrupt_after(&mut frozen, check_time)?;
+        is_checked = damage::check(&frozen)?;
     } else if has_bytes(&beside(&path, "-wal")) {
         // SQLite would delete the log, and with it what is left of the data.
         return Err(Error::Damaged(format!("{} is empty or gone, but its -wal file is not", path.display())));
@@ -60,7 +64,9 @@ pub fn for_writing(data_dir: &Path) -> Result<Writable> {
          PRAGMA cache_size = -4096; PRAGMA temp_store = MEMORY",
     )?;
     migrate(&mut connection, format, MIGRATIONS)?;
-    Ok(Writable { connection, _lock: lock })
+    // This read opens the log, which tells other connections that there is a writer.
+    format_of(&connection, &path)?;
+    Ok(Writable { inspection: (!is_checked).then(|| Inspection::start(data_dir)), connection, _lock: lock })
 }
 
 /// Creates no file, so it works in a read-only directory.
@@ -151,16 +157,6 @@ fn check_tables(connection: &Connection, format: u32) -> Result<()> {
     match columns(&model)?.difference(&columns(connection)?).next() {
         Some(column) => Err(Error::Damaged(format!("it lacks {column}"))),
         None => Ok(()),
-    }
-}
-
-fn check_for_damage(mut connection: Connection) -> Result<()> {
-    interrupt_after(&mut connection, CHECK_TIME)?;
-    match connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0)) {
-        Ok(verdict) if verdict == "ok" => Ok(()),
-        Ok(fault) => Err(Error::Damaged(fault.lines().last().unwrap_or_default().to_owned())),
-        Err(error) if error.sqlite_error_code() == Some(ErrorCode::OperationInterrupted) => Ok(()),
-        Err(error) => Err(error.into()),
     }
 }
 

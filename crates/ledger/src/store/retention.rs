@@ -6,20 +6,23 @@ use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension};
 
 use super::columns::{Column, load};
-use super::head;
 use super::rollups::{ROW_OVERHEAD_BYTES, tiers};
+use super::{head, rows};
 use crate::Options;
 use crate::error::Result;
 use crate::rollup::cover::Tier;
 use crate::rollup::{TIERS, bucket_start};
 use crate::selection::before;
 
-const STEP_ROWS: i64 = 2000;
+const STEP_ROWS: i64 = 1000;
 const STEP_PAGES: i64 = 1000;
 
 /// How long each of `TIERS` is kept, unless `rollup_age` is shorter.
-const TIER_AGES: [Duration; TIERS.len()] =
-    [Duration::from_hours(24), Duration::from_hours(14 * 24), Duration::from_hours(92 * 24), Duration::MAX];
+const TIER_AGES: [Duration; TIERS.len()] = [days(1), days(14), days(14), days(92), Duration::MAX];
+
+const fn days(count: u64) -> Duration {
+    Duration::from_hours(count * 24)
+}
 
 /// Returns whether there may be more to remove.
 pub fn step(connection: &Connection, options: &Options, now: Timestamp) -> Result<bool> {
@@ -74,7 +77,7 @@ fn remove_rows(connection: &Connection, cutoff: Timestamp, limit: i64) -> Result
     if let Some(newest) = newest {
         head::note_rows_removed(connection, newest.checked_add(Duration::from_micros(1)).unwrap_or(newest))?;
     }
-    let rows = connection.execute("DELETE FROM requests WHERE arrived_at <= ?", [last.store()])?;
+    let rows = rows::delete_through(connection, last)?;
     let samples = connection.execute("DELETE FROM engine_samples WHERE at <= ?", [last.store()])?;
     Ok((rows + samples) as i64)
 }
@@ -95,7 +98,7 @@ fn remove_oldest_buckets(connection: &Connection, tier: Tier, cutoff: i64) -> Re
     connection.execute(&format!("DELETE {doomed}"), (tier.width, last))?;
     if TIERS.last() == Some(&tier.width) {
         let sql = "DELETE FROM rollup_series WHERE last_start <= ?1 AND NOT EXISTS
-                   (SELECT 1 FROM rollups WHERE width IN (10, 60, 3600) AND detail = 1 AND start < ?1 + 86400)";
+                   (SELECT 1 FROM rollups WHERE width IN (10, 60, 300, 3600) AND detail = 1 AND start < ?1 + 86400)";
         connection.execute(sql, [last])?;
     }
     Ok(true)

@@ -7,6 +7,7 @@ use rusqlite::{Connection, Row, params};
 use weir_types::{Name, Record, Route};
 
 use super::columns::{Column, load};
+use super::keys::Entries;
 use crate::error::Result;
 
 macro_rules! columns {
@@ -15,10 +16,11 @@ macro_rules! columns {
 
         pub fn insert(connection: &Connection, records: &[Record]) -> Result<()> {
             let mut statement = connection.prepare_cached(&INSERT)?;
+            let mut entries = Entries::default();
             for record in records {
-                statement.execute(params![$(record.$($field).+.store()),+])?;
+                entries.push(statement.insert(params![$(record.$($field).+.store()),+])?, record);
             }
-            Ok(())
+            entries.insert(connection)
         }
 
         /// Reads a row of [`SELECT`].
@@ -52,6 +54,21 @@ pub static SELECT: LazyLock<String> = LazyLock::new(|| format!("SELECT {} FROM r
 static INSERT: LazyLock<String> = LazyLock::new(|| {
     format!("INSERT INTO requests ({}) VALUES ({})", names(), vec!["?"; PATHS.len()].join(", "))
 });
+
+/// Removes the rows that arrived up to and at `last`, and returns how many.
+pub fn delete_through(connection: &Connection, last: Timestamp) -> Result<usize> {
+    let sql = format!("SELECT {}, number FROM requests WHERE arrived_at <= ?", names());
+    let (mut statement, mut entries) = (connection.prepare_cached(&sql)?, Entries::default());
+    let mut rows = statement.query([last.store()])?;
+    while let Some(row) = rows.next()? {
+        // A row that was edited by hand leaves its entries behind, which does no harm, and must not stop retention.
+        if let Ok(record) = record(row) {
+            entries.push(row.get(PATHS.len())?, &record);
+        }
+    }
+    entries.delete(connection)?;
+    Ok(connection.execute("DELETE FROM requests WHERE arrived_at <= ?", [last.store()])?)
+}
 
 /// Rows that were dropped, and when their requests arrived.
 #[derive(Debug, Clone, Copy)]

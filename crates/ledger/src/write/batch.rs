@@ -31,6 +31,10 @@ impl Batch {
         self.span.is_none() && self.rows.is_empty() && self.samples.is_empty() && self.events.is_empty()
     }
 
+    pub fn is_about_to_lose_detail(&self) -> bool {
+        self.cell_bytes >= CELL_MEMORY_BYTES
+    }
+
     pub fn count(&mut self, record: &Record, series: Series) {
         self.totals += Totals::of(record);
         self.cover(Range::of(record));
@@ -90,8 +94,8 @@ impl Batch {
         let key = match self.cell_bytes / CELL_MEMORY_BYTES {
             0 => (start, series),
             1 => (start, series.overflowed()),
-            2 => (bucket_start(start, TIERS[2]), series.overflowed()),
-            _ => (bucket_start(start, TIERS[3]), series.overflowed()),
+            2 => (bucket_start(start, TIERS[3]), series.overflowed()),
+            _ => (bucket_start(start, TIERS[4]), series.overflowed()),
         };
         let cell = self.cells.entry(key).or_insert_with(|| {
             self.cell_bytes += size_of::<(Series, Cell)>();

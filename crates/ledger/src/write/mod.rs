@@ -6,6 +6,7 @@
 mod access_log;
 mod batch;
 mod health;
+mod import;
 mod sampler;
 mod worker;
 mod writer;
@@ -22,6 +23,7 @@ use self::access_log::AccessLog;
 use self::batch::Batch;
 use self::health::Reminder;
 pub use self::health::{AccessLogHealth, Health, State, Totals};
+pub use self::import::import;
 use self::sampler::Sampler;
 use self::worker::Worker;
 use self::writer::Writer;

@@ -7,7 +7,7 @@ use std::mem;
 
 use weir_types::{Moment, Record};
 
-use crate::rollup::sketch::{Sketch, nearest_rank};
+use crate::rollup::sketch::Sketch;
 use crate::rollup::tally::Distribution;
 
 const SLOW_FACTOR: f64 = 1.5;
@@ -66,8 +66,7 @@ impl Sampler {
         }
         let mut recent = self.recent[0].clone();
         recent.merge(&self.recent[1]);
-        self.slow_ms =
-            nearest_rank(recent.values(), recent.weight(), 95).map_or(f64::INFINITY, |p95| p95 * SLOW_FACTOR);
+        self.slow_ms = recent.percentile(95).map_or(f64::INFINITY, |p95| p95 * SLOW_FACTOR);
 
         let left_out = (offered - rows.len()) as u64;
         (rows, left_out)

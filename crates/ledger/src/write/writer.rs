@@ -12,8 +12,9 @@ use super::health::Reminder;
 use super::worker::Turn;
 use super::{Shared, State};
 use crate::error::Result;
+use crate::store::damage::Inspection;
 use crate::store::open::{self, Writable};
-use crate::store::{engines, head, retention, rollups, rows};
+use crate::store::{clock, engines, head, retention, rollups, rows};
 use crate::{Error, Options};
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
@@ -29,13 +30,18 @@ pub struct Writer {
     /// Kept until it has been committed.
     unwritten: Batch,
     upkeep_at: Instant,
+    /// When the clock of retention was last advanced, and whether it then doubted the wall clock.
+    aged_at: Instant,
+    doubts_clock: bool,
     reminder: Reminder,
 }
 
 impl Writer {
     pub fn open(shared: Arc<Shared>) -> Self {
         let (unwritten, reminder) = (Batch::default(), Reminder::default());
-        let mut writer = Self { shared, database: None, unwritten, upkeep_at: Instant::now(), reminder };
+        let (upkeep_at, aged_at) = (Instant::now(), Instant::now());
+        let mut writer =
+            Self { shared, database: None, unwritten, upkeep_at, aged_at, doubts_clock: false, reminder };
         let opened = writer.connect();
         writer.note(opened);
         writer
@@ -60,7 +66,7 @@ impl Writer {
 
     fn connect(&mut self) -> Result<()> {
         if self.database.is_none() {
-            let database = open::for_writing(&self.shared.options.data_dir)?;
+            let database = open::for_writing(&self.shared.options.data_dir, self.shared.options.check_time)?;
             let stored = head::read(&database.connection)?.totals;
             self.shared.intake.lock().totals += stored;
             self.database = Some(database);
@@ -85,7 +91,8 @@ impl Writer {
     }
 
     fn write(&mut self, last: bool) -> Result<()> {
-        let Some(Writable { connection, .. }) = &mut self.database else { return Ok(()) };
+        let Some(Writable { connection, inspection, .. }) = &mut self.database else { return Ok(()) };
+        inspection.as_mut().map_or(Ok(()), Inspection::poll)?;
         let options = &self.shared.options;
         let flushed = flush(connection, &self.unwritten, options);
         if flushed.is_ok() {
@@ -98,13 +105,26 @@ impl Writer {
         }
         // Upkeep runs after a failed flush too, since it may free the space that the next one needs.
         if last || Instant::now() >= self.upkeep_at {
-            let caught_up = upkeep(connection, options, if last { 10 * UPKEEP_TIME } else { UPKEEP_TIME });
+            let caught_up = self.keep_up(if last { 10 * UPKEEP_TIME } else { UPKEEP_TIME });
             if !matches!(caught_up, Ok(false)) {
                 self.upkeep_at = Instant::now() + UPKEEP_INTERVAL;
             }
             return flushed.and(caught_up.map(drop));
         }
         flushed
+    }
+
+    fn keep_up(&mut self, time: Duration) -> Result<bool> {
+        let Some(Writable { connection, .. }) = &mut self.database else { return Ok(true) };
+        let (wall, ran) = (Timestamp::now(), mem::replace(&mut self.aged_at, Instant::now()).elapsed());
+        let now = clock::advance(connection, wall, ran)?;
+        if !mem::replace(&mut self.doubts_clock, now != wall) && self.doubts_clock {
+            tracing::warn!(
+                "the clock has leapt from {now} to {wall}; in case it is wrong, the ledger's retention keeps to the \
+                 earlier time for a day"
+            );
+        }
+        upkeep(connection, &self.shared.options, now, time)
     }
 
     fn note(&mut self, result: Result<()>) {
@@ -159,7 +179,7 @@ impl Writer {
     }
 }
 
-fn flush(connection: &mut Connection, batch: &Batch, options: &Options) -> Result<()> {
+pub fn flush(connection: &mut Connection, batch: &Batch, options: &Options) -> Result<()> {
     if batch.is_empty() {
         return Ok(());
     }
@@ -178,13 +198,18 @@ fn flush(connection: &mut Connection, batch: &Batch, options: &Options) -> Resul
 }
 
 /// Returns whether it caught up within `time`.
-fn upkeep(connection: &mut Connection, options: &Options, time: Duration) -> Result<bool> {
+pub fn upkeep(
+    connection: &mut Connection,
+    options: &Options,
+    now: Timestamp,
+    time: Duration,
+) -> Result<bool> {
     let started = Instant::now();
     let mut changed = false;
     loop {
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let more_to_fold = rollups::fold(&transaction)?;
-        let more_to_remove = retention::step(&transaction, options, Timestamp::now())?;
+        let more_to_remove = retention::step(&transaction, options, now)?;
         transaction.commit()?;
         changed |= more_to_remove;
         let caught_up = !more_to_fold && !more_to_remove;
@@ -199,54 +224,4 @@ fn upkeep(connection: &mut Connection, options: &Options, time: Duration) -> Res
 }
 
 #[cfg(test)]
-mod tests {
-    use weir_types::{Record, Route};
-
-    use super::*;
-    use crate::write::{Handle, Ledger};
-    use crate::{Dimension, Kind, Selection};
-
-    #[test]
-    fn a_full_disk_loses_rows_but_no_count_and_is_recovered_from() {
-        let dir = tempfile::tempdir().unwrap();
-        let options = Options { notable_rows_per_second: u32::MAX, ..Options::new(dir.path()) };
-        let shared = Arc::new(Shared::new(options));
-        let mut writer = Writer::open(Arc::clone(&shared));
-        let ledger = Ledger(Arc::new(Handle { shared, access_log: None, workers: Default::default() }));
-        let limit_pages = |writer: &Writer, pages: u32| {
-            writer
-                .database
-                .as_ref()
-                .unwrap()
-                .connection
-                .pragma_update(None, "max_page_count", pages)
-                .unwrap();
-        };
-
-        limit_pages(&writer, 1);
-        for _ in 0..5 {
-            (0..4200).for_each(|_| ledger.submit(Record::new("r".into(), Timestamp::now(), Route::Chat)));
-            writer.take_turn(Turn::Regular);
-        }
-        let health = ledger.health();
-        assert_eq!(
-            (health.state, health.written, health.backlog, health.dropped),
-            (State::Failing, 0, 20_000, 1000)
-        );
-        assert!(health.last_error.unwrap().contains("full"));
-
-        limit_pages(&writer, 1_000_000);
-        writer.take_turn(Turn::Regular);
-        let health = ledger.health();
-        assert_eq!((health.state, health.written, health.backlog), (State::Ok, 20_000, 0));
-        let reader = ledger.reader().unwrap();
-        let summarize = |selection| reader.summarize(&selection, &[], None, Timestamp::now()).unwrap();
-        let all = summarize(Selection::default());
-        assert_eq!(
-            (all.basis.kind, all.total.requests, reader.totals().requests),
-            (Kind::Sketch, 21_000, 21_000)
-        );
-        let from_rows = summarize(Selection::default().with(Dimension::User, ""));
-        assert_eq!((from_rows.total.requests, from_rows.basis.dropped_rows), (20_000, 1000));
-    }
-}
+mod tests;

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod access_log;
+mod bounded;
 mod retention;
 mod sql;
 mod summaries;

@@ -1,9 +1,9 @@
 use std::time::Duration;
 
 use tempfile::tempdir;
-use weir_ledger::{Dimension, Kind, Ledger, Options, Selection};
+use weir_ledger::{Dimension, Kind, Ledger, Options, Selection, SqlQuery};
 
-use crate::support::{ago, answered, eventually, keep_all, summarize, write};
+use crate::support::{ago, answered, eventually, keep_all, summarize, with_every_field, write};
 
 const DAY: i64 = 86_400;
 
@@ -55,4 +55,31 @@ fn fine_rollups_do_not_crowd_out_the_rows() {
     let reader = ledger.reader().unwrap();
     assert!(reader.record("r2600").unwrap().is_some());
     assert_eq!(summarize(&reader, &Selection::default(), &[Dimension::Tenant]).total.requests, 3000);
+}
+
+#[test]
+fn a_removed_row_leaves_nothing_in_the_index() {
+    let dir = tempdir().unwrap();
+    let entries = |reader: weir_ledger::Reader| {
+        let query = SqlQuery { sql: "SELECT * FROM row_keys".into(), ..SqlQuery::default() };
+        reader.query(&query).unwrap().rows.len()
+    };
+    let old = weir_types::Record { arrived_at: ago(20 * DAY), ..with_every_field() };
+    assert_eq!(entries(write(keep_all(dir.path()), [old])), 13);
+    assert_eq!(entries(write(Options::new(dir.path()), [])), 0);
+}
+
+#[test]
+fn a_clock_that_leaps_a_year_ahead_removes_nothing_until_it_has_stood_for_a_day() {
+    let dir = tempdir().unwrap();
+    write(keep_all(dir.path()), [answered(1, ago(365 * DAY + 60), 1.0)]);
+    let survives = |change: String| {
+        let connection = rusqlite::Connection::open(dir.path().join("ledger.db")).unwrap();
+        connection.execute_batch(&format!("UPDATE ledger SET {change}")).unwrap();
+        drop(connection);
+        write(Options::new(dir.path()), []).record("r1").unwrap().is_some()
+    };
+    assert!(survives(format!("aged_to = '{}'", ago(365 * DAY))));
+    assert!(survives("doubted_ms = 80000000".into()));
+    assert!(!survives("doubted_ms = 86400000".into()));
 }

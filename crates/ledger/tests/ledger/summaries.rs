@@ -96,24 +96,6 @@ fn assert_close(exact: &Stats, sketch: &Stats) {
 }
 
 #[test]
-fn one_row_past_a_hundred_thousand_is_no_longer_exact() {
-    let dir = tempdir().unwrap();
-    let (first, last) = (ago(100), ago(50));
-    write(keep_all(dir.path()), [answered(0, first, 1.0), answered(1, last, 1.0)]);
-    let copies = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 99999)
-                  INSERT INTO requests SELECT requests.* FROM requests, n WHERE id = 'r0'";
-    rusqlite::Connection::open(dir.path().join("ledger.db")).unwrap().execute_batch(copies).unwrap();
-    let reader = weir_ledger::Reader::open(dir.path()).unwrap();
-    let kind = |selection: Selection| {
-        summarize(&reader, &selection.with(Dimension::Tenant, "nobody"), &[]).basis.kind
-    };
-    assert_eq!(
-        [kind(Selection::between(first, last)), kind(Selection::default())],
-        [Kind::Exact, Kind::Sketch]
-    );
-}
-
-#[test]
 fn a_crowd_of_tenants_is_pooled_and_the_result_says_so() {
     let dir = tempdir().unwrap();
     let (at, few) = (ago(5), Options { rows_per_second: 1, ..keep_all(dir.path()) });

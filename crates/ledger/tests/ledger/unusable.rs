@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use rusqlite::Connection;
@@ -67,6 +68,50 @@ fn a_damaged_ledger_is_left_untouched_wherever_the_damage_is() {
         fs::write(dir.path().join("ledger.db"), bytes).unwrap();
         assert_left_alone(dir.path(), State::Damaged);
     }
+}
+
+/// Whatever is submitted from here on is dropped, and the files stay as they are.
+fn assert_stops_for_good(ledger: &Ledger, dir: &Path) {
+    eventually("the damage to be found", || ledger.health().state == State::Damaged);
+    eventually("the writer to stop", || ledger.health().backlog == 0);
+    let stored = || ["ledger.db", "ledger.db-wal"].map(|name| fs::read(dir.join(name)).unwrap());
+    let (before, dropped) = (stored(), ledger.health().dropped);
+    ledger.submit(answered(9, Timestamp::now(), 1.0));
+    ledger.close();
+    assert!(ledger.health().dropped == dropped + 1 && ledger.reader().is_err() && stored() == before);
+}
+
+#[test]
+fn damage_that_the_first_check_had_no_time_for_is_found_beside_the_writer() {
+    let dir = tempdir().unwrap();
+    write(keep_all(dir.path()), []);
+    let path = dir.path().join("ledger.db");
+    // The middle of a large table, which the writer never reads and a check reaches late.
+    let connection = Connection::open(&path).unwrap();
+    let sql = "CREATE TABLE filler AS WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 4000)
+               SELECT zeroblob(3000) FROM n";
+    connection.execute_batch(sql).unwrap();
+    let sql = "SELECT pgoffset FROM dbstat WHERE name = 'filler' AND pagetype = 'leaf' LIMIT 1 OFFSET 2000";
+    let offset: u32 = connection.query_row(sql, [], |row| row.get(0)).unwrap();
+    drop(connection);
+    let mut bytes = fs::read(&path).unwrap();
+    bytes[offset as usize..][..4096].fill(7);
+    fs::write(&path, &bytes).unwrap();
+
+    let ledger = Ledger::open(Options { check_time: Duration::ZERO, ..keep_all(dir.path()) });
+    assert_stops_for_good(&ledger, dir.path());
+    assert!(fs::read(&path).unwrap() == bytes);
+}
+
+#[test]
+fn damage_that_the_writer_runs_into_stops_it() {
+    let dir = tempdir().unwrap();
+    let ledger = Ledger::open(keep_all(dir.path()));
+    ledger.submit(answered(1, Timestamp::now(), 1.0));
+    eventually("the row", || ledger.health().written == 1);
+    let connection = Connection::open(dir.path().join("ledger.db")).unwrap();
+    connection.execute("INSERT INTO fresh_rollups SELECT 0, dimensions, x'ff' FROM (SELECT dimensions FROM fresh_rollups UNION SELECT dimensions FROM rollup_series)", []).unwrap();
+    assert_stops_for_good(&ledger, dir.path());
 }
 
 #[test]

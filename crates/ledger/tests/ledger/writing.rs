@@ -45,7 +45,10 @@ fn every_field_of_the_record_is_a_column_of_the_same_name() {
     let query = SqlQuery { sql: "SELECT * FROM requests".into(), ..SqlQuery::default() };
     let columns = write(keep_all(dir.path()), []).query(&query).unwrap().columns;
     let record = serde_json::to_value(with_every_field()).unwrap();
-    assert_eq!(columns, record.as_object().unwrap().keys().cloned().collect::<Vec<_>>());
+    assert_eq!(
+        columns,
+        record.as_object().unwrap().keys().map(String::as_str).chain(["number"]).collect::<Vec<_>>()
+    );
 }
 
 #[test]
@@ -95,6 +98,12 @@ fn a_ledger_of_format_1_is_read_and_written_on() {
         assert_eq!((acme.output_tokens, acme.cached_tokens, acme.cost), (200, Some(64), Some(0.0123)));
         assert_eq!((acme.outcomes[&Outcome::Truncated], acme.waited_behind[0].waited_ms), (1, 3075.0));
         assert!((acme.phases_ms[&Phase::Queue].p50 - 3200.0).abs() < 32.0);
+        for filter in
+            ["user=007", "tag:app=support&order=slowest", "outcome=truncated", "order=longest_wait&limit=1"]
+        {
+            let listed = reader.list(&serde_urlencoded::from_str(filter).unwrap(), Timestamp::now()).unwrap();
+            assert_eq!(listed, [with_every_field()], "{filter}");
+        }
         let around = Range::of(&with_every_field());
         assert_eq!(reader.events(around, Some("b"), 9).unwrap()[0].settings["version"], "0.32");
         let mut running = Vec::new();

@@ -19,6 +19,9 @@ pub struct Args {
     /// Keep the N groups with the most tokens [default: 100]
     #[arg(long, value_name = "N")]
     limit: Option<u32>,
+    /// Answer within about a second however large the range, from a sample of its rows where need be
+    #[arg(long)]
+    quick: bool,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -36,7 +39,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     };
     let by = args.by.iter().map(ToString::to_string).reduce(|all, next| format!("{all},{next}"));
-    let query = ReportQuery { by, step: args.step, limit: args.limit, selection };
+    let query = ReportQuery { by, step: args.step, limit: args.limit, thorough: !args.quick, selection };
     let report =
         args.source.ask("report", &query, |reader| Ok(report(&reader, &query, Timestamp::now())?))?;
     if args.format.json {

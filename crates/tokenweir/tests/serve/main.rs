@@ -1,6 +1,8 @@
 //! `serve` and `check` as real processes: settings, signals, and what they leave on disk.
 #![allow(clippy::unwrap_used)]
 
+mod reading;
+
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Context, bail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use weir_config::{Config, Overrides};
 use weir_insight::text::printable;
 use weir_ledger::Reader;
 
@@ -16,9 +17,12 @@ use crate::fetch;
 
 #[derive(clap::Args)]
 pub struct Source {
-    /// The ledger's directory; `serve` need not be running
-    #[arg(long, value_name = "DIR", env = "TOKENWEIR_DATA_DIR", default_value = "./tokenweir-data")]
-    data_dir: PathBuf,
+    /// The ledger's directory; `serve` need not be running [default: the config's data_dir, or ./tokenweir-data]
+    #[arg(long, value_name = "DIR", env = "TOKENWEIR_DATA_DIR")]
+    data_dir: Option<PathBuf>,
+    /// The config that `serve` uses, to find its data_dir
+    #[arg(long, value_name = "FILE", env = "TOKENWEIR_CONFIG")]
+    config: Option<PathBuf>,
     /// Ask the running gateway at this admin address instead; it also knows requests that have not ended
     #[arg(long, value_name = "ADDR")]
     admin: Option<String>,
@@ -36,6 +40,14 @@ pub struct Format {
 }
 
 impl Source {
+    /// Where `serve` would write, given the same flags and variables.
+    fn data_dir(&self) -> anyhow::Result<PathBuf> {
+        match &self.data_dir {
+            Some(data_dir) => Ok(data_dir.clone()),
+            None => Ok(Config::load(self.config.as_deref(), &Overrides::default())?.data_dir),
+        }
+    }
+
     /// The answer of `local` over the ledger, or of the admin route that calls the same function.
     pub fn ask<T: DeserializeOwned>(
         &self,
@@ -43,7 +55,7 @@ impl Source {
         parameters: &impl Serialize,
         local: impl FnOnce(Reader) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
-        let Some(admin) = &self.admin else { return local(Reader::open(&self.data_dir)?) };
+        let Some(admin) = &self.admin else { return local(Reader::open(&self.data_dir()?)?) };
         let url = format!(
             "{}/api/v1/{route}?{}",
             admin.trim_end_matches('/'),

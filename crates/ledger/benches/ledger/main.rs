@@ -1,0 +1,154 @@
+//! What the ledger costs.
+//!
+//! `cargo bench -p weir-ledger` measures writing, and reading a million requests. `-- fill ROWS DIR` makes a ledger
+//! to keep, and `-- read DIR` measures reading it.
+
+mod traffic;
+
+use std::error::Error;
+use std::io::{Write, stdout};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use weir_ledger::{Dimension, Grouping, Ledger, ListQuery, Options, Reader, Selection, import};
+
+use self::traffic::request;
+
+type Fallible<T> = Result<T, Box<dyn Error>>;
+
+const FLOOD_PER_SECOND: u32 = 30_000;
+const FLOOD_SECONDS: u32 = 10;
+const FILL_PER_SECOND: u32 = 100;
+const THIS_THREAD: &str = "/proc/thread-self";
+
+fn main() -> Fallible<()> {
+    let args: Vec<_> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
+    let scratch = tempfile::tempdir()?;
+    let write =
+        || flood(&scratch.path().join("uniform"), 1).and_then(|()| flood(&scratch.path().join("varied"), 20));
+    match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        [] => write().and_then(|()| fill(scratch.path(), 1_000_000)).and_then(|()| read(scratch.path())),
+        ["write"] => write(),
+        ["fill", rows, dir] => fill(Path::new(dir), rows.parse()?),
+        ["read", dir] => read(Path::new(dir)),
+        _ => Err("give write, fill ROWS DIR, read DIR, or nothing".into()),
+    }
+}
+
+/// From Linux's scheduler, so that a busy machine does not count as our cost.
+fn cpu_time(task: impl AsRef<Path>) -> Fallible<Duration> {
+    let counters = std::fs::read_to_string(task.as_ref().join("schedstat"))?;
+    Ok(Duration::from_nanos(counters.split(' ').next().unwrap_or_default().parse()?))
+}
+
+fn thread_cpu(name: &str) -> Fallible<Duration> {
+    for task in std::fs::read_dir("/proc/self/task")? {
+        let task = task?.path();
+        if std::fs::read_to_string(task.join("comm"))?.trim() == name {
+            return cpu_time(task);
+        }
+    }
+    Err(format!("there is no thread called {name}").into())
+}
+
+fn flood(dir: &Path, tenants: u32) -> Fallible<()> {
+    let (ledger, mut random) = (Ledger::open(Options::new(dir)), fastrand::Rng::with_seed(1));
+    let (started, mut batches) = (Instant::now(), Vec::new());
+    for tick in 1..=FLOOD_SECONDS * 300 {
+        let records: Vec<_> =
+            (0..FLOOD_PER_SECOND / 300).map(|_| request(&mut random, Timestamp::now(), tenants)).collect();
+        let submitting = Instant::now();
+        records.into_iter().for_each(|record| ledger.submit(record));
+        batches.push(submitting.elapsed() / (FLOOD_PER_SECOND / 300));
+        std::thread::sleep((Duration::from_secs(tick.into()) / 300).saturating_sub(started.elapsed()));
+    }
+    batches.sort();
+    let (submit, writer) =
+        (batches[batches.len() / 2], thread_cpu("ledger")? / (FLOOD_PER_SECOND * FLOOD_SECONDS));
+    let health = ledger.health();
+    writeln!(
+        stdout(),
+        "{FLOOD_PER_SECOND}/s, {tenants} tenants: submit {submit:.2?} (median), writer thread {writer:.2?} a record; {} rows, {} dropped",
+        health.written,
+        health.dropped
+    )?;
+    Ok(())
+}
+
+fn fill(dir: &Path, rows: u32) -> Fallible<()> {
+    if Reader::open(dir).is_ok() {
+        return Err(format!("{} has a ledger already", dir.display()).into());
+    }
+    let (now, mut random) = (Timestamp::now(), fastrand::Rng::with_seed(2));
+    let arrivals = (1..=rows).rev().map(|left| now - Duration::from_secs(left.into()) / FILL_PER_SECOND);
+    let started = cpu_time(THIS_THREAD)?;
+    let options = Options { max_size_bytes: u64::MAX, ..Options::new(dir) };
+    import(&options, arrivals.map(|at| request(&mut random, at, 20)))?;
+    let took = cpu_time(THIS_THREAD)? - started;
+
+    let connection = rusqlite::Connection::open(dir.join("ledger.db"))?;
+    let sql = "SELECT sum(size_bytes), page_count * page_size FROM rollup_tiers, pragma_page_count, pragma_page_size";
+    let (rollups, all): (f64, f64) = connection.query_row(sql, [], |row| Ok((row.get(0)?, row.get(1)?)))?;
+    let (all, rollups) = (all / f64::from(rows), rollups / f64::from(rows));
+    Ok(writeln!(
+        stdout(),
+        "{rows} requests in {took:.0?} of CPU: {all:.0} bytes each, {rollups:.0} of them in rollups"
+    )?)
+}
+
+/// Prints the CPU time of `work`, which opens its own reader as each request to the admin API does.
+fn timed(dir: &Path, name: &str, work: impl FnOnce(Reader) -> Fallible<String>) -> Fallible<()> {
+    let started = cpu_time(THIS_THREAD)?;
+    let result = work(Reader::open(dir)?)?;
+    Ok(writeln!(stdout(), "{:>4} ms  {name}: {result}", (cpu_time(THIS_THREAD)? - started).as_millis())?)
+}
+
+fn read(dir: &Path) -> Fallible<()> {
+    let newest = Reader::open(dir)?.list(&ListQuery::default(), Timestamp::now())?;
+    let now = newest.first().ok_or("the ledger is empty")?.arrived_at;
+    for (filters, by) in [
+        ("", ""),
+        ("", "time"),
+        ("", "tenant"),
+        ("", "time,backend"),
+        ("", "user"),
+        ("tenant=tenant-0", "time"),
+        ("tenant=tenant-19", "time"),
+        ("since=3m", "time"),
+        ("since=30m", "time,tenant"),
+        ("since=5h", "time"),
+        ("user=user-9000", "time"),
+        ("user=user-0", "time"),
+        ("tag:app=app-0", "time"),
+        ("tag:app=app-0&backend=10.0.0.1:8000&tenant=tenant-1", "time"),
+        ("attempt=1", "time"),
+    ] {
+        let selection: Selection = serde_urlencoded::from_str(filters)?;
+        let dimensions = by.split_terminator(',').map(str::parse).collect::<Result<_, _>>()?;
+        let groupings = [vec![Dimension::OutputLength], vec![Dimension::PromptLength], dimensions]
+            .map(|by| Grouping { by, limit: 100 });
+        timed(dir, &format!("report {filters} by={by}"), |reader| {
+            let summary = reader.summarize(&selection, &groupings, None, now)?;
+            let (basis, requests) = (summary.basis, summary.total.requests);
+            Ok(format!("{requests} requests, {:?}, one row in {}", basis.kind, basis.one_row_in))
+        })?;
+    }
+    for query in [
+        "order=newest",
+        "order=slowest",
+        "order=slowest_first_token&since=10m",
+        "order=longest_wait&tenant=tenant-19",
+        "order=slowest&user=user-9000",
+        "order=slowest&outcome=client_gone",
+        "order=slowest&class=nobody",
+        "order=newest&class=nobody",
+    ] {
+        timed(dir, &format!("list {query}"), |reader| {
+            let listing = reader.search(&serde_urlencoded::from_str(query)?, now)?;
+            Ok(format!("{} requests, partial {}", listing.requests.len(), listing.partial))
+        })?;
+    }
+    let trace = newest.iter().find_map(|record| record.trace_id.as_ref()).ok_or("no request has a trace")?;
+    timed(dir, "look-up by trace id", |reader| Ok(format!("found {}", reader.record(trace)?.is_some())))
+}

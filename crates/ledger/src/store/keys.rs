@@ -1,0 +1,109 @@
+//! The `row_keys` table, an index by which a read finds a bounded number of rows however many there are.
+//!
+//! A row is filed under several keys, each time on a level. Under most keys the level is drawn at random, with each
+//! level half as likely as the one below, so the levels from N up are a uniform sample of one row in 2^N. Under the
+//! key of a [`Timing`] the level grows with that time, so the slowest rows of any range are on the top levels.
+//!
+//! Retention finds a row's entries by working them out again, so every rule in this file is part of the format.
+
+use rusqlite::Connection;
+use weir_types::Record;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use crate::Dimension;
+use crate::error::Result;
+
+pub type Key = i32;
+pub type Level = u8;
+
+/// Every row is filed under it.
+pub const EVERY_ROW: Key = 0;
+pub const TOP_RANDOM_LEVEL: Level = 20;
+const LEVELS_PER_DOUBLING: f64 = 8.0;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Timing {
+    Total = 1,
+    FirstToken = 2,
+    Wait = 3,
+}
+
+impl Timing {
+    pub fn key(self) -> Key {
+        self as Key
+    }
+
+    /// Read off the float's bits, which unlike a logarithm are the same on every platform.
+    fn level(self, record: &Record) -> Level {
+        let ms = match self {
+            Self::Total => record.total_ms,
+            Self::FirstToken => record.ttft_ms.unwrap_or(0.0),
+            Self::Wait => record.phases.queue_ms + record.phases.engine_wait_ms,
+        };
+        let doublings = ((ms.max(0.0) + 1.0).to_bits() - 1.0_f64.to_bits()) as f64 / (1_u64 << 52) as f64;
+        (doublings * LEVELS_PER_DOUBLING) as Level
+    }
+}
+
+/// Rows are filed under the values that clients choose, and under those that mark a request as unusual.
+pub fn of_value(dimension: &Dimension, value: &str) -> Option<Key> {
+    let (name, usual) = match dimension {
+        Dimension::Tenant => ("=tenant", ""),
+        Dimension::User => ("=user", ""),
+        Dimension::Tag(name) => (name.as_str(), ""),
+        Dimension::Outcome => ("=outcome", "complete"),
+        Dimension::Reason => ("=reason", ""),
+        Dimension::Status => ("=status", "200"),
+        Dimension::Cache => ("=cache", ""),
+        Dimension::Degraded => ("=degraded", "false"),
+        Dimension::Retry => ("=retry", "false"),
+        _ => return None,
+    };
+    // Negative, to stay clear of the fixed keys. Two values that share a key cost time, and never a wrong row.
+    let hash = xxh3_64_with_seed(value.as_bytes(), xxh3_64(name.as_bytes()));
+    (!value.is_empty() && value != usual).then_some(hash as Key | Key::MIN)
+}
+
+/// Key, level, arrival in microseconds, and the row's number.
+type Entry = (Key, Level, i64, i64);
+
+#[derive(Default)]
+pub struct Entries(Vec<Entry>);
+
+impl Entries {
+    pub fn push(&mut self, number: i64, record: &Record) {
+        let at = record.arrived_at.as_microsecond();
+        let random = (xxh3_64(&number.to_le_bytes()).trailing_zeros() as Level).min(TOP_RANDOM_LEVEL);
+        let mut file = |dimension: Dimension, value: Option<&str>| {
+            let key = value.and_then(|value| of_value(&dimension, value));
+            self.0.extend(key.map(|key| (key, random, at, number)));
+        };
+        file(Dimension::Tenant, Some(&record.tenant));
+        file(Dimension::User, record.user.as_deref());
+        record.tags.iter().for_each(|(name, value)| file(Dimension::Tag(name.clone()), Some(value)));
+        file(Dimension::Outcome, record.outcome.map(|outcome| outcome.as_str()));
+        file(Dimension::Reason, record.reason.map(|reason| reason.as_str()));
+        file(Dimension::Status, crate::dimension::text(record.status).as_deref());
+        file(Dimension::Cache, record.cache.map(|cache| cache.as_str()));
+        file(Dimension::Degraded, record.degraded.then_some("true"));
+        file(Dimension::Retry, record.retry.then_some("true"));
+        self.0.push((EVERY_ROW, random, at, number));
+        let timings = [Timing::Total, Timing::FirstToken, Timing::Wait];
+        self.0.extend(timings.map(|timing| (timing.key(), timing.level(record), at, number)));
+    }
+
+    pub fn insert(self, connection: &Connection) -> Result<()> {
+        self.run(connection, "INSERT OR IGNORE INTO row_keys VALUES (?, ?, ?, ?)")
+    }
+
+    pub fn delete(self, connection: &Connection) -> Result<()> {
+        self.run(connection, "DELETE FROM row_keys WHERE key = ? AND level = ? AND at = ? AND row = ?")
+    }
+
+    /// In the table's order, so that each page is visited once.
+    fn run(mut self, connection: &Connection, sql: &str) -> Result<()> {
+        self.0.sort_unstable();
+        let mut statement = connection.prepare_cached(sql)?;
+        Ok(self.0.into_iter().try_for_each(|entry| statement.execute(entry).map(drop))?)
+    }
+}
