@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
-use weir_types::{Name, Objective};
+use weir_types::{Name, Objective, Outcome};
 
 use crate::{Degrade, KeySource};
 
@@ -20,6 +20,8 @@ pub struct Class {
     pub min_share: f64,
     /// The order within one tenant.
     pub order: Order,
+    /// No alert counts these as failures.
+    pub expected_outcomes: Vec<Outcome>,
     pub degrade: Option<Degrade>,
 }
 
@@ -37,6 +39,7 @@ impl Class {
             queue_limit: 10_000,
             min_share: 0.05,
             order: Order::Arrival,
+            expected_outcomes: Vec::new(),
             degrade: None,
         };
         let interactive = Self {

@@ -63,6 +63,13 @@ impl<'a> Problems<'a> {
             (None, Some(key @ "keys")) if error.message().starts_with("invalid type") => {
                 format!("{key}: give a list of strings, as in keys = [\"env:NAME\"]")
             }
+            (None, key)
+                if error.message().starts_with("invalid type")
+                    && (key == Some("receivers")
+                        || error.message().ends_with("[[alerts.receivers]] table")) =>
+            {
+                "give each receiver an [[alerts.receivers]] table with a kind and a url".into()
+            }
             (None, Some(key)) => format!("{key}: {}", error.message()),
             (None, None) => error.message().to_owned(),
         };

@@ -7,9 +7,10 @@ use std::time::Duration;
 use http::HeaderName;
 use serde::Deserialize;
 use toml::Spanned;
-use weir_types::{Name, Route};
+use weir_types::{Name, Outcome, Route};
 
 use crate::embeddings::WrittenEmbeddings;
+use crate::merge::alerts::WrittenAlerts;
 use crate::merge::overload::{RetryShare, WrittenDegrade, WrittenRetries};
 use crate::sharing::WrittenSharing;
 use crate::values::{Address, BackendUrl, Money, Share, Size, Url, Valid};
@@ -48,6 +49,7 @@ pub struct File {
     pub prices: Tables<Price>,
     pub ledger: Ledger,
     pub metrics: Metrics,
+    pub alerts: WrittenAlerts,
 }
 
 #[derive(Deserialize)]
@@ -87,6 +89,7 @@ pub struct Class {
     pub queue_limit: Option<u32>,
     pub min_share: Key<Share>,
     pub order: Option<Order>,
+    pub expected_outcomes: Vec<Outcome>,
     pub degrade: Option<Spanned<WrittenDegrade>>,
 }
 

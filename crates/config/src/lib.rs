@@ -3,6 +3,7 @@
 //! `file` is the TOML as written, `merge` lays it and the flags over the defaults, and [`Config`] is the result.
 
 mod admission;
+mod alerts;
 mod budget;
 mod embeddings;
 mod error;
@@ -17,6 +18,7 @@ mod text;
 mod values;
 
 pub use admission::{Class, Gates, Order, Pool, Tenant};
+pub use alerts::{AlertSettings, Receiver, ReceiverKind, RuleSettings};
 pub use embeddings::Embeddings;
 pub use error::{ConfigError, Problem};
 pub use keys::{KeyError, KeySource};

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use weir_types::Name;
 
-use crate::{Class, Embeddings, Gates, KeySource, Pattern, Pool, Retries, Rule, Sharing, Tenant};
+use crate::{
+    AlertSettings, Class, Embeddings, Gates, KeySource, Pattern, Pool, Retries, Rule, Sharing, Tenant,
+};
 
 /// Each key is described in `docs/config.md`.
 #[derive(Debug, Clone, PartialEq)]
@@ -30,6 +32,7 @@ pub struct Config {
     pub prices: BTreeMap<Name, Price>,
     pub ledger: LedgerSettings,
     pub metrics: MetricsSettings,
+    pub alerts: AlertSettings,
     /// More paths to relay without admission.
     pub passthrough: Vec<Pattern>,
     /// Whether streams are asked for their usage.
@@ -59,6 +62,7 @@ impl Default for Config {
             prices: BTreeMap::new(),
             ledger: LedgerSettings::default(),
             metrics: MetricsSettings::default(),
+            alerts: AlertSettings::default(),
             passthrough: Vec::new(),
             ask_usage: true,
             observe: false,

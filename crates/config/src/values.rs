@@ -31,7 +31,7 @@ fn is_off(value: &Value) -> bool {
     value.as_str() == Some("off") || value.as_bool() == Some(false)
 }
 
-fn text(value: &Value) -> Result<&str, String> {
+pub fn text(value: &Value) -> Result<&str, String> {
     value.as_str().ok_or_else(|| format!("expected text in quotes, found {}", value.type_str()))
 }
 

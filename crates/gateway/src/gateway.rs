@@ -10,6 +10,7 @@ use weir_sched::BackendId;
 use weir_types::{EngineEvent, EngineEventKind, Name};
 
 use crate::StartError;
+use crate::alerts::Alerts;
 use crate::backend::Backend;
 use crate::batch::Batcher;
 use crate::call::Calls;
@@ -36,6 +37,7 @@ pub struct Gateway {
     pub sharing: Sharing,
     pub stored: StoredResponses,
     pub tallies: Tallies,
+    pub alerts: Alerts,
     pub ledger: Ledger,
     pub draining: AtomicBool,
 }
@@ -63,6 +65,7 @@ impl Gateway {
             sharing: Sharing::new(config.clone(), &secret)?,
             stored: StoredResponses::default(),
             tallies: Tallies::new(&config),
+            alerts: Alerts::new(&config, &ledger)?,
             ledger,
             draining: AtomicBool::new(false),
             config,
@@ -90,7 +93,9 @@ impl Gateway {
     pub fn note(&self, event: EngineEvent) {
         let about = event.backend.as_deref().unwrap_or("service");
         match event.kind {
-            EngineEventKind::Ejected => tracing::warn!("{about}: {}", event.text.escape_debug()),
+            EngineEventKind::Ejected | EngineEventKind::AlertFired => {
+                tracing::warn!("{about}: {}", event.text.escape_debug())
+            }
             _ => tracing::info!("{about}: {}", event.text.escape_debug()),
         }
         self.ledger.submit_event(event);
@@ -111,7 +116,7 @@ fn ledger_options(config: &Config) -> Options {
     }
 }
 
-fn host_name() -> Name {
+pub fn host_name() -> Name {
     let name = std::fs::read_to_string("/proc/sys/kernel/hostname").or_else(|_| std::env::var("HOSTNAME"));
     name.map_or(Name::new_static("tokenweir"), |name| name.trim().into())
 }

@@ -7,6 +7,7 @@
 
 mod admin;
 mod admit;
+mod alerts;
 mod backend;
 mod batch;
 mod call;

@@ -18,7 +18,7 @@ use weir_types::{Name, Reason};
 
 use crate::gateway::Gateway;
 use crate::listen::{self, Listener};
-use crate::{admin, backend, routes, upkeep};
+use crate::{admin, alerts, backend, routes, upkeep};
 
 /// After the drain, how long clients get to take their error events.
 const LAST_WORDS: Duration = Duration::from_secs(1);
@@ -34,6 +34,8 @@ pub enum StartError {
     Listen { address: String, flag: &'static str, cause: io::Error },
     #[error(transparent)]
     Key(#[from] KeyError),
+    #[error("{0}")]
+    Receiver(String),
     #[error("the tenants {0} and {1} have the same key")]
     SharedKey(Name, Name),
     #[error("the system gives no random bytes: {0}")]
@@ -77,6 +79,7 @@ pub async fn start(config: Config) -> Result<Handle, StartError> {
         background.spawn(backend::watch(gateway.clone(), backend.id));
     }
     background.spawn(upkeep::run(gateway.clone()));
+    background.spawn(alerts::run(gateway.clone(), admin));
     let service = TowerToHyperService::new(admin::router(gateway.clone()));
     let listener = Listener { socket: admin_socket, max_connections: MAX_ADMIN_CONNECTIONS, write_timeout };
     background.spawn(async move {

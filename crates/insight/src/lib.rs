@@ -1,5 +1,6 @@
 //! Explains what the ledger holds.
 
+pub mod alerts;
 pub mod audit;
 pub mod compare;
 pub mod doctor;

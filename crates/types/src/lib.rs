@@ -1,5 +1,6 @@
 //! The shared words: record, outcome, engine signals, tokens and time.
 
+mod alert;
 mod outcome;
 mod phases;
 mod prompt;
@@ -9,6 +10,7 @@ mod time;
 mod usage;
 mod word;
 
+pub use alert::{AlertRule, AlertSeverity, AlertUnit};
 pub use outcome::{HeldBy, Outcome, Reason};
 pub use phases::{Phase, Phases};
 pub use prompt::{Fingerprint, PrefixMark, PromptShape};

@@ -99,6 +99,9 @@ words! {
         Recovered = "recovered",
         /// Added by an operator.
         Note = "note",
+        /// For these two, `settings` holds the alert and no setting.
+        AlertFired = "alert_fired",
+        AlertResolved = "alert_resolved",
     }
 }
 

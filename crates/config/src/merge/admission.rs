@@ -34,6 +34,7 @@ pub fn classes(written: BTreeMap<Valid<Name>, file::Class>, problems: &mut Probl
             queue_limit: written.queue_limit.unwrap_or(base.queue_limit),
             min_share: or(written.min_share, Share(base.min_share)).0,
             order: written.order.unwrap_or(base.order),
+            expected_outcomes: written.expected_outcomes,
             degrade: written.degrade.map(|degrade| overload::degrade(&name, degrade, problems)),
         };
         if class.refuse_late && class.objective.ttft.is_none() {

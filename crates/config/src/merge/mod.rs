@@ -1,6 +1,7 @@
 //! Lays the file over the defaults and the flags over both, and checks the keys against each other.
 
 mod admission;
+pub mod alerts;
 mod backends;
 pub mod overload;
 
@@ -88,6 +89,7 @@ fn merge(file: File, overrides: &Overrides, problems: &mut Problems) -> Config {
         prices: file.prices.into_iter().map(|(model, written)| (model.0, price(written))).collect(),
         ledger: ledger(file.ledger),
         metrics: metrics(file.metrics, problems),
+        alerts: alerts::merge(file.alerts, problems),
         passthrough: file.passthrough.into_iter().map(|path| path.0).collect(),
         ask_usage: file.ask_usage.unwrap_or(default.ask_usage),
         observe: overrides.observe.or(file.observe).unwrap_or(default.observe),

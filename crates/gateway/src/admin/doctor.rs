@@ -30,7 +30,7 @@ pub async fn show(
 }
 
 /// An even sample of the requests that have not ended, weighted to stand for them all.
-fn open_sample(gateway: &Gateway) -> Vec<Record> {
+pub fn open_sample(gateway: &Gateway) -> Vec<Record> {
     let stride = gateway.calls.count().div_ceil(MAX_OPEN).max(1);
     let seen = Cell::new(0_usize);
     let open = gateway.calls.open(gateway, MAX_OPEN, |_| seen.replace(seen.get() + 1).is_multiple_of(stride));

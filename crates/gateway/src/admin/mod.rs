@@ -1,5 +1,6 @@
 //! The admin port: health, metrics, and JSON under `/api/v1/`.
 
+mod alerts;
 mod compare;
 mod doctor;
 mod engines;
@@ -17,6 +18,7 @@ use axum::{Json, Router};
 use http::{StatusCode, header};
 use tokio::task::spawn_blocking;
 
+pub use self::doctor::open_sample;
 pub use self::engines::token_skew;
 use crate::gateway::Gateway;
 use crate::{metrics, response};
@@ -31,6 +33,7 @@ pub fn router(gateway: Arc<Gateway>) -> Router {
         .route("/readyz", get(ready))
         .route("/metrics", get(scrape))
         .route("/api/v1/status", get(status::show))
+        .route("/api/v1/alerts", get(alerts::list))
         .route("/api/v1/open", get(status::open))
         .route("/api/v1/doctor", get(doctor::show))
         .route("/api/v1/engines", get(engines::list))

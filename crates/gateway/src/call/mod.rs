@@ -130,6 +130,7 @@ impl Call {
         drop(state);
 
         gateway.tallies.count(&record, expected_wait);
+        gateway.alerts.count(&record, &gateway.config);
         gateway.ledger.submit(record.clone());
         gateway.calls.retire(self.key, record);
     }

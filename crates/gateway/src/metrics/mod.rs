@@ -1,5 +1,6 @@
 //! `/metrics`: tallies of the records, and gauges read at the time of the scrape.
 
+mod alerts;
 mod gauges;
 mod histogram;
 mod overload;
@@ -16,5 +17,6 @@ pub fn render(gateway: &Gateway) -> Result<String, std::fmt::Error> {
     gateway.tallies.write(&mut page);
     gauges::write(gateway, &mut page);
     sharing::write(gateway, &mut page);
+    alerts::write(gateway, &mut page);
     page.into_text()
 }

@@ -51,7 +51,12 @@ fn warnings(config: &Config) -> Vec<String> {
     let tenant_keys = config.tenants.values().flat_map(|tenant| &tenant.keys);
     let keys = tenant_keys.chain(config.backends.iter().filter_map(|backend| backend.api_key.as_ref()));
     let keys = keys.chain(config.sharing.semantic.iter().filter_map(|semantic| semantic.api_key.as_ref()));
-    let unread = keys.filter_map(|key| key.read().err()).map(|error| format!("{error}; serve will need it"));
+    let receivers = config.alerts.receivers.iter();
+    let keys = keys.chain(receivers.clone().filter_map(|receiver| receiver.api_key.as_ref()));
+    let unread = keys.filter_map(|key| Some(key.read().err()?.to_string()));
+    let unread = unread
+        .chain(receivers.filter_map(|receiver| receiver.uri().err()))
+        .map(|error| format!("{error}; serve will need it"));
     let no_backends =
         config.backends.is_empty().then(|| "no backends; serve will need --upstream".to_owned());
     unread.chain(no_backends).collect()

@@ -1,0 +1,39 @@
+//! `/api/v1/alerts`: what is firing, what has ended, and whether the receivers are being told.
+
+use axum::Json;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use weir_insight::alerts::Alert;
+use weir_ledger::Selection;
+
+use super::{Answer, Shared};
+use crate::alerts::Delivery;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct During {
+    since: Option<String>,
+    from: Option<Timestamp>,
+    to: Option<Timestamp>,
+}
+
+#[derive(Serialize)]
+pub struct Listed {
+    /// All of them, whatever the range.
+    firing: Vec<Alert>,
+    /// Those that have ended and that touch the range.
+    recent: Vec<Alert>,
+    enabled: bool,
+    receivers: Vec<Delivery>,
+}
+
+pub async fn list(State(gateway): Shared, during: Result<Query<During>, QueryRejection>) -> Answer<Listed> {
+    let Query(During { since, from, to }) = during?;
+    let range = Selection { since, from, to, ..Selection::default() }.range(Timestamp::now())?;
+    let (firing, recent) =
+        gateway.alerts.list(|alert| alert.started_at < range.to && alert.resolved_at >= Some(range.from));
+    let receivers = gateway.alerts.outlets.iter().map(|outlet| outlet.delivery()).collect();
+    Ok(Json(Listed { firing, recent, enabled: gateway.config.alerts.enabled, receivers }))
+}

@@ -1,0 +1,114 @@
+//! One receiver's queue, and the task that empties it in order. A receiver that hangs holds up no other.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout_at};
+use weir_config::{Receiver, ReceiverKind};
+use weir_insight::alerts::Alert;
+
+use super::client::{Client, Undelivered};
+use super::message::Sender;
+use crate::gateway::Gateway;
+
+const MAX_QUEUED: usize = 256;
+const MAX_TRIES: u32 = 8;
+/// In intervals. The first pause is a tenth of one, and each is twice the one before.
+const LONGEST_PAUSE_INTERVALS: u32 = 6;
+
+pub struct Outlet {
+    client: Client,
+    queue: Mutex<VecDeque<Alert>>,
+    offered: Notify,
+    delivery: Mutex<Delivery>,
+}
+
+/// How a receiver has fared since the gateway started. It counts firings and endings.
+#[derive(Debug, Clone, Serialize)]
+pub struct Delivery {
+    pub kind: ReceiverKind,
+    pub origin: String,
+    pub delivered: u64,
+    /// Given up on, or pushed out of a full queue.
+    pub dropped: u64,
+    /// `None` once a message gets through.
+    pub error: Option<String>,
+}
+
+impl Outlet {
+    pub fn new(receiver: &Receiver) -> Result<Self, String> {
+        let client = Client::new(receiver)?;
+        let delivery = Delivery {
+            kind: receiver.kind,
+            origin: client.origin.clone(),
+            delivered: 0,
+            dropped: 0,
+            error: None,
+        };
+        Ok(Self { client, queue: Mutex::default(), offered: Notify::new(), delivery: Mutex::new(delivery) })
+    }
+
+    pub fn delivery(&self) -> Delivery {
+        self.delivery.lock().clone()
+    }
+
+    /// In a full queue the oldest gives way, since the newest says how things are.
+    pub fn offer(&self, alert: Alert) {
+        let mut queue = self.queue.lock();
+        if queue.len() >= MAX_QUEUED && queue.pop_front().is_some() {
+            self.delivery.lock().dropped += 1;
+        }
+        queue.push_back(alert);
+        self.offered.notify_one();
+    }
+
+    pub async fn run(self: Arc<Self>, gateway: Arc<Gateway>) {
+        let sender = Sender { gateway: &gateway.name, settings: &gateway.config.alerts };
+        let mut resend_at = Instant::now();
+        loop {
+            let next = self.queue.lock().pop_front();
+            if let Some(alert) = next {
+                self.deliver(&sender, alert).await;
+            } else if timeout_at(resend_at, self.offered.notified()).await.is_err() {
+                resend_at = Instant::now() + sender.resend_interval();
+                let firing = gateway.alerts.firing();
+                if self.delivery().kind == ReceiverKind::Alertmanager && !firing.is_empty() {
+                    // The next resend is the retry.
+                    let _ = self.try_once(&sender, &firing).await;
+                }
+            }
+        }
+    }
+
+    async fn deliver(&self, sender: &Sender<'_>, alert: Alert) {
+        let interval = sender.settings.interval;
+        for tries in 1..=MAX_TRIES {
+            match self.try_once(sender, std::slice::from_ref(&alert)).await {
+                Ok(()) => return self.delivery.lock().delivered += 1,
+                Err(Some(asked)) if tries < MAX_TRIES => {
+                    let pause = interval / 10 * (1 << (tries - 1));
+                    sleep(pause.max(asked).min(LONGEST_PAUSE_INTERVALS * interval)).await;
+                }
+                Err(_) => break,
+            }
+        }
+        self.delivery.lock().dropped += 1;
+        tracing::error!("gave up telling {} of the alert {}", self.client.origin, alert.id);
+    }
+
+    /// The error is the least wait before another try, if one is of use.
+    async fn try_once(&self, sender: &Sender<'_>, alerts: &[Alert]) -> Result<(), Option<Duration>> {
+        let result = self.client.post(&sender.body(self.delivery().kind, alerts, Timestamp::now())).await;
+        let cause = result.as_ref().err().map(|failure| failure.cause.clone());
+        let before = std::mem::replace(&mut self.delivery.lock().error, cause.clone());
+        if let Some(cause) = cause.filter(|cause| before.as_ref() != Some(cause)) {
+            tracing::warn!("cannot deliver alerts to {}: {cause}", self.client.origin);
+        }
+        result.map_err(|Undelivered { retry_after, .. }| retry_after)
+    }
+}

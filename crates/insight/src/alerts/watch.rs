@@ -1,0 +1,225 @@
+//! Turns verdicts into alerts: breaches in a row, the quiet period, and recovery.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use weir_config::Config;
+use weir_types::{AlertRule, Freshness, Moment, Objective};
+
+use super::alert::{Alert, Ending, Figures, State, Subject, Trigger};
+use super::monitor::{Monitor, Verdict};
+use super::rules::{self, MATERIAL_WAIT_MS, flip};
+use super::window::Window;
+use super::words;
+
+/// An alert that is only off its baseline for this long is about a lasting change, and no longer news.
+const NEW_NORMAL: Duration = Duration::from_hours(6);
+
+/// Has one track for each rule and each class or backend of the config, so it is bounded.
+pub struct Watch {
+    config: Arc<Config>,
+    /// Where links point.
+    base_url: String,
+    tracks: BTreeMap<(AlertRule, Subject), Track>,
+}
+
+#[derive(Default)]
+struct Track {
+    monitor: Monitor,
+    /// Windows in a row that speak against the present state.
+    streak: u32,
+    /// When the open window began, and when the first of the streak did.
+    window_from: Option<Timestamp>,
+    streak_from: Option<Timestamp>,
+    quiet_until: Moment,
+    /// When it fired, or was last past its fixed threshold.
+    news_at: Moment,
+    alert: Option<Alert>,
+}
+
+impl Watch {
+    /// `firing` were so when the gateway last stopped. They go on without being announced again, and end as usual.
+    pub fn new(config: Arc<Config>, base_url: String, firing: impl IntoIterator<Item = Alert>) -> Self {
+        let mut tracks: BTreeMap<_, Track> = BTreeMap::new();
+        for rule in AlertRule::ALL {
+            tracks.extend(
+                subjects(rule, &config).into_iter().map(|subject| ((rule, subject), Track::default())),
+            );
+        }
+        for alert in firing {
+            let track = tracks.entry((alert.rule, alert.subject.clone())).or_default();
+            track.alert = Some(alert);
+        }
+        Self { config, base_url, tracks }
+    }
+
+    pub fn firing(&mut self) -> impl Iterator<Item = &mut Alert> {
+        self.tracks.values_mut().filter_map(|track| track.alert.as_mut())
+    }
+
+    /// Takes the interval that ends now, and returns the alerts that fired or ended.
+    ///
+    /// `at` is only written into alerts, so a step of the wall clock changes no decision.
+    pub fn advance(&mut self, now: Moment, at: Timestamp, window: &Window) -> Vec<Alert> {
+        let (config, mut changes, mut firing) = (&*self.config, Vec::new(), Vec::new());
+        // A rule that outranks another comes before it.
+        for ((rule, subject), track) in &mut self.tracks {
+            let verdict = track.judge(*rule, subject, window, config);
+            let is_outranked = rules::outranked_by(*rule).is_some_and(|by| firing.contains(&(by, subject)));
+            let changed = track.follow(verdict, (*rule, subject), !is_outranked, now, at, config);
+            let Some(alert) = &mut track.alert else { continue };
+            (alert.summary, alert.link) = (words::summary(alert), alert.link_under(&self.base_url, at));
+            changes.extend(changed.then(|| alert.clone()));
+            match alert.state {
+                State::Firing => firing.push((*rule, subject)),
+                State::Resolved => track.alert = None,
+            }
+        }
+        changes
+    }
+}
+
+fn subjects(rule: AlertRule, config: &Config) -> Vec<Subject> {
+    let classes = config.classes.keys().map(Subject::class);
+    let backends = config.backends.iter().map(|backend| Subject::backend(&backend.name));
+    match rule {
+        AlertRule::LedgerFailing => vec![Subject::default()],
+        AlertRule::KvUsage | AlertRule::BackendLost | AlertRule::ScrapeLost => backends.collect(),
+        AlertRule::QueueGrowth => classes.chain(backends).collect(),
+        _ => classes.collect(),
+    }
+}
+
+impl Track {
+    fn judge(&mut self, rule: AlertRule, subject: &Subject, window: &Window, config: &Config) -> Verdict {
+        let objective = match &subject.class {
+            Some(class) => config.classes.get(class).map(|class| class.objective),
+            None => Some(Objective::default()),
+        };
+        let threshold = objective.and_then(|objective| rules::threshold(rule, objective, config));
+        let is_watched = config.alerts.enabled && config.alerts.rule(rule).enabled;
+        let Some(threshold) = threshold.filter(|_| is_watched) else { return Verdict::NoData };
+
+        let ended = subject.class.as_ref().and_then(|class| window.requests.0.get(class));
+        let backend = subject.backend.as_ref().and_then(|backend| window.backends.get(backend));
+        let fresh = backend.filter(|backend| backend.freshness == Freshness::Fresh);
+        let state = |is_bad: bool, detail: &Option<String>| match is_bad {
+            true => Verdict::Breach { figures: None, detail: detail.clone() },
+            false => Verdict::Clear,
+        };
+        let (monitor, is_firing) = (&mut self.monitor, self.alert.is_some());
+        match (rule, &subject.class, backend) {
+            (AlertRule::LedgerFailing, ..) => state(window.ledger_fault.is_some(), &window.ledger_fault),
+            (AlertRule::Degraded, Some(class), _) => {
+                state(window.degraded.contains(class) || ended.is_some_and(|ended| ended.has_degraded), &None)
+            }
+            (AlertRule::QueueGrowth, Some(class), _) => {
+                // A class that promises no first token is meant to wait.
+                let is_hurried = objective.is_some_and(|objective| objective.ttft.is_some());
+                let waiting = window.waiting.get(class).copied().unwrap_or_default();
+                let counts = is_hurried && waiting.longest_wait_ms >= MATERIAL_WAIT_MS;
+                monitor.judge_queue(
+                    threshold,
+                    Some(if counts { waiting.requests.into() } else { 0.0 }),
+                    is_firing,
+                )
+            }
+            (_, Some(_), _) => {
+                let firing = self.alert.as_ref().and_then(|alert| alert.figures.as_ref());
+                monitor.judge_requests(rule, threshold, ended, firing, &config.alerts)
+            }
+            (_, None, None) => Verdict::NoData,
+            (AlertRule::BackendLost, _, Some(backend)) => state(backend.lost.is_some(), &backend.lost),
+            (AlertRule::ScrapeLost, _, Some(backend)) => match (&backend.lost, backend.freshness) {
+                (Some(_), _) => Verdict::Pending,
+                // Metrics that were never readable are not lost, unless they were so before a restart.
+                (_, Freshness::Missing) => {
+                    state(is_firing && backend.scrape_error.is_some(), &backend.scrape_error)
+                }
+                (_, freshness) => state(freshness == Freshness::Stale, &backend.scrape_error),
+            },
+            (AlertRule::QueueGrowth, ..) => monitor.judge_queue(
+                threshold,
+                fresh.and_then(|fresh| fresh.waiting).map(|n| n as f64),
+                is_firing,
+            ),
+            _ => monitor.judge_level(rule, threshold, fresh.and_then(|fresh| fresh.kv_usage)),
+        }
+    }
+
+    /// Returns whether its alert fired or ended.
+    fn follow(
+        &mut self,
+        verdict: Verdict,
+        (rule, subject): (AlertRule, &Subject),
+        may_fire: bool,
+        now: Moment,
+        at: Timestamp,
+        config: &Config,
+    ) -> bool {
+        let settings = &config.alerts;
+        let window_from = *self.window_from.get_or_insert(at.checked_sub(settings.interval).unwrap_or(at));
+        match (&verdict, &self.alert) {
+            (Verdict::Pending, _) => return false,
+            (Verdict::Breach { .. }, None) | (Verdict::Clear, Some(_)) => {
+                self.streak = self.streak.saturating_add(1)
+            }
+            _ => (self.streak, self.streak_from) = (0, None),
+        }
+        self.window_from = Some(at);
+        let started_at = if self.streak > 0 { *self.streak_from.get_or_insert(window_from) } else { at };
+        let is_due = self.streak >= settings.breaches;
+        let ending = match (verdict, &mut self.alert) {
+            (Verdict::Breach { figures, detail }, None) if is_due && may_fire && now >= self.quiet_until => {
+                let about = subject.class.as_deref().or(subject.backend.as_deref()).unwrap_or("gateway");
+                self.alert = Some(Alert {
+                    id: format!("{rule}/{about}/{}", at.as_millisecond()),
+                    rule,
+                    severity: settings.rule(rule).severity.unwrap_or(rules::severity(rule)),
+                    state: State::Firing,
+                    subject: subject.clone(),
+                    started_at,
+                    fired_at: at,
+                    resolved_at: None,
+                    ending: None,
+                    figures,
+                    detail,
+                    summary: String::new(),
+                    finding: None,
+                    link: String::new(),
+                });
+                (self.quiet_until, self.news_at) = (now + settings.quiet, now);
+                self.monitor.note_firing();
+                None
+            }
+            (Verdict::Breach { figures, detail }, Some(alert)) => {
+                (alert.figures, alert.detail) =
+                    (figures.map(|new| keeping_worst(rule, new, alert.figures)), detail);
+                if figures.is_none_or(|figures| figures.trigger == Trigger::Threshold) {
+                    self.news_at = now;
+                }
+                if now - self.news_at < NEW_NORMAL {
+                    return false;
+                }
+                self.monitor = Monitor::default();
+                Some(Ending::NewNormal)
+            }
+            (Verdict::Clear, Some(_)) if is_due => Some(Ending::Recovered),
+            (Verdict::NoData, Some(_)) => Some(Ending::NoData),
+            _ => return false,
+        };
+        if let (Some(alert), Some(_)) = (&mut self.alert, ending) {
+            (alert.state, alert.ending, alert.resolved_at) =
+                (State::Resolved, ending, Some(at.max(alert.fired_at)));
+        }
+        (self.streak, self.streak_from) = (0, None);
+        true
+    }
+}
+
+fn keeping_worst(rule: AlertRule, new: Figures, old: Option<Figures>) -> Figures {
+    let worse = old.filter(|old| flip(rule, old.worst) > flip(rule, new.worst));
+    Figures { worst: worse.unwrap_or(new).worst, ..new }
+}

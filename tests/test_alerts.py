@@ -1,0 +1,238 @@
+"""Alerts from a real gateway, as a webhook and a real Alertmanager get them."""
+
+import json
+import ssl
+import subprocess
+import threading
+import urllib.error
+from collections.abc import Iterator
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
+
+import pytest
+from servers import MODEL, Gateway, Server, Servers, fetch, free_address, program, wait_for
+
+Json = dict[str, Any]
+
+# Only the rules that a test stages may fire, however slow the machine is.
+QUICK = """
+[classes.standard]
+ttft = "off"
+min_tokens_per_second = "off"
+[alerts]
+interval = "200ms"
+quiet = "off"
+labels = { cluster = "eu" }
+"""
+
+
+class Hook(ThreadingHTTPServer):
+    """Gives the statuses in `answers`, and then 200."""
+
+    def __init__(self) -> None:
+        super().__init__(("127.0.0.1", 0), Receive)
+        self.address = f"127.0.0.1:{self.server_port}"
+        self.answers: list[int] = []
+        self.received: list[tuple[str, str | None, Json]] = []
+
+    def bodies(self, path: str) -> list[Json]:
+        return [body for received_at, _, body in self.received if received_at == path]
+
+
+class Receive(BaseHTTPRequestHandler):
+    server: Hook
+
+    def do_POST(self) -> None:
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        self.server.received.append((self.path, self.headers["authorization"], body))
+        self.send_response(self.server.answers.pop(0) if self.server.answers else 200)
+        self.end_headers()
+
+
+@pytest.fixture
+def hook() -> Iterator[Hook]:
+    with Hook() as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def engine(servers: Servers) -> Server:
+    return servers.sim_engine("--speed", "50")
+
+
+def start(servers: Servers, engine: Server, *receivers: tuple[str, str], more: str = "") -> Gateway:
+    tables = "".join(f'[[alerts.receivers]]\nkind = "{kind}"\nurl = "{url}"\n' for kind, url in receivers)
+    config = servers.folder / "alerts.toml"
+    config.write_text(QUICK + more + tables)
+    return servers.gateway(engine, "--config", str(config))
+
+
+def traffic_until(gateway: Gateway, state: str, rule: str) -> Json:
+    """Sends requests until the rule's alert is in the list `state`."""
+
+    def listed() -> Json | None:
+        body = {"model": MODEL, "stream": True, "messages": [{"role": "user", "content": "hello"}]}
+        for _ in range(5):
+            with suppress(urllib.error.HTTPError):
+                fetch(f"{gateway.url}/v1/chat/completions", body)
+        return next((alert for alert in gateway.api("alerts")[state] if alert["rule"] == rule), None)
+
+    return wait_for(f"{rule} to be {state}", listed)
+
+
+def break_ledger(servers: Servers) -> None:
+    """For the next gateway to start."""
+    folder = servers.folder / f"data-{len(servers.started)}"
+    folder.mkdir()
+    (folder / "ledger.db").write_text("not a database " * 500)
+
+
+def test_an_incident_reaches_a_webhook_and_alertmanager_and_so_does_its_end(
+    servers: Servers, engine: Server, hook: Hook
+) -> None:
+    address = free_address()
+    (servers.folder / "am.yml").write_text("route: {receiver: nobody}\nreceivers: [{name: nobody}]\n")
+    flags = ["--config.file=am.yml", "--storage.path=am", "--cluster.listen-address="]
+    command = [program("prometheus-alertmanager"), *flags, f"--web.listen-address={address}"]
+    manager = servers.start(command, address, f"http://{address}/-/ready")
+
+    def held() -> list[Json]:
+        alerts = json.loads(fetch(f"{manager.url}/api/v2/alerts"))
+        return [alert for alert in alerts if alert["labels"]["alertname"] == "tokenweir_broken_streams"]
+
+    receivers = [("webhook", f"http://{hook.address}/hook"), ("alertmanager", manager.url)]
+    gateway = start(servers, engine, *receivers, more='external_url = "https://weir.example/ops/"\n')
+    fetch(f"{engine.url}/sim/faults", {"error_event_rate": 0.4})
+    fired = traffic_until(gateway, "firing", "broken_streams")
+    assert fired["link"].startswith("https://weir.example/ops/?view=requests&")
+    listed = gateway.api("requests?" + fired["link"].split("view=requests&")[1])["requests"]
+    assert {record["outcome"] for record in listed} == {"stream_broken"}
+    wait_for("the doctor", lambda: traffic_until(gateway, "firing", "broken_streams")["finding"])
+
+    [first] = wait_for("Alertmanager to have it", held)
+    labels = {"severity": "critical", "class": "standard", "cluster": "eu"}
+    assert labels.items() <= first["labels"].items()
+    assert "broken streams" in first["annotations"]["summary"]
+    wait_for("it to be sent again", lambda: held()[0]["endsAt"] > first["endsAt"])
+    page = fetch(f"{gateway.admin}/metrics")
+    assert 'tokenweir_alert_firing{rule="broken_streams",severity="critical",class="standard"} 1' in page
+
+    fetch(f"{engine.url}/sim/faults", {"error_event_rate": 0})
+    assert traffic_until(gateway, "recent", "broken_streams")["id"] == fired["id"]
+    wait_for("Alertmanager to resolve it", lambda: not held())
+
+    def told() -> list[str]:
+        return [body["alert"]["state"] for body in hook.bodies("/hook") if body["alert"]["id"] == fired["id"]]
+
+    wait_for("the webhook to hear of both", lambda: told() == ["firing", "resolved"])
+
+
+def test_history_and_a_firing_alert_survive_a_restart(servers: Servers, engine: Server, hook: Hook) -> None:
+    def restart(gateway: Gateway) -> None:
+        gateway.process.terminate()
+        gateway.process.wait()
+        command = [str(part) for part in gateway.process.args]  # type: ignore[union-attr]
+        gateway.process = servers.start(command, "", f"{gateway.admin}/readyz").process
+
+    gateway = start(servers, engine, ("webhook", f"http://{hook.address}/"))
+    fetch(f"{engine.url}/sim/faults", {"error_event_rate": 0.4})
+    fired = traffic_until(gateway, "firing", "broken_streams")
+    wait_for("the webhook", lambda: hook.received)
+    # A window that stays open for long keeps the alert from ending for lack of traffic.
+    config = servers.folder / "alerts.toml"
+    config.write_text(config.read_text().replace("200ms", "1s"))
+    restart(gateway)
+    assert fired["id"] in [alert["id"] for alert in gateway.api("alerts")["firing"]]
+
+    fetch(f"{engine.url}/sim/faults", {"error_event_rate": 0})
+    ended = traffic_until(gateway, "recent", "broken_streams")
+    wait_for("its end to be told", lambda: ended in [body["alert"] for body in hook.bodies("/")])
+    assert len([body for body in hook.bodies("/") if body["alert"]["rule"] == "broken_streams"]) == 2
+    restart(gateway)
+    assert ended in gateway.api("alerts?since=1h")["recent"]
+    assert gateway.api("alerts?to=2020-01-01T00:00:00Z")["recent"] == []
+
+
+def test_a_damaged_ledger_a_lost_scrape_and_a_lost_backend_are_each_told(
+    servers: Servers, engine: Server, hook: Hook
+) -> None:
+    break_ledger(servers)
+    gateway = start(servers, engine, ("chat", f"http://{hook.address}/"))
+
+    def hear(words: str) -> None:
+        wait_for(words, lambda: any(words in body["text"] for body in hook.bodies("/")))
+
+    hear("the ledger is not being written (the ledger is damaged")
+    assert list(hook.bodies("/")[0]) == ["text"]
+    wait_for("a scrape", lambda: 'state="fresh"} 1' in fetch(f"{gateway.admin}/metrics"))
+    fetch(f"{engine.url}/sim/faults", {"metrics": "off"})
+    hear("its metrics cannot be read")
+    engine.process.kill()
+    hear("it is down")
+
+
+def test_retries_are_bounded_and_a_urls_secret_is_never_shown(
+    servers: Servers, engine: Server, hook: Hook
+) -> None:
+    hook.answers = [503, 429]
+    break_ledger(servers)
+    flaky = f"http://me:SECRET%21@{hook.address}/SECRET?token=SECRET"
+    with Hook() as failing, Hook() as refusing:
+        failing.answers, refusing.answers = [500] * 99, [404] * 99
+        for server in (failing, refusing):
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+        urls = [flaky, f"http://{failing.address}/SECRET", f"http://{refusing.address}/SECRET"]
+        gateway = start(servers, engine, *(("webhook", url) for url in urls))
+
+        def fates() -> list[tuple[int, int]]:
+            return [(each["delivered"], each["dropped"]) for each in gateway.api("alerts")["receivers"]]
+
+        wait_for("every delivery to end", lambda: fates() == [(1, 0), (0, 1), (0, 1)])
+        failing.shutdown()
+        refusing.shutdown()
+    assert [len(server.received) for server in (hook, failing, refusing)] == [3, 8, 1]
+    assert hook.received[0][:2] == ("/SECRET?token=SECRET", "Basic bWU6U0VDUkVUIQ==")
+    shown = gateway.log.read_text() + json.dumps(gateway.api("alerts")) + fetch(f"{gateway.admin}/metrics")
+    assert "404 Not Found" in shown
+    assert "SECRET" not in shown
+
+
+def certificate(folder: Path, name: str) -> Path:
+    path = folder / f"{name}.pem"
+    names = ["-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"]
+    leaf = ["-addext", "basicConstraints=critical,CA:FALSE", "-keyout", f"{path}.key", "-out", str(path)]
+    command = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", *names, *leaf]
+    subprocess.run(command, check=True, capture_output=True)
+    return path
+
+
+@pytest.mark.parametrize("trusted", ["own", "other"])
+def test_https_delivers_only_to_a_trusted_certificate(
+    servers: Servers, engine: Server, monkeypatch: pytest.MonkeyPatch, trusted: str
+) -> None:
+    certificates = {name: certificate(servers.folder, name) for name in ("own", "other")}
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificates["own"], f"{certificates['own']}.key")
+    with Hook() as hook:
+        hook.socket = context.wrap_socket(hook.socket, server_side=True)
+        threading.Thread(target=hook.serve_forever, daemon=True).start()
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificates[trusted]))
+        monkeypatch.setenv("HOOK", f"https://{hook.address}/")
+        break_ledger(servers)
+        gateway = start(servers, engine, ("webhook", "env:HOOK"))
+
+        def tried() -> Json | None:
+            [receiver] = gateway.api("alerts")["receivers"]
+            return receiver if receiver["delivered"] or receiver["error"] else None
+
+        receiver = wait_for("a try", tried)
+        hook.shutdown()
+    if trusted == "own":
+        assert hook.bodies("/")[0]["alert"]["rule"] == "ledger_failing"
+    else:
+        assert "certificate" in receiver["error"]
+        assert hook.received == []
