@@ -4,6 +4,7 @@ use rusqlite::params_from_iter;
 use weir_types::{EngineSample, Record};
 
 use super::Reader;
+use super::candidates::{Budget, Subsample};
 use super::engines::{SELECT_SAMPLES, sample};
 use super::filter::{Condition, parse_bucket};
 use crate::error::Result;
@@ -27,13 +28,19 @@ impl Reader {
         open_at: Option<jiff::Timestamp>,
         limit: u32,
     ) -> Result<Vec<Record>> {
-        let mut condition = Condition::new(arrivals, &selection.checked_filters()?)?;
+        let filters = selection.checked_filters()?;
+        let mut condition = Condition::new(arrivals, &filters)?;
         if let Some(at) = open_at {
             condition.sql +=
                 " AND (arrived_at >= ? OR unixepoch(arrived_at, 'subsec') + total_ms / 1e3 >= ?)";
             condition.values.extend([time_text(at).into(), at.as_duration().as_secs_f64().into()]);
         }
-        let scale = self.thin("requests", &mut condition, limit)?;
+        // A subsample can be half of its budget, so it is given twice the limit, and then thinned to fit.
+        let budget =
+            Budget { tested: self.budget.tested.max(5 * u64::from(limit)), loaded: 2 * u64::from(limit) };
+        let Subsample { mut condition, one_row_in } =
+            self.subsample(condition, arrivals, &filters, budget)?;
+        let scale = f64::from(one_row_in) * self.thin("requests", &mut condition, limit)?;
         let mut statement =
             self.connection.prepare(&format!("{} WHERE {} ORDER BY arrived_at", *SELECT, condition.sql))?;
         let records = statement.query_map(params_from_iter(&condition.values), |row| {
