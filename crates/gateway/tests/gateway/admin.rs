@@ -123,6 +123,21 @@ async fn gpu_use_comes_from_a_dcgm_exporter() {
 }
 
 #[tokio::test]
+async fn what_the_gates_have_learned_survives_a_restart() {
+    let (weir, mut engine) = setup("").await;
+    let rate = |status: &Value| status["backends"][0]["learned"]["prefill_tokens_per_second"].as_f64();
+    let sent = weir.chat("a", STREAM);
+    engine.next().await.begin_stream().await.finish_stream().await;
+    sent.answer().await.text().await;
+    let learned = rate(&weir.wait_for("/api/v1/status", |status| rate(status).is_some()).await).unwrap();
+    weir.handle.shutdown().await;
+
+    let weir = Weir::start_in(weir.directory, "", &[&engine]).await;
+    let restored = rate(&weir.wait_for("/api/v1/status", |_| true).await).unwrap();
+    assert!((restored / learned - 1.0).abs() < 1e-9);
+}
+
+#[tokio::test]
 async fn totals_and_a_callers_name_survive_a_restart_and_a_reused_id_gives_the_newest() {
     let (mut engine, mut directory) = (Engine::serving("m").await, tempfile::tempdir().unwrap());
     let mut records = Vec::new();

@@ -120,6 +120,10 @@ impl Backend {
             .then(|| self.window.seconds_to_first_token(tokens) + self.window.margin_seconds())
     }
 
+    pub fn prefill_seconds(&self, tokens: f64) -> f64 {
+        tokens * self.window.seconds_per_token()
+    }
+
     /// For choosing between backends; lower is better. A token to read costs more than one merely held,
     /// so a cached prefix outweighs a moderate difference in load.
     pub fn burden(&self, job: &Job) -> f64 {

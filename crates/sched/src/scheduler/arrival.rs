@@ -149,8 +149,7 @@ impl Scheduler {
         };
         let outlook = self.outlook(now, call);
         let deadline = self.queue_deadline(now, call);
-        let may_be_refused_early = class.settings.refuse_late && outlook.queued > 0 && outlook.is_measured;
-        if may_be_refused_early && deadline.is_some_and(|(at, _)| now.plus_seconds(outlook.seconds) > at) {
+        if deadline.is_some_and(|(at, _)| self.would_be_late(now, call, &outlook, at)) {
             return Err(overflow.unwrap_or(Reason::WouldBeLate));
         }
         if let Some(reason) = overflow {

@@ -14,6 +14,8 @@ const RETRY_RANGE_SECONDS: (f64, f64) = (0.1, 60.0);
 const JITTER_SHARE: f64 = 0.5;
 /// Of a limit on the time to the first token, the least that is kept for the engine.
 const MARGIN_SHARE: f64 = 0.05;
+/// A large request, over the mean one.
+const LARGE_FACTOR: f64 = 2.0;
 const LONGEST_ETA_SECONDS: f64 = 86_400.0;
 /// While no backend is healthy there is no rate to go by.
 const OUTAGE_ETA_SECONDS: f64 = 5.0;
@@ -139,6 +141,33 @@ impl Scheduler {
 
     pub(super) fn patience_deadline(&self, call: &Call, arrived: Moment, patience: Duration) -> Moment {
         last_start(arrived, patience, self.seconds_to_first_token(call), MARGIN_SHARE)
+    }
+
+    /// Whether to refuse a call on arrival. A small request has longer to wait than a large one, so the small
+    /// keep the line just too long for the large. Where places are short, and not time to read prompts, that
+    /// wastes the engine, so there a small one is judged as a large one.
+    pub(super) fn would_be_late(
+        &self,
+        now: Moment,
+        call: &Call,
+        outlook: &Outlook,
+        deadline: Moment,
+    ) -> bool {
+        let class = &self.classes[call.class].settings;
+        let Some(lane) = call.lane.filter(|_| class.refuse_late && outlook.queued > 0 && outlook.is_measured)
+        else {
+            return false;
+        };
+        let lacks_places =
+            matches!(self.lanes[lane].hold(), Some(HeldBy::Slots | HeldBy::KvCache | HeldBy::MaxConcurrency));
+        let large_tokens =
+            LARGE_FACTOR * self.lanes[lane].drain.mean_tokens().filter(|_| lacks_places).unwrap_or(0.0);
+        let missing_tokens = (large_tokens - f64::from(call.prompt_tokens)).max(0.0);
+        let seconds =
+            self.usable_backends(lane).map(|id| self.backends[id.0].prefill_seconds(missing_tokens));
+        let beyond_half = class.objective.ttft.map_or(0.0, |ttft| outlook.seconds - ttft.as_secs_f64() / 2.0);
+        let levelling_seconds = seconds.fold(beyond_half, f64::min).max(0.0);
+        now.plus_seconds(outlook.seconds + levelling_seconds) > deadline
     }
 
     /// For a call that the gates would let through now.
