@@ -9,10 +9,13 @@ use weir_types::Moment;
 use crate::Learned;
 use crate::estimate::{blend, blend_in};
 
-/// Steps are aimed at this share of the allowed gap, so that short answers meet it too.
-const TARGET_SHARE: f64 = 0.8;
+/// Steps are aimed at a share of the allowed gap, since each answer sees only a sample of them. That
+/// sample's error, and so the margin, shrinks with the square root of the answers' length.
+const MARGIN_RANGE: (f64, f64) = (0.08, 0.2);
+/// An engine that needs more of the allowed gap than this for one stream is a slow engine.
+const SLOW_SHARE: f64 = 0.8;
 /// In allowed gaps. More than this cannot be made good to the streams that suffered it.
-const MOST_DEBT: f64 = 10.0;
+const MOST_DEBT: f64 = 6.0;
 /// An engine that cannot reach the minimum speed is held to this factor of its best gap instead.
 const SLOW_ENGINE_FACTOR: f64 = 2.0;
 const MEAN_MEMORY_SECONDS: f64 = 3.0;
@@ -35,6 +38,7 @@ pub(super) struct Pace {
     /// The most sequences, and their step, since the engine was last fast enough.
     too_slow_at: Option<(f64, f64)>,
     extra_tokens_per_event: f64,
+    margin: Option<f64>,
 }
 
 impl Pace {
@@ -51,7 +55,7 @@ impl Pace {
         let asked = self.class_allowance?;
         Some(match (self.pinned_floor, self.single_stream_gap) {
             (Some(floor), _) => asked.max(floor.recip()),
-            (None, Some(best)) if best > TARGET_SHARE * asked => SLOW_ENGINE_FACTOR * best,
+            (None, Some(best)) if best > SLOW_SHARE * asked => SLOW_ENGINE_FACTOR * best,
             (None, _) => asked,
         })
     }
@@ -62,6 +66,11 @@ impl Pace {
             return true;
         };
         self.debt_seconds + prefill_seconds <= tolerated_gaps * allowance && speed * allowance >= 1.0
+    }
+
+    fn target_share(&self) -> f64 {
+        let (narrowest, widest) = MARGIN_RANGE;
+        1.0 - self.margin.map_or(widest, |margin| margin.clamp(narrowest, widest))
     }
 
     pub fn debt_seconds(&self) -> f64 {
@@ -102,7 +111,7 @@ impl Pace {
         self.steps += steps;
         self.watched_seconds += seconds;
         // A few slow steps at the start must not count as a slow engine.
-        let start = self.allowance().map_or(0.0, |allowance| (TARGET_SHARE * allowance).recip());
+        let start = self.allowance().map_or(0.0, |allowance| (SLOW_SHARE * allowance).recip());
         let speed = self.recent_steps_per_second.get_or_insert(start.max(gap.recip()).min(1e4));
         blend(speed, gap.recip().min(1e4), (seconds / MEAN_MEMORY_SECONDS).min(1.0));
 
@@ -114,7 +123,7 @@ impl Pace {
         self.learn_single_stream_gap(step, sequences as f64, steps);
 
         if let Some(allowance) = self.allowance() {
-            let debt = self.debt_seconds + seconds - steps * TARGET_SHARE * allowance;
+            let debt = self.debt_seconds + seconds - steps * self.target_share() * allowance;
             self.debt_seconds = debt.clamp(0.0, MOST_DEBT * allowance);
         }
     }
@@ -127,7 +136,7 @@ impl Pace {
             *best = best.min(step);
         }
         // If halving the load has not helped, there is no need to drain to one stream to find out.
-        if self.allowance().is_none_or(|allowance| step < TARGET_SHARE * allowance) {
+        if self.allowance().is_none_or(|allowance| step < SLOW_SHARE * allowance) {
             self.too_slow_at = None;
             return;
         }
@@ -150,8 +159,9 @@ impl Pace {
         }
     }
 
-    /// With speculation, or an engine that batches its events, an event holds several tokens.
     pub fn handle_stream_end(&mut self, events: u32, tokens: u32) {
+        blend(self.margin.get_or_insert(MARGIN_RANGE.1), f64::from(tokens.max(1)).sqrt().recip(), 0.05);
+        // With speculation, or an engine that batches its events, an event holds several tokens.
         if events >= 8 {
             let extra = (f64::from(tokens) / f64::from(events) - 1.0).clamp(0.0, 63.0);
             blend(&mut self.extra_tokens_per_event, extra, (f64::from(events) / 1000.0).min(0.3));
