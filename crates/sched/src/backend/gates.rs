@@ -120,6 +120,12 @@ impl Backend {
             .then(|| self.window.seconds_to_first_token(tokens) + self.window.margin_seconds())
     }
 
+    pub fn free_kv_tokens(&self) -> f64 {
+        self.room
+            .kv_capacity()
+            .map_or(0.0, |capacity| (HIGHEST_KV_USAGE * capacity - self.kv_tokens()).max(0.0))
+    }
+
     pub fn prefill_seconds(&self, tokens: f64) -> f64 {
         tokens * self.window.seconds_per_token()
     }

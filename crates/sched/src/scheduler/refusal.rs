@@ -85,7 +85,13 @@ impl Scheduler {
         // What must first be got out of the way depends on what is short.
         let tokens_ahead = match own.hold() {
             Some(HeldBy::Slots | HeldBy::MaxConcurrency | HeldBy::Pool) => (queued + 1.0) * usual_tokens,
-            Some(HeldBy::KvCache) => queued_tokens + f64::from(call.length_tokens()),
+            Some(HeldBy::KvCache) => {
+                let free: f64 =
+                    self.usable_backends(own_id).map(|id| self.backends[id.0].free_kv_tokens()).sum();
+                // An answer takes its room only later.
+                let needed = queued_tokens + f64::from(call.prompt_tokens);
+                needed - free.min(queued_tokens)
+            }
             _ => queued_tokens + usual_tokens,
         };
         let mut outlook = Outlook {
