@@ -47,6 +47,7 @@ pub struct File {
     pub limits: Limits,
     pub sharing: WrittenSharing,
     pub prices: Tables<Price>,
+    pub dashboard: crate::Dashboard,
     pub ledger: Ledger,
     pub metrics: Metrics,
     pub alerts: WrittenAlerts,

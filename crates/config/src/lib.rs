@@ -5,6 +5,7 @@
 mod admission;
 mod alerts;
 mod budget;
+mod dashboard;
 mod embeddings;
 mod error;
 mod file;
@@ -19,6 +20,7 @@ mod values;
 
 pub use admission::{Class, Gates, Order, Pool, Tenant};
 pub use alerts::{AlertSettings, Receiver, ReceiverKind, RuleSettings};
+pub use dashboard::Dashboard;
 pub use embeddings::Embeddings;
 pub use error::{ConfigError, Problem};
 pub use keys::{KeyError, KeySource};

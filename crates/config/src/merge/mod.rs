@@ -87,6 +87,7 @@ fn merge(file: File, overrides: &Overrides, problems: &mut Problems) -> Config {
         limits: limits(file.limits, problems),
         sharing: file.sharing.into(),
         prices: file.prices.into_iter().map(|(model, written)| (model.0, price(written))).collect(),
+        dashboard: file.dashboard,
         ledger: ledger(file.ledger),
         metrics: metrics(file.metrics, problems),
         alerts: alerts::merge(file.alerts, problems),

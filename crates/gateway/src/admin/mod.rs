@@ -2,17 +2,19 @@
 
 mod alerts;
 mod compare;
+mod dashboard;
 mod doctor;
 mod engines;
 mod events;
 mod ledger;
+mod samples;
 mod status;
 
 use std::sync::Arc;
 
 use axum::extract::State;
 use axum::extract::rejection::{JsonRejection, QueryRejection};
-use axum::response::{Html, IntoResponse, Response};
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use http::{StatusCode, header};
@@ -28,7 +30,6 @@ type Answer<T> = Result<Json<T>, ApiError>;
 
 pub fn router(gateway: Arc<Gateway>) -> Router {
     Router::new()
-        .route("/", get(Html(include_str!("index.html"))))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(scrape))
@@ -39,8 +40,10 @@ pub fn router(gateway: Arc<Gateway>) -> Router {
         .route("/api/v1/engines", get(engines::list))
         .route("/api/v1/compare", get(compare::show))
         .route("/api/v1/events", get(events::list).post(events::add_note))
+        .route("/api/v1/samples", get(samples::list))
         .merge(ledger::routes())
-        .fallback(async || ApiError::not_found("there is no such route; / lists them"))
+        .merge(dashboard::routes())
+        .fallback(async || ApiError::not_found("there is no such route; the dashboard is at /"))
         .with_state(gateway)
 }
 

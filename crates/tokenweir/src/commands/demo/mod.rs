@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use weir_config::{Overrides, parse_address};
 
 use self::stage::{Interrupted, Stage};
@@ -17,7 +18,7 @@ pub struct Args {
     /// Where clients connect [default: 127.0.0.1:8400]
     #[arg(long, value_name = "ADDR", env = "TOKENWEIR_LISTEN", value_parser = parse_address)]
     listen: Option<String>,
-    /// Where metrics and the admin API are [default: 127.0.0.1:8401]
+    /// Where the dashboard, metrics and the admin API are [default: 127.0.0.1:8401]
     #[arg(long, value_name = "ADDR", env = "TOKENWEIR_ADMIN", value_parser = parse_address)]
     admin: Option<String>,
     /// Where the demo's ledger is kept. TOKENWEIR_DATA_DIR is ignored, since it names real data
@@ -72,8 +73,11 @@ fn suggest(stage: &Stage, waited_id: &str, keeps_serving: bool) -> io::Result<()
         writeln!(out, "  $ {program} probe {engine}")?;
         writeln!(
             out,
-            "\nStill serving, with light chat traffic. The admin port is {}. Ctrl-C stops it.",
-            stage.admin_url
+            "\nThe incident on the dashboard, where \"Worst requests\" and then any row lead to its cause:\n\n  \
+             {}/?from={:.0}&to={:.0}\n\nStill serving, with light chat traffic. Ctrl-C stops it.",
+            stage.admin_url,
+            stage.opened_at,
+            Timestamp::now()
         )?;
     }
     Ok(())

@@ -23,6 +23,8 @@ const READY_POLL: Duration = Duration::from_millis(50);
 const READY_POLLS: u32 = 600;
 /// Short answers keep the story to a minute.
 const OUTPUT_SCALE: f64 = 0.4;
+/// Made up, so that the dashboard has a cost to show.
+const PRICES: &str = "prices.sim = { prompt = 0.2, output = 0.6 }";
 
 #[derive(Debug, thiserror::Error)]
 #[error("interrupted")]
@@ -33,6 +35,7 @@ pub struct Interrupted;
 pub struct Client {
     pub tenant: &'static str,
     pub class: &'static str,
+    pub tags: &'static str,
     pub workload: Workload,
     pub streamed: bool,
     pub per_second: f64,
@@ -67,7 +70,10 @@ impl Stage {
         let engines: Vec<_> = (0..ENGINES).map(start).collect::<Result<_, _>>()?;
         let controls = (0..ENGINES).map(start).collect::<Result<_, _>>()?;
         overrides.upstreams = engines.iter().map(SimEngine::url).collect();
-        let config = Config::load(None, &overrides)?;
+        let mut config = Config::parse(PRICES, &overrides)?;
+        for (backend, number) in config.backends.iter_mut().zip(1..) {
+            backend.name = format!("gpu-{number}").into();
+        }
         let data_dir = config.data_dir.clone();
 
         let (interrupt, interrupts) = mpsc::channel();
@@ -131,6 +137,7 @@ impl Stage {
             LoadOptions { streamed: client.streamed, natural_stop: true, ..LoadOptions::new(url) };
         options.headers.insert("x-weir-tenant", HeaderValue::from_static(client.tenant));
         options.headers.insert("x-weir-class", HeaderValue::from_static(client.class));
+        options.headers.insert("x-weir-tags", HeaderValue::from_static(client.tags));
         let load = self.runtime.block_on(Load::connect(options))?;
         let mut lengths: Vec<Job> = client.workload.jobs(1000, 1);
         lengths.iter_mut().for_each(|job| job.scale(1.0, OUTPUT_SCALE));

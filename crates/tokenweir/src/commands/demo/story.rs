@@ -18,6 +18,7 @@ use super::stage::{Client, ENGINES, Stage};
 const CHAT: Client = Client {
     tenant: "support",
     class: "interactive",
+    tags: "app=helpdesk",
     workload: Workload::Chat,
     streamed: true,
     per_second: 3.0,
@@ -26,6 +27,7 @@ const CHAT: Client = Client {
 const FLOOD: Client = Client {
     tenant: "etl",
     class: "batch",
+    tags: "app=indexer",
     workload: Workload::Batch,
     streamed: false,
     per_second: 60.0,
@@ -50,13 +52,14 @@ pub fn tell(stage: &mut Stage) -> anyhow::Result<String> {
     stage.wait_until_ready()?;
     writeln!(
         out,
-        "The real gateway, with no config, is at {}, in front of {ENGINES} simulated A100 engines.",
+        "The real gateway, untuned, is at {}, in front of {ENGINES} simulated A100 engines.",
         stage.gateway_url
     )?;
     writeln!(
         out,
         "This takes about a minute. The engines are simulated, and every figure is measured as it runs."
     )?;
+    writeln!(out, "\nWatch it on the dashboard: {}/", stage.admin_url)?;
 
     let mut narrator = Narrator { start: Instant::now(), records: Vec::new() };
     let mut starts = vec![Timestamp::now()];

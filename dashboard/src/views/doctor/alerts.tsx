@@ -1,0 +1,114 @@
+import type { JSX } from "preact";
+import { useContext } from "preact/hooks";
+import type { Alert } from "../../api/insight";
+import { isChosen } from "../../chart/marks";
+import { Await, Badge, Empty, Link, Panel } from "../../parts/basics";
+import { Table } from "../../parts/table";
+import { Gateway } from "../../state/gateway";
+import { between, type Change } from "../../state/place";
+import { t, term } from "../../words";
+import { amount, clock, duration, estimated, type Format, percent, seconds } from "../../words/format";
+
+const UNITS: Record<string, Format> = {
+  ms: duration,
+  share: percent,
+  tokens_per_second: (value) => `${amount(value)} tok/s`,
+};
+
+export function AlertsView(): JSX.Element {
+  return (
+    <Await loaded={useContext(Gateway).alerts}>
+      {({ firing, recent, enabled, receivers }) => (
+        <>
+          {receivers.map(
+            ({ origin, error }) =>
+              error && (
+                <p key={origin} class="banner warning wide">
+                  {t("Alerts are not reaching {origin}: {error}", { origin, error })}
+                </p>
+              ),
+          )}
+          <Panel title={t("Firing")} wide>
+            <AlertTable
+              alerts={firing}
+              none={enabled ? t("No alert is firing.") : t("Alerts are turned off in the config.")}
+            />
+          </Panel>
+          <Panel title={t("Ended in this range")} wide>
+            <AlertTable alerts={recent} none={t("No alert ended in this range.")} />
+          </Panel>
+        </>
+      )}
+    </Await>
+  );
+}
+
+function figures({ figures, detail }: Alert): JSX.Element {
+  if (!figures) return <span class="wrap">{detail}</span>;
+  const format = UNITS[figures.unit] ?? amount;
+  return (
+    <>
+      <b>{estimated(format(figures.worst), figures.estimated)}</b>{" "}
+      <span class="note">
+        {term("state", figures.trigger)} {format(figures.limit)}
+      </span>
+    </>
+  );
+}
+
+function period(alert: Alert): [number, number] {
+  return [seconds(alert.started_at), alert.resolved_at ? seconds(alert.resolved_at) : Date.now() / 1e3];
+}
+
+/** Only the query of its link, since the reader may have reached the gateway by another address. */
+function linked(alert: Alert): Change {
+  return {
+    since: null,
+    to: null,
+    view: "requests",
+    ...Object.fromEntries(new URLSearchParams(alert.link.split("?")[1])),
+  };
+}
+
+function AlertTable({ alerts, none }: { alerts: Alert[]; none: string }): JSX.Element {
+  const rows = alerts.filter(isChosen);
+  if (rows.length === 0) return <Empty>{alerts.length > 0 ? t("Nothing matches the filters.") : none}</Empty>;
+  return (
+    <Table
+      rows={rows}
+      id={(alert) => alert.id}
+      columns={[
+        {
+          label: t("Severity"),
+          cell: ({ severity }) => <Badge tone={severity}>{term("state", severity)}</Badge>,
+        },
+        { label: t("Alert"), cell: (alert) => <Link to={linked(alert)}>{term("rule", alert.rule)}</Link> },
+        { label: t("About"), cell: (alert) => <span class="name">{alert.class ?? alert.backend}</span> },
+        { label: t("Worst"), cell: figures },
+        { label: t("Began"), cell: (alert) => clock(alert.started_at) },
+        {
+          label: t("Lasted"),
+          cell: (alert) => {
+            const [from, to] = period(alert);
+            return (
+              <>
+                {duration(Math.round(to - from) * 1e3)}{" "}
+                <span class="note">{alert.ending && term("state", alert.ending)}</span>
+              </>
+            );
+          },
+        },
+        {
+          label: t("Doctor"),
+          kind: "grow",
+          cell: (alert) =>
+            alert.finding && (
+              <Link to={{ view: "doctor", ...between(...period(alert)) }} title={alert.finding.summary}>
+                {term("finding", alert.finding.id)}
+              </Link>
+            ),
+        },
+      ]}
+    />
+  );
+}

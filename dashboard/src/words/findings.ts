@@ -1,0 +1,54 @@
+// The doctor and compare write English. Their Chinese is made here, from a finding's id, variant and numbers.
+
+import type { Comparison, Diagnosis, Finding } from "../api/insight";
+import { isChinese } from "../state/preferences";
+import { fill, term } from ".";
+import { amount, count, duration, percent } from "./format";
+import { FINDINGS, NUMBERS, REMEDIES, WARNINGS } from "./zh-findings";
+
+function inChinese(finding: Finding): [string, string] | undefined {
+  const texts = isChinese() ? FINDINGS[`${finding.id}.${finding.variant}`] : undefined;
+  const names = { tenant: finding.tenant, backend: finding.backend };
+  return texts && [fill(texts[0], names), texts[1]];
+}
+
+export function title(finding: Finding): string {
+  return inChinese(finding)?.[0] ?? (isChinese() ? term("finding", finding.id) : finding.title);
+}
+
+export function nextStep(finding: Finding): string {
+  return inChinese(finding)?.[1] ?? finding.next_step;
+}
+
+export function evidence(finding: Finding): string[] {
+  if (!isChinese()) return finding.evidence;
+  const order = Object.keys(NUMBERS);
+  const numbers = Object.entries(finding.numbers).sort(([a], [b]) => order.indexOf(a) - order.indexOf(b));
+  return numbers.map(([name, value]) => {
+    const format = /_ms(_|$)/.test(name) ? duration : /_(share|usage)$/.test(name) ? percent : amount;
+    return `${NUMBERS[name] ?? name}：${format(value)}`;
+  });
+}
+
+export function verdict(diagnosis: Diagnosis): string {
+  const [first] = diagnosis.findings;
+  if (!isChinese()) return diagnosis.verdict;
+  if (first)
+    return `${title(first)}${first.hypothesis ? "（推测）" : ""}；${term("state", first.more_replicas)}。`;
+  if (diagnosis.status === "no_data") return "没有数据：此范围内没有可供诊断的请求。";
+  return `一切正常：${count(diagnosis.requests)} 个请求中未发现问题，无需队列管理。`;
+}
+
+export function remedy({ phase, remedy }: Diagnosis["phases"][number]): string {
+  return isChinese() ? REMEDIES[phase] : remedy;
+}
+
+export function unchecked({ id, missing, backends, text }: Diagnosis["not_checked"][number]): string {
+  if (!isChinese()) return text;
+  const lack = missing === "streams" ? "没有流式请求" : "请求太少，无法区分前后";
+  return `${term("finding", id)}：${backends.length > 0 ? `${backends.join("、")} 没有 ${missing} 信号` : lack}`;
+}
+
+export function warning({ id, text }: Comparison["warnings"][number]): string {
+  return (isChinese() && WARNINGS[id]) || text;
+}

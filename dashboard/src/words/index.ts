@@ -1,0 +1,21 @@
+// The page's words in the reader's language. The English is the key, so the compiler finds a missing translation.
+
+import { isChinese } from "../state/preferences";
+import { TERMS } from "./terms";
+import { ZH } from "./zh";
+
+export type Phrase = keyof typeof ZH;
+
+export function fill(template: string, values: Record<string, string | null>): string {
+  return template.replace(/\{(\w+)\}/g, (_, name: string) => values[name] ?? "");
+}
+
+export function t(phrase: Phrase, values: Record<string, string> = {}): string {
+  return fill(isChinese() ? ZH[phrase] : phrase, values);
+}
+
+/** One of the API's fixed words. One that this page does not know is shown as it is spelled. */
+export function term(kind: keyof typeof TERMS, word: string): string {
+  const pair = Object.hasOwn(TERMS[kind], word) ? TERMS[kind][word] : undefined;
+  return pair?.[isChinese() ? 1 : 0] ?? word;
+}

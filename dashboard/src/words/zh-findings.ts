@@ -1,0 +1,208 @@
+import type { Phase } from "../api/records";
+
+const OBSERVE = "在 --observe 下不生效。";
+const ENGINE_LOG = "查看引擎在这些时刻的日志：是否崩溃、内存不足或重启。";
+const ASK_CALLERS =
+  "询问调用方当时改了什么：模板、检索内容、推理模式或 max_tokens。若属长期变化，请按每秒 token 数规划容量。";
+const BUDGET = "（vLLM：--max-num-batched-tokens；SGLang：--chunked-prefill-size；llama.cpp：--batch-size）";
+const KV =
+  "降低并发或上下文长度，或扩大缓存（vLLM：--kv-cache-dtype fp8、--gpu-memory-utilization）。不要调高序列数，那会更糟。";
+const HEAD_OF_LINE: [string, string] = [
+  "短请求被少数长请求堵在后面",
+  `为长请求单设资源池，代价是长请求的吞吐下降。资源池按估计长度划分，请让调用方设置 max_tokens。${OBSERVE}`,
+];
+const STORM = "重试使负载成倍增加，服务无法恢复";
+const CALLERS_LEAVE = "调用方在网关超时之前就放弃了";
+
+/** By id and variant: the title and the next step. */
+export const FINDINGS: Record<string, [string, string]> = {
+  "queue_bound.no_backend": [
+    "没有健康的后端，请求只能等待",
+    "查明后端为何不可用。再加一个副本即可在故障时接管。",
+  ],
+  "queue_bound.pool": [
+    "资源池已满，请求只能等待",
+    "调高该资源池的 concurrency，或在其他资源池上设置 lend = true。",
+  ],
+  "queue_bound.tenant_limit": ["租户已达自身的 max_concurrency，请求只能等待", "若并非有意限制，请调高它。"],
+  "queue_bound.engine_queue": [
+    "到达的工作量超出引擎能力，积压在引擎内部",
+    "扩容，所需数量可用 `tokenweir whatif` 估算。若网关带有 --observe，请去掉它，让紧急请求先行。",
+  ],
+  "queue_bound.our_queue": [
+    "到达的工作量超出了引擎的能力",
+    "扩容，所需数量可用 `tokenweir whatif` 估算。在此之前，给不急的请求加上 `x-weir-class: batch`。",
+  ],
+  "head_of_line.slots": HEAD_OF_LINE,
+  "head_of_line.prefill": HEAD_OF_LINE,
+  "workload_shift.prompts": ["每秒请求数持平，但输入变长了", ASK_CALLERS],
+  "workload_shift.answers": ["每秒请求数持平，但回答变长了", ASK_CALLERS],
+  "noisy_tenant.crowds_out": [
+    "租户 {tenant} 正在挤占其他租户",
+    `把它放入更低的服务等级并限制其并发，让它只用剩余的算力。${OBSERVE}`,
+  ],
+  "noisy_tenant.over_its_limit": [
+    "租户 {tenant} 的流量超出了自身限额",
+    "让它放慢速度，或调高它的 tokens_per_minute 或 max_concurrency。",
+  ],
+  "repeated_prompts.exact": [
+    "引擎在反复回答相同的请求",
+    `若可共用一个回答，请让调用方设置 temperature 0 并开启结果缓存。${OBSERVE}`,
+  ],
+  "kv_pressure.preempting": ["KV 缓存已满，引擎为腾出空间而丢弃已做的工作", KV],
+  "kv_pressure.full": ["KV 缓存已满，能同时运行的请求很少", KV],
+  "small_batches.max_concurrency": [
+    "网关的 max_concurrency 限制了批次，而引擎仍有余力",
+    "调高或去掉 max_concurrency，让闸门自行学习上限。",
+  ],
+  "small_batches.sequence_limit": [
+    "引擎的序列数上限限制了批次，而它仍有余力",
+    "把上限加倍后再对比（vLLM：--max-num-seqs；SGLang：--max-running-requests；llama.cpp：--parallel）。",
+  ],
+  "small_batches.token_budget": [
+    "引擎每步的 token 预算对这些输入来说太小",
+    `把预算加倍后再对比${BUDGET}。调高序列数没有用。`,
+  ],
+  "timeouts_inverted.while_waiting": [
+    CALLERS_LEAVE,
+    `把 SDK 或前置代理的超时告诉网关，它便会及时拒绝，不再启动没人等的工作。${OBSERVE}`,
+  ],
+  "timeouts_inverted.while_answering": [
+    CALLERS_LEAVE,
+    "回答所需的时间超过了调用方的超时。请调高它或改用流式，再把它告诉网关。",
+  ],
+  "retry_storm.after_timeouts": [STORM, `让调用方少重试或多等待，并把它们的超时告诉网关。${OBSERVE}`],
+  "retry_storm.after_refusals": [STORM, "让调用方按 `retry-after` 等待，并减少重试次数。"],
+  "slow_client.reading": [
+    "客户端读取回答的速度低于引擎的生成速度",
+    "检查网关与客户端之间：慢速链路、繁忙的事件循环或带缓冲的代理（nginx：proxy_buffering off）。",
+  ],
+  "slow_client.sending": [
+    "客户端发送请求耗时过长",
+    "检查这些客户端的链路，并缩小或压缩图片等大请求体。问题不在引擎。",
+  ],
+  "slow_prepare.gateway": [
+    "网关解析和分类请求耗时过长",
+    "确认网关所在主机不缺 CPU，并排查过大或经压缩的请求体。问题不在引擎。",
+  ],
+  "bypass_traffic.direct": [
+    "后端 {backend} 在处理未经本网关的请求",
+    "从引擎的访问日志找出调用方，让它们改走网关。给引擎设置 API key 可挡住它们。",
+  ],
+  "instance_skew.uneven_load": [
+    "后端 {backend} 负载过多，而其他后端仍有余力",
+    "查明请求为何固定到它：已存储的响应、很长的公共前缀，或只有它提供的模型名。",
+  ],
+  "instance_skew.slow_backend": [
+    "后端 {backend} 负载不高，却比其他后端慢",
+    "用 `tokenweir probe URL` 对比各后端的版本、参数和 GPU，然后重启或摘除它。",
+  ],
+  "slow_decode.crowded": [
+    "批次过满，生成速度不到正常的一半",
+    `扩容，或调高网关为流保证的最低速度。${OBSERVE}`,
+  ],
+  "slow_decode.always": ["即使最快的回答也很慢", "提高单流速度：量化、投机解码、更小的模型或更快的显卡。"],
+  "slow_decode.engine_slowed": [
+    "负载没有增加，引擎自身却变慢了",
+    "查看主机当时的变化：升级、新参数、GPU 降频、其他进程或未经网关的流量。",
+  ],
+  "prefill_interference.long_prompts": [
+    "引擎处理长输入时，其他流会停顿",
+    `调低引擎每步的 token 预算${BUDGET}，开启前缀缓存，或为长输入单设副本。`,
+  ],
+  "broken_streams.our_timeout": [
+    "网关自己的超时中断了回答",
+    "调高 timeouts.total 和 timeouts.inference，或让调用方降低 max_tokens。",
+  ],
+  "broken_streams.shutdown": ["回答尚未结束，网关就关闭了", "调高 timeouts.drain，以及停止网关时的宽限期。"],
+  "broken_streams.unreachable": ["后端无法连接，请求失败", ENGINE_LOG],
+  "broken_streams.engine_errors": ["引擎处理请求失败", ENGINE_LOG],
+  "broken_streams.mid_answer": ["回答在结束前中断", ENGINE_LOG],
+  "truncation.max_tokens": [
+    "回答被调用方的 max_tokens 截断",
+    "让调用方调高 max_tokens 或要求更短的回答。推理过程也占用这一限额。",
+  ],
+  "truncation.engine_limit": [
+    "回答被引擎自身的长度上限截断",
+    "调高引擎的上下文长度（vLLM：--max-model-len；llama.cpp：--ctx-size），或缩短输入。",
+  ],
+};
+
+/** In the order in which they are shown. */
+export const NUMBERS: Record<string, string> = {
+  request_share: "其请求占比",
+  token_share: "其 token 占比",
+  blame_share: "等待中因它而起的比例",
+  tenant_share: "该租户在增量中的占比",
+  longest_tenth_share: "最长的 10% 请求所占份额",
+  long_run_ms: "长请求的运行时间",
+  short_run_ms: "其余请求的运行时间",
+  places: "批次槽位",
+  pool_cost_share: "分池的吞吐代价上限",
+  client_timeout_ms: "调用方的超时",
+  retry_share: "重试占比",
+  retries_served_share: "重试的成功率",
+  attempts_per_call: "平均发送次数",
+  abandoned_share: "被放弃的比例",
+  wasted_share: "浪费的引擎时间",
+  bypass_requests: "绕过网关的并发请求",
+  bypass_share: "绕过网关的占比",
+  kv_usage: "KV 缓存占用",
+  running: "同时运行的请求",
+  mean_sequence_tokens: "平均序列长度",
+  preemptions: "抢占次数",
+  tokens_per_step: "每步 token 数",
+  output_tokens_per_second: "每秒输出 token",
+  max_tokens: "截断最多的 max_tokens",
+  sequence_tokens: "截断时的序列长度",
+  affected_requests: "受影响的请求",
+  affected_share: "受影响的比例",
+  tenant_affected_share: "该租户受影响的比例",
+  broken_after_200_requests: "已返回 200 后中断的请求",
+  tokens_before: "之前的平均 token 数",
+  tokens: "现在的平均 token 数",
+  total_ms_before: "之前的平均耗时",
+  total_ms: "现在的平均耗时",
+  requests_per_second_before: "之前的每秒请求",
+  requests_per_second: "现在的每秒请求",
+  wait_p50_ms: "等待 p50",
+  wait_p95_ms: "等待 p95",
+  wait_p99_ms: "等待 p99",
+  peer_wait_p95_ms: "其他后端的等待 p95",
+  refused_share: "因容量不足被拒绝的比例",
+  wait_share: "等待占总耗时",
+  layer_share: "等待发生在这一层的比例",
+  tokens_per_second_before: "之前的流速（token/秒）",
+  tokens_per_second: "流速中位数（token/秒）",
+  unloaded_tokens_per_second: "空载流速（token/秒）",
+  peer_tokens_per_second: "其他后端的流速（token/秒）",
+  load_ratio: "负载相对其他后端的倍数",
+  load_tokens_per_second_before: "之前的负载（token/秒）",
+  load_tokens_per_second: "现在的负载（token/秒）",
+  lost_ms: "平均损失的时间",
+  time_share: "耗时占比",
+  max_gap_ms: "最长停顿的中位数",
+  prompt_tokens: "平均输入 token",
+  long_prompt_tokens: "长输入的平均 token 数",
+  long_prefill_ms: "长输入的预填充时间",
+};
+
+const CAPACITY = "扩容，或用资源池把长短请求分开";
+
+export const REMEDIES: Record<Phase, string> = {
+  receive: "缩小请求体，或改善客户端的链路",
+  prepare: "缩小请求体，或给网关更多 CPU",
+  queue: CAPACITY,
+  engine_wait: CAPACITY,
+  prefill: "前缀缓存，或调高引擎每步的 token 预算",
+  decode: "量化、投机解码或更短的回答；长回答请用流式",
+  deliver: "让客户端读得更快，并去掉中间代理的缓冲",
+};
+
+export const WARNINGS: Record<string, string> = {
+  workload_differs: "两段的负载不同。长度已配平，但请求速率和缓存命中无法配平，差异可能来自流量本身。",
+  several_changes: "期间有多项变更，差异无法归因于其中某一项。",
+  change_inside_range: "某一段内部发生了变更，该段混合了变更前后的数据。",
+  short_range: "某一段的时长不足单个请求耗时的 20 倍，置信区间可能偏窄。",
+  missing_rows: "某一段的部分记录已过期或未能写入。",
+};
