@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Installs what the tests need into a cache folder, and puts it on PATH. Sourced from the repository's root.
-# Each `install_*` returns at once if its tool is there, and none needs root.
+# Each `install_*` returns at once if its tool is there, and only Alertmanager's needs root.
 
 cache=${TOKENWEIR_TEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tokenweir-test}
 mkdir -p "$cache/bin"
@@ -45,6 +45,16 @@ install_debian() {
     printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' \
         "$root/usr/lib/$triplet:$root/lib/$triplet" "$root/$2" >"$cache/bin/$program"
     chmod +x "$cache/bin/$program"
+}
+
+# Debian's build reads its templates from a fixed folder of the system, and will not start without them.
+install_alertmanager() {
+    local templates=/usr/share/prometheus/alertmanager
+    install_debian prometheus-alertmanager usr/bin/prometheus-alertmanager || return
+    [ -f "$templates/default.tmpl" ] && return
+    install -D -m 644 -t "$templates" "$cache/debian/prometheus-alertmanager$templates"/*.tmpl && return
+    echo "Without root, have the package prometheus-alertmanager installed on the system." >&2
+    return 1
 }
 
 install_llama_cpp() {

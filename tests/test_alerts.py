@@ -21,8 +21,10 @@ QUICK = """
 [classes.standard]
 ttft = "off"
 min_tokens_per_second = "off"
+expected_outcomes = ["truncated"]
 [alerts]
-interval = "200ms"
+interval = "500ms"
+min_samples = 5
 quiet = "off"
 labels = { cluster = "eu" }
 """
@@ -75,7 +77,8 @@ def traffic_until(gateway: Gateway, state: str, rule: str) -> Json:
     """Sends requests until the rule's alert is in the list `state`."""
 
     def listed() -> Json | None:
-        body = {"model": MODEL, "stream": True, "messages": [{"role": "user", "content": "hello"}]}
+        messages = [{"role": "user", "content": "hello"}]
+        body = {"model": MODEL, "stream": True, "max_tokens": 4, "messages": messages}
         for _ in range(5):
             with suppress(urllib.error.HTTPError):
                 fetch(f"{gateway.url}/v1/chat/completions", body)
@@ -106,7 +109,7 @@ def test_an_incident_reaches_a_webhook_and_alertmanager_and_so_does_its_end(
 
     receivers = [("webhook", f"http://{hook.address}/hook"), ("alertmanager", manager.url)]
     gateway = start(servers, engine, *receivers, more='external_url = "https://weir.example/ops/"\n')
-    fetch(f"{engine.url}/sim/faults", {"error_event_rate": 0.4})
+    fetch(f"{engine.url}/sim/faults", {"error_event_rate": 0.7})
     fired = traffic_until(gateway, "firing", "broken_streams")
     assert fired["link"].startswith("https://weir.example/ops/?view=requests&")
     listed = gateway.api("requests?" + fired["link"].split("view=requests&")[1])["requests"]
@@ -139,12 +142,12 @@ def test_history_and_a_firing_alert_survive_a_restart(servers: Servers, engine: 
         gateway.process = servers.start(command, "", f"{gateway.admin}/readyz").process
 
     gateway = start(servers, engine, ("webhook", f"http://{hook.address}/"))
-    fetch(f"{engine.url}/sim/faults", {"error_event_rate": 0.4})
+    fetch(f"{engine.url}/sim/faults", {"error_event_rate": 0.7})
     fired = traffic_until(gateway, "firing", "broken_streams")
     wait_for("the webhook", lambda: hook.received)
     # A window that stays open for long keeps the alert from ending for lack of traffic.
     config = servers.folder / "alerts.toml"
-    config.write_text(config.read_text().replace("200ms", "1s"))
+    config.write_text(config.read_text().replace("500ms", "1s"))
     restart(gateway)
     assert fired["id"] in [alert["id"] for alert in gateway.api("alerts")["firing"]]
 
