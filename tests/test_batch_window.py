@@ -34,10 +34,10 @@ def embed_together(gateway: Gateway, inputs: list[list[str]]) -> list[Future[Cre
         ]
 
 
-def test_each_caller_gets_what_the_engine_gives_it_alone(batching: Gateway, engine: Server) -> None:
+def test_each_caller_gets_its_own_vectors_and_a_share_of_the_usage(batching: Gateway, engine: Server) -> None:
     merged = [call.result() for call in embed_together(batching, INPUTS)]
     alone = [engine.openai().embeddings.create(model=MODEL, input=texts) for texts in INPUTS]
-    # llama.cpp's vectors vary a little with the rest of their batch, so each need only be nearest its own.
+    # llama.cpp's vectors vary with the rest of their batch, so each need only be nearest its own.
     got, own = (
         np.array([item.embedding for reply in side for item in reply.data]) for side in (merged, alone)
     )
