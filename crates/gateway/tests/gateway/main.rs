@@ -6,6 +6,7 @@ mod admin;
 mod backends;
 mod caching;
 mod captures;
+mod doctor;
 mod embeddings;
 mod joining;
 mod leaving;

@@ -33,21 +33,17 @@ pub struct Waits<'a> {
 }
 
 pub fn was_refused_for_room(row: &Record) -> bool {
-    use Reason::{
-        EngineOverloaded, GatewayFull, PatienceExpired, PoolFull, QueueFull, QueueTimeout, WouldBeLate,
-    };
-    matches!(
-        row.reason,
-        Some(
-            QueueFull
-                | QueueTimeout
-                | PatienceExpired
-                | WouldBeLate
-                | PoolFull
-                | GatewayFull
-                | EngineOverloaded
-        )
-    )
+    const FOR_ROOM: [Reason; 8] = [
+        Reason::QueueFull,
+        Reason::QueueTimeout,
+        Reason::PatienceExpired,
+        Reason::WouldBeLate,
+        Reason::PoolFull,
+        Reason::GatewayFull,
+        Reason::RetryBudget,
+        Reason::EngineOverloaded,
+    ];
+    row.reason.is_some_and(|reason| FOR_ROOM.contains(&reason))
 }
 
 impl<'a> Waits<'a> {

@@ -1,9 +1,11 @@
-//! `report` and `why` over a real ledger.
+//! `report`, `why` and `doctor` over a real ledger.
 #![cfg(test)]
 
 mod alerts;
 mod compare;
+mod doctor;
 mod incident;
 mod report;
+mod staged;
 mod watched;
 mod why;

@@ -95,11 +95,19 @@ mod tests {
 
     #[test]
     fn a_refused_client_comes_back_when_told_unless_it_ignores_hints() {
-        let client = Client { tells_timeout: true, ..Client::sdk(Duration::from_secs(2)) };
-        let obedient = attempts(client, FaultKind::Die, 0.0);
-        assert_eq!(obedient[0].outcome, Some(Outcome::Refused));
-        assert!(pauses(&obedient)[0] >= 5.0);
-        assert!(pauses(&attempts(Client { ignores_hints: true, ..client }, FaultKind::Die, 0.0))[0] <= 0.5);
+        let pause = |ignores_hints| {
+            let client = Client { max_retries: 1, ignores_hints, ..Client::default() };
+            let request = |seconds| {
+                let job = Job { arrival: Moment::from_seconds(seconds), ..Job::new(500, 100) };
+                Request { client, ..Request::new(job, "app", "standard") }
+            };
+            let mut scenario = Scenario::new(&[Profile::A100], vec![request(0.0), request(5.0)], 1);
+            scenario.config.tenants.entry("app".into()).or_default().tokens_per_minute = Some(600);
+            let records: Vec<_> = scenario.run().played.into_iter().map(|played| played.record).collect();
+            assert_eq!(records[1].reason, Some(Reason::TenantRate));
+            pauses(&records)[1]
+        };
+        assert!(pause(false) > 10.0 && pause(true) <= 0.5);
     }
 
     #[test]

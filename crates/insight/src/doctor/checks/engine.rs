@@ -17,6 +17,10 @@ const BRISK_TOKENS_PER_SECOND: f64 = 20.0;
 /// Steps of this size keep an accelerator busy.
 const AMPLE_STEP_TOKENS: f64 = 512.0;
 
+fn cap(requests: f64) -> String {
+    format!("# For each backend. It goes above the first table.\nmax_concurrency = {requests}")
+}
+
 pub fn kv_pressure(case: &Case<'_>) -> Option<Draft> {
     case.harm()?;
     let is_full = |sample: &&EngineSample| sample.signals.kv_usage.is_some_and(|usage| usage >= FULL_KV);
@@ -49,7 +53,7 @@ pub fn kv_pressure(case: &Case<'_>) -> Option<Draft> {
 
     let (variant, title) = match is_thrashing {
         true => ("preempting", "The KV cache is full, and the engine throws work away to make room"),
-        false => ("full", "The KV cache is full, so few requests can run at once"),
+        false => ("full", "The KV cache is full, and limits how many requests can run"),
     };
     let is_cause = running.is_none_or(|count| count < LARGE_BATCH);
     let draft = Draft::new(FindingId::KvPressure, variant, Layer::RunningBatch, title)
@@ -68,7 +72,7 @@ pub fn kv_pressure(case: &Case<'_>) -> Option<Draft> {
         .given(output_rate, |draft, rate| {
             draft.shows(format!("While full, it wrote {} tokens a second in all.", amount(rate)), &[("output_tokens_per_second", rate)])
         })
-        .shows_harm(case)
+        .given(is_cause.then_some(case), Draft::shows_harm)
         .backend(Some(backend.clone()))
         .examples(own.worst(|row| wait_ms(row) + row.max_gap_ms.unwrap_or(0.0)))
         .next_step(
@@ -76,7 +80,7 @@ pub fn kv_pressure(case: &Case<'_>) -> Option<Draft> {
             "Lower the concurrency or the context length, or give the cache more room (vLLM: --kv-cache-dtype fp8, --gpu-memory-utilization). Do not allow more sequences: that makes it worse.",
         );
     Some(draft.given(running.filter(|_| is_thrashing), |draft, running| {
-        draft.config(format!("max_concurrency = {}", (0.8 * running).floor().max(1.0)))
+        draft.config(cap((0.8 * running).floor().max(1.0)))
     }))
 }
 
@@ -139,7 +143,7 @@ pub fn small_batches(case: &Case<'_>) -> Option<Draft> {
         .examples(waits.victims.worst(wait_ms))
         .next_step(Helps::Partly, step);
     Some(match variant {
-        "max_concurrency" => draft.config(format!("max_concurrency = {}", 2.0 * running)),
+        "max_concurrency" => draft.config(cap(2.0 * running)),
         _ => draft,
     })
 }

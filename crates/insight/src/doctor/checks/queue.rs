@@ -37,13 +37,13 @@ pub fn queue_bound(case: &Case<'_>) -> Option<Draft> {
         ),
         _ if waits.layer == Layer::EngineQueue => (
             "engine_queue",
-            "More work arrives than the engines can do, and it piles up inside them",
+            "The engines are full, and requests pile up inside them",
             Helps::Yes,
             "Add capacity; `tokenweir whatif` says how much. An engine serves its queue in order of arrival, so if the gateway runs with --observe, drop that flag: urgent requests then go first, and streams keep their speed.",
         ),
         _ => (
             "our_queue",
-            "More work arrives than the engines can do",
+            "The engines are full, and requests wait in our queue",
             Helps::Yes,
             "Add capacity; `tokenweir whatif` says how much. Until then, send work that can wait as `x-weir-class: batch`, so that the rest goes first.",
         ),
@@ -153,7 +153,7 @@ pub fn head_of_line(case: &Case<'_>) -> Option<Draft> {
         .examples(waits.victims.worst(wait_ms))
         .next_step(
             Helps::Partly,
-            format!("Give long requests a pool of their own. Pools go by estimated length, so have callers set max_tokens; they do nothing under --observe. {cost}"),
+            format!("Give long requests a pool of their own. Pools go by estimated length, which callers make clear by setting max_tokens, and do nothing under --observe. {cost}"),
         )
         .config(config);
     Some(draft)

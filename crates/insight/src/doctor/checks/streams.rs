@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 
 use weir_types::Record;
 
+use super::backends::{bypass_traffic, instance_skew};
 use crate::doctor::case::Case;
 use crate::doctor::draft::{Draft, Rank};
 use crate::doctor::harm::{FEWEST_ROWS, MATERIAL_MS};
 use crate::doctor::onset::Onset;
-use crate::doctor::rows::{Steps, arrival_seconds, gap_ms, prompt_tokens, ratio, slot_ms, tenant, wait_ms};
+use crate::doctor::rows::{
+    Steps, arrival_seconds, gap_ms, is_retry, prompt_tokens, ratio, slot_ms, tenant, wait_ms,
+};
 use crate::doctor::{FindingId, Helps, Layer};
 use crate::text::{amount, count, duration, percent};
 
@@ -61,6 +64,11 @@ fn slower_engine(case: &Case<'_>, onset: &Onset<'_>) -> Option<Draft> {
     ];
     if !case.material.sees_all_load || before < 1.8 * after || loads.iter().any(|growth| *growth > SAME_LOAD)
     {
+        return None;
+    }
+    // The load above is that of first attempts through this gateway, on all backends together.
+    let has_retries = case.rows.only(is_retry).share_of(&case.rows) >= 0.05;
+    if has_retries || bypass_traffic(case).is_some() || instance_skew(case).is_some() {
         return None;
     }
     let (load_before, load) = (onset.before.tokens_per_second(), onset.after.tokens_per_second());

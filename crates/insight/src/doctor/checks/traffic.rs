@@ -144,7 +144,7 @@ fn crowding_out(case: &Case<'_>) -> Option<Draft> {
         })
         .given(pace, |draft, pace| draft.shows_pace("The other tenants' answers", pace))
         .examples(beside.worst(|row| wait_ms(row) + case.unloaded.lost_ms(row)))
-        .next_step(Helps::Partly, "Put it in a lower class and cap what it runs at once, so that it uses what the others leave. That does nothing under --observe.")
+        .next_step(Helps::Partly, "Cap what it runs at once, and keep it in a class below the others, so that it uses what they leave. That does nothing under --observe.")
         .config(format!("[tenants.{}]\nclass = \"batch\"{limit}", toml_key(&name)));
     Some(draft.tenant(Some(name)))
 }
@@ -194,6 +194,7 @@ pub fn repeated_prompts(case: &Case<'_>) -> Option<Draft> {
         .next_step(
             Helps::No,
             "If one answer will do for them all, have the callers send temperature 0 and turn on the result cache; it does nothing under --observe. If they want a new sample each time, this is expected.",
-        );
+        )
+.config("[sharing]\ncache = \"deterministic\"");
     Some(draft)
 }
