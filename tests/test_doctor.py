@@ -27,11 +27,16 @@ def wait_until_recorded(gateway: Gateway, requests: int) -> None:
 @pytest.mark.parametrize("flags", [[], ["--observe"]], ids=["enforcing", "observing"])
 def test_an_overload_is_named(servers: Servers, llama: Server, flags: list[str]) -> None:
     gateway = servers.gateway(llama, *flags)
-    ask(gateway, "alone", 16)
-    # 400 tokens through two slots keep the last callers waiting for over a second on any CPU.
-    with ThreadPoolExecutor(25) as callers:
-        list(callers.map(lambda number: ask(gateway, f"crowd-{number}", 16), range(25)))
-    wait_until_recorded(gateway, 26)
+    ask(gateway, "alone", 8)
+    sent = 1
+    # How large a crowd overloads two slots depends on the machine.
+    for crowd in (6, 12, 24, 48, 96):
+        with ThreadPoolExecutor(crowd) as callers:
+            list(callers.map(lambda number: ask(gateway, f"crowd-{number}", 8), range(sent, sent + crowd)))
+        sent += crowd
+        wait_until_recorded(gateway, sent)
+        if finding(gateway, "queue_bound"):
+            break
 
     findings = json.loads(tokenweir("doctor", "--json", "--data-dir", str(gateway.data_dir)))["findings"]
     # The two slots are a true cause of the queue, which the doctor names where the CPU has room for more.
