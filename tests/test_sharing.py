@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,9 @@ from sdk_calls import ROUTES, Call
 from servers import MODEL, Gateway, Server, Servers, tokenweir, wait_for
 
 MADE = "llamacpp:tokens_predicted_total"
+
+# The SDK has deprecated the completions route.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -24,8 +28,14 @@ def test_a_late_joiner_gets_the_whole_stream_after_the_first_caller_has_left(
     before = llama.metric(MADE)
     first, late = ROUTES[route](call("first")), ROUTES[route](joiner := call("late"))
     start = [next(first) for _ in range(3)]
-    replayed = next(late)
-    first.close()
+    # So that the answer cannot end before the joiner has come.
+    llama.process.send_signal(signal.SIGSTOP)
+    try:
+        replayed = next(late)
+        first.close()
+        assert gateway.record(f"{request_id}-first")["outcome"] == "client_gone"
+    finally:
+        llama.process.send_signal(signal.SIGCONT)
     assert (replayed + "".join(late)).startswith("".join(start))
 
     record = gateway.record(joiner.request_id)
