@@ -7,4 +7,5 @@ pub mod doctor;
 pub mod probe;
 pub mod report;
 pub mod text;
+pub mod whatif;
 pub mod why;

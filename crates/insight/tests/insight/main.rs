@@ -6,6 +6,8 @@ mod compare;
 mod doctor;
 mod incident;
 mod report;
+mod simulated;
 mod staged;
 mod watched;
+mod whatif;
 mod why;

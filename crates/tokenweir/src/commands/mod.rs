@@ -5,6 +5,7 @@ mod check;
 mod compare;
 mod demo;
 mod doctor;
+mod export;
 mod load;
 mod note;
 mod probe;
@@ -13,6 +14,7 @@ mod reading;
 mod report;
 mod serve;
 mod sim_engine;
+mod whatif;
 mod why;
 
 use std::process::ExitCode;
@@ -35,6 +37,10 @@ pub enum Command {
     Query(query::Args),
     /// Two time ranges side by side, starting with whether their workloads match
     Compare(compare::Args),
+    /// Replay a ledger range or a trace under another config, load or replica count
+    Whatif(whatif::Args),
+    /// Print records as JSON lines, which whatif and load read as a trace
+    Export(export::Args),
     /// Add a note, such as a deploy, to the events of a running gateway
     Note(note::Args),
     /// Read an engine's metrics once: the signals, the series behind each, and what is missing
@@ -58,6 +64,8 @@ impl Command {
             Self::Doctor(args) => doctor::run(args),
             Self::Query(args) => query::run(args),
             Self::Compare(args) => compare::run(args),
+            Self::Whatif(args) => whatif::run(args),
+            Self::Export(args) => export::run(args),
             Self::Note(args) => note::run(args),
             Self::Probe(args) => probe::run(args),
             Self::Audit(args) => audit::run(args),

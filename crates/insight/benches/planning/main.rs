@@ -1,0 +1,24 @@
+//! How often `compare` is wrong, how near `whatif` comes, and how fast it is.
+//!
+//! `cargo bench -p weir-insight --bench planning -- compare | whatif | speed | ledgers DIR...`
+
+mod compare;
+mod ledgers;
+mod predict;
+#[path = "../../tests/insight/simulated.rs"]
+mod simulated;
+mod speed;
+
+use anyhow::bail;
+
+fn main() -> anyhow::Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    match arguments.split_first().map(|(part, rest)| (part.as_str(), rest)) {
+        Some(("compare", [])) => compare::run(),
+        Some(("whatif", [])) => predict::run(),
+        Some(("speed", [])) => speed::run(),
+        Some(("ledgers", directories @ [_, _, ..])) => ledgers::run(directories),
+        None => compare::run().and_then(|()| predict::run()).and_then(|()| speed::run()),
+        _ => bail!("give compare, whatif, speed, or ledgers and two or more data directories"),
+    }
+}

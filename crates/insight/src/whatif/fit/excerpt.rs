@@ -1,0 +1,149 @@
+//! Stretches of one engine's work, short enough to play hundreds of times.
+
+use weir_sim::{Engine, Job, Profile, Step};
+use weir_types::Moment;
+
+use super::groups::{FLOOR_SECONDS, Groups, Seen, log_ratio};
+use crate::whatif::figures::{Occupancy, percentiles};
+use crate::whatif::recording::Recording;
+use crate::whatif::traffic::Traffic;
+
+const STRETCHES: usize = 6;
+const REQUESTS_A_STRETCH: usize = 250;
+
+#[derive(Clone)]
+struct Flight {
+    job: Job,
+    end: Moment,
+    is_cut_short: bool,
+    /// `None` unless it is to be compared.
+    seen: Option<Seen>,
+}
+
+pub(super) struct Excerpts {
+    stretches: Vec<Vec<Flight>>,
+    groups: Groups,
+    /// In one engine, on average.
+    pub sequences: f64,
+    pub sequence_tokens: f64,
+}
+
+impl Excerpts {
+    pub fn of(recording: &Recording, traffic: &Traffic) -> Option<Self> {
+        let mut by_backend: Vec<Vec<Flight>> = vec![Vec::new(); recording.backends.len()];
+        for offer in &traffic.offers {
+            let Some(row) = offer.row.map(|place| &recording.rows[place]) else { continue };
+            let Some(backend) = row.backend.filter(|_| row.in_engine > 0.0) else { continue };
+            let arrival = offer.job.arrival.plus_seconds(row.intake + row.queue);
+            let job = Job { arrival, ..offer.job.clone() };
+            let end = arrival.plus_seconds(row.in_engine);
+            // Behind a slow client, the engine's time is not known.
+            let is_seen = row.outcome.is_whole()
+                && !offer.is_stand_in
+                && row.delivery < 0.1 * row.in_engine + FLOOR_SECONDS;
+            let seen =
+                is_seen.then(|| Seen { total: row.in_engine, ttft: row.engine_ttft(), weight: row.weight });
+            by_backend[backend].push(Flight { job, end, is_cut_short: !row.outcome.is_whole(), seen });
+        }
+        by_backend.iter_mut().for_each(|flights| flights.sort_by_key(|flight| flight.job.arrival));
+        let total: usize = by_backend.iter().map(Vec::len).sum();
+        let stretches: Vec<Vec<Flight>> = if total <= 2 * STRETCHES * REQUESTS_A_STRETCH {
+            by_backend
+        } else {
+            let evenly = (0..STRETCHES).filter_map(|part| {
+                let mut place = (2 * part + 1) * total / (2 * STRETCHES);
+                let flights = by_backend
+                    .iter()
+                    .find(|flights| place.checked_sub(flights.len()).map(|rest| place = rest).is_none())?;
+                Some(around(flights, place))
+            });
+            let busiest = by_backend.iter().flat_map(|flights| {
+                let spans = flights.windows(REQUESTS_A_STRETCH).enumerate();
+                spans.map(move |(place, span)| {
+                    (span[span.len() - 1].job.arrival - span[0].job.arrival, place, flights)
+                })
+            });
+            let busiest = busiest.min_by_key(|(span, ..)| *span);
+            evenly
+                .chain(busiest.map(|(_, place, flights)| around(flights, place + REQUESTS_A_STRETCH / 2)))
+                .collect()
+        };
+        let sequences = Occupancy::of(&recording.rows, |_| Some(0.0), 0.5)?.requests.max(1.0);
+        let tokens = traffic.offers.iter().map(|offer| offer.job.tokens() as f64);
+        let sequence_tokens = (tokens.sum::<f64>() / traffic.offers.len() as f64).max(1.0);
+        let groups = Groups::of(&seen(&stretches).collect::<Vec<_>>())?;
+        Some(Self { stretches, groups, sequences, sequence_tokens })
+    }
+
+    /// For each group, the logarithm of simulated over real time, and the weight of that error.
+    pub fn errors(&self, profile: Profile) -> Vec<(f64, f64)> {
+        self.groups.errors(&self.simulate(profile))
+    }
+
+    /// The median error in a request's time in the engine, as a share.
+    pub fn typical_error(&self, profile: Profile) -> f64 {
+        let errors = seen(&self.stretches).zip(self.simulate(profile));
+        let errors = errors
+            .map(|((_, real), simulated)| (log_ratio(simulated.0, real.total).exp_m1().abs(), real.weight));
+        percentiles(errors, [0.5]).map_or(f64::NAN, |[median]| median)
+    }
+
+    /// The times of the requests that are to be compared.
+    fn simulate(&self, profile: Profile) -> Vec<(f64, f64)> {
+        let all = self.stretches.iter().flat_map(|flights| flights.iter().zip(play(flights, profile)));
+        all.filter(|(flight, _)| flight.seen.is_some()).map(|(_, times)| times).collect()
+    }
+}
+
+fn seen(stretches: &[Vec<Flight>]) -> impl Iterator<Item = (&Job, Seen)> {
+    stretches.iter().flatten().filter_map(|flight| Some((&flight.job, flight.seen?)))
+}
+
+/// The requests about `middle`, with those that had filled the engine before them and those that overlapped them after.
+fn around(flights: &[Flight], middle: usize) -> Vec<Flight> {
+    let start = middle.saturating_sub(REQUESTS_A_STRETCH / 2);
+    let core = start..(start + REQUESTS_A_STRETCH).min(flights.len());
+    let at = |place: usize| flights[place].job.arrival.seconds();
+    let stays = core.clone().map(|place| (flights[place].end.seconds() - at(place), 1.0));
+    let [stay] = percentiles(stays, [0.95]).unwrap_or_default();
+    let first_from = |seconds: f64| flights.partition_point(|flight| flight.job.arrival.seconds() < seconds);
+    let wider = first_from(at(core.start) - 2.0 * stay)..first_from(at(core.end - 1) + stay).max(core.end);
+    let copy = |place: usize| Flight {
+        seen: flights[place].seen.filter(|_| core.contains(&place)),
+        ..flights[place].clone()
+    };
+    wider.map(copy).collect()
+}
+
+/// Each request's time in the engine and to its first token.
+fn play(flights: &[Flight], profile: Profile) -> Vec<(f64, f64)> {
+    let (mut engine, mut step) = (Engine::new(profile, 0), Step::default());
+    let mut times = vec![(0.0, 0.0); flights.len()];
+    let mut run_until = |engine: &mut Engine, until: Moment| {
+        while engine.next_step_end().is_some_and(|end| end <= until) {
+            engine.finish_step(&mut step);
+            for finished in &step.finished {
+                let since =
+                    |at: Option<Moment>| at.unwrap_or(step.at).seconds_since(finished.truth.submitted);
+                times[finished.id as usize] = (since(None), since(finished.truth.first_token));
+            }
+        }
+    };
+    let starts = (0..).zip(flights).map(|(id, flight)| (flight.job.arrival, id, Some(&flight.job)));
+    let cuts = (0..)
+        .zip(flights)
+        .filter(|(_, flight)| flight.is_cut_short)
+        .map(|(id, flight)| (flight.end, id, None));
+    let mut events: Vec<_> = starts.chain(cuts).collect();
+    events.sort_by_key(|(at, ..)| *at);
+    for (at, id, job) in events {
+        run_until(&mut engine, at);
+        match job {
+            // One that does not fit takes no time, which is as large an error as there can be.
+            Some(job) => drop(engine.submit(at, id, job)),
+            None => drop(engine.cancel(id)),
+        }
+    }
+    run_until(&mut engine, Moment::NEVER);
+    times
+}

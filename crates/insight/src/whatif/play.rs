@@ -1,0 +1,114 @@
+//! Plays traffic through the real scheduler, in front of modelled engines.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use weir_config::{Backend, Config};
+use weir_sim::{Profile, Request, Scenario};
+use weir_types::{Name, Outcome};
+
+use super::classes::Placement;
+use super::figures::{Figures, Occupancy, backlog_seconds, percentiles};
+use super::recording::Row;
+use super::traffic::Traffic;
+
+/// A small range is multiplied in several ways, until this many requests have been played.
+const ENOUGH_REQUESTS: f64 = 10_000.0;
+const MOST_RUNS: f64 = 20.0;
+
+pub(super) struct Stage<'a> {
+    pub traffic: &'a Traffic,
+    /// Those that the traffic's offers point to.
+    pub recorded: &'a [Row],
+    /// For each caller.
+    pub placements: Vec<Placement>,
+    pub config: &'a Config,
+    pub profile: Profile,
+    pub has_metrics: bool,
+    pub reports_cached_tokens: bool,
+}
+
+pub(super) struct Played {
+    pub rows: Vec<Row>,
+    pub figures: Figures,
+    pub by_class: BTreeMap<Name, Figures>,
+    /// The lowest and highest of the runs, if there were several.
+    pub p95_total_range_ms: Option<[f64; 2]>,
+    /// What all but one request in a hundred found in its engine, at most.
+    pub occupancy: Occupancy,
+    pub backlog_seconds: f64,
+    /// Requests that were longer than the engine takes.
+    pub rejected: usize,
+}
+
+impl Stage<'_> {
+    pub fn play(&self, load: f64, replicas: u32) -> Played {
+        let requests = self.traffic.offers.len() as f64 * load;
+        let runs = if load == 1.0 { 1.0 } else { (ENOUGH_REQUESTS / requests).clamp(1.0, MOST_RUNS).floor() };
+        let (mut rows, mut p95s, mut backlog, mut rejected) = (Vec::new(), Vec::new(), 0.0, 0);
+        for seed in 0..runs as usize {
+            let (run, asked) = self.run(load, replicas as usize, seed);
+            let whole = run.iter().filter(|row| row.outcome.is_whole());
+            p95s.extend(
+                percentiles(whole.map(|row| (row.total() * 1e3, 1.0)), [0.95]).map(|[p95]| (p95, 1.0)),
+            );
+            backlog += backlog_seconds(&run, self.traffic.seconds);
+            rejected = asked - run.len();
+            rows.extend(run);
+        }
+        let seconds = self.traffic.seconds * runs;
+        let class = |row: &Row| &self.placements[row.caller].class;
+        let classes: std::collections::BTreeSet<_> = rows.iter().map(class).collect();
+        let of_class = |name: &Name| {
+            (name.clone(), Figures::of(rows.iter().filter(|row| class(row) == name), seconds, backlog))
+        };
+        Played {
+            figures: Figures::of(rows.iter(), seconds, backlog),
+            by_class: classes.into_iter().map(of_class).collect(),
+            p95_total_range_ms: percentiles(p95s.into_iter(), [0.0, 1.0]).filter(|_| runs > 1.0),
+            occupancy: Occupancy::of(&rows, |_| Some(0.0), 0.99).unwrap_or_default(),
+            backlog_seconds: backlog / runs,
+            rejected,
+            rows,
+        }
+    }
+
+    /// Also gives the number of requests that were sent.
+    fn run(&self, load: f64, replicas: usize, seed: usize) -> (Vec<Row>, usize) {
+        let offers = self.traffic.multiplied(load, seed as u64);
+        let requests = offers.iter().map(|offer| {
+            let Placement { tenant, class } = &self.placements[offer.caller];
+            let streamed = self.traffic.callers[offer.caller].streamed && offer.job.output_tokens > 0;
+            Request {
+                streamed,
+                leaves_after: offer.leaves_after,
+                ..Request::new(offer.job.clone(), tenant, class)
+            }
+        });
+        let mut scenario = Scenario::new(&vec![self.profile; replicas], requests.collect(), seed as u64);
+        let mut backends = std::mem::take(&mut scenario.config.backends);
+        for (backend, given) in backends.iter_mut().zip(self.config.backends.iter().cycle()) {
+            *backend =
+                Backend { max_concurrency: given.max_concurrency, gates: given.gates, ..backend.clone() };
+        }
+        let places: BTreeMap<Name, usize> =
+            backends.iter().map(|backend| backend.name.clone()).zip(seed * replicas..).collect();
+        scenario.config = Config { backends, ..self.config.clone() };
+        scenario.scrape_interval = scenario.scrape_interval.filter(|_| self.has_metrics);
+        scenario.detailed_usage = self.reports_cached_tokens;
+
+        let rows = scenario.run().played.into_iter().filter_map(|played| {
+            let (offer, record) = (&offers[played.request], &played.record);
+            let backend = record.backend.as_ref().and_then(|name| places.get(name).copied());
+            let mut row = Row::of(record, Timestamp::UNIX_EPOCH, offer.caller, backend)?;
+            row.cached_tokens = played.truth.map_or(0, |truth| truth.cached_tokens).min(row.prompt_tokens);
+            if let Some(recorded) = offer.row.map(|place| &self.recorded[place]) {
+                row.intake = recorded.intake;
+                row.ttft = row.ttft.map(|ttft| ttft + recorded.intake);
+                row.delivery = if recorded.outcome == Outcome::ClientGone { 0.0 } else { recorded.delivery };
+            }
+            Some(row)
+        });
+        (rows.collect(), offers.len())
+    }
+}

@@ -1,0 +1,208 @@
+//! `whatif` over what simulated engines recorded, where the truth is known.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use weir_config::{Config, Overrides};
+use weir_insight::whatif::{
+    LimitSource, Prediction, Problem, Question, Recording, Replicas, Settings, Subject, WhatIf, each_record,
+    whatif,
+};
+use weir_ledger::Selection;
+use weir_sim::{Fault, FaultKind, Job, Prefix, Profile, Scenario, Workload};
+use weir_types::{Moment, Objective, Outcome, Record};
+
+use crate::incident::chat;
+use crate::simulated::{arrivals, p95_total_ms, recording, records, scenario, write_ledger};
+
+/// Unlike any built-in profile. It is saturated at about 20 requests a second.
+const ENGINE: Profile =
+    Profile { step_seconds: 0.02, token_seconds: 2e-4, sequence_seconds: 3e-4, noise: 0.1, ..Profile::A100 };
+
+/// Short, so that a test has few steps to play.
+fn jobs(per_second: f64, requests: f64, seed: u64) -> Vec<Job> {
+    let mut jobs = arrivals(Workload::Chat, per_second, requests / per_second, seed);
+    jobs.iter_mut().for_each(|job| job.scale(0.15, 0.1));
+    jobs
+}
+
+fn on(engine: Profile, per_second: f64) -> Scenario {
+    scenario(&[engine], jobs(per_second, 250.0, 1), 1)
+}
+
+fn ask(records: &[Record], question: &Question) -> WhatIf {
+    whatif(Subject::Ledger(&recording(records), None), question).unwrap()
+}
+
+fn config(text: &str) -> Option<Config> {
+    Some(Config::parse(text, &Overrides::default()).unwrap())
+}
+
+fn predict(subject: Subject<'_>, question: &Question) -> Prediction {
+    let answer = whatif(subject, question).unwrap();
+    answer.prediction.clone().unwrap_or_else(|| panic!("{answer}"))
+}
+
+/// In p95 total latency, when an engine fitted to `recorded` is sent the requests of `other`.
+fn error_on(recorded: &[Record], other: &Scenario) -> f64 {
+    let jobs = other.requests.iter().map(|request| request.job.clone()).collect();
+    let prediction = predict(Subject::TraceOnLedger(jobs, &recording(recorded)), &Question::default());
+    (prediction.figures.total_ms.unwrap().p95 / p95_total_ms(&records(other)) - 1.0).abs()
+}
+
+#[test]
+fn twice_the_load_is_predicted_roughly_from_a_short_light_range() {
+    let error = error_on(&records(&on(ENGINE, 6.0)), &scenario(&[ENGINE], jobs(12.0, 400.0, 2), 2));
+    assert!(error < 0.2, "{error}");
+}
+
+#[test]
+fn slots_that_were_full_are_found_whether_or_not_the_gateway_held_back() {
+    for observe in [true, false] {
+        let mut full = on(Profile { max_sequences: 8, ..ENGINE }, 11.0);
+        full.config.observe = observe;
+        let answer = ask(&records(&full), &Question::default());
+        assert_eq!((answer.engine.slots.value, answer.engine.slots.source), (Some(8), LimitSource::Reached));
+        assert!(answer.fit.as_ref().unwrap().good && answer.prediction.is_none(), "{answer}");
+    }
+}
+
+#[test]
+fn an_overloaded_range_in_which_nothing_was_held_is_replayed_as_observed() {
+    let mut flood = on(ENGINE, 30.0);
+    flood.config.observe = true;
+    let fit = ask(&records(&flood), &Question::default()).fit.unwrap();
+    assert_eq!((fit.settings, fit.good), (Settings::Observe, true), "{fit}");
+}
+
+#[test]
+fn a_load_beyond_anything_seen_is_marked_and_a_lighter_one_is_not() {
+    let recording = recording(&records(&on(ENGINE, 5.0)));
+    let at = |load| predict(Subject::Ledger(&recording, None), &Question { load, ..Question::default() });
+    let (light, heavy) = (at(0.5), at(8.0));
+    assert!(light.extrapolations.is_empty() && !light.overloaded, "{light}");
+    assert!(heavy.extrapolations.len() == 2 && heavy.overloaded, "{heavy}");
+    assert!((heavy.figures.requests_per_second / light.figures.requests_per_second - 16.0).abs() < 0.2);
+    assert!(
+        (light.littles_law.in_flight.unwrap() / light.figures.mean_in_flight - 1.0).abs() < 0.15,
+        "{light}"
+    );
+}
+
+#[test]
+fn an_engine_that_changed_speed_in_the_range_gets_no_prediction() {
+    let mut changed = on(ENGINE, 3.0);
+    changed.faults = vec![Fault { at: Moment::from_seconds(40.0), engine: 0, kind: FaultKind::Speed(0.35) }];
+    let answer = ask(&records(&changed), &Question { load: 2.0, ..Question::default() });
+    assert!(answer.prediction.is_none() && answer.to_string().contains("The fit is bad"), "{answer}");
+}
+
+#[test]
+fn sampled_rows_and_refused_requests_count_as_load() {
+    let mut alike = on(ENGINE, 8.0);
+    alike.requests.iter_mut().for_each(|request| request.job.output_tokens = 20);
+    let all = records(&alike);
+    let thinned = all.iter().step_by(2).enumerate().map(|(n, record)| match n % 4 {
+        0 => Record {
+            outcome: Some(Outcome::Refused),
+            output_tokens: 0,
+            backend: None,
+            weight: 2.0,
+            ..record.clone()
+        },
+        _ => Record { weight: 2.0, ..record.clone() },
+    });
+    let rate = |records: &[Record]| {
+        let prediction = predict(Subject::Ledger(&recording(records), Some(ENGINE)), &Question::default());
+        prediction.figures.output_tokens_per_second
+    };
+    assert!((rate(&thinned.collect::<Vec<_>>()) / rate(&all) - 1.0).abs() < 0.03);
+}
+
+#[test]
+fn cached_prompt_tokens_cost_no_prefill() {
+    let mut cached = on(ENGINE, 6.0);
+    cached.detailed_usage = true;
+    for job in cached.requests.iter_mut().step_by(2).map(|request| &mut request.job) {
+        (job.prompt_tokens, job.prefix) =
+            (job.prompt_tokens + 2048, Prefix { block_tokens: 512, blocks: [1, 2, 3, 4].into() });
+    }
+    let answer = ask(&records(&cached), &Question::default());
+    assert!((answer.engine.prompt_token_ms / 0.2 - 1.0).abs() < 0.25, "{answer}");
+}
+
+#[test]
+fn a_config_that_moves_a_tenant_to_batch_shortens_the_others_wait() {
+    let mut shared = on(Profile { max_sequences: 8, ..ENGINE }, 16.0);
+    shared.requests.iter_mut().step_by(2).for_each(|request| request.tenant = "etl".into());
+    let recording = recording(&records(&shared));
+    let question = Question { config: config("[tenants.etl]\nclass = 'batch'"), ..Question::default() };
+    let classes = predict(Subject::Ledger(&recording, None), &question).by_class;
+    let wait = |class: &str| classes[class].queue_ms.unwrap().p95;
+    assert!(3.0 * wait("standard") < wait("batch"), "{classes:?}");
+}
+
+#[test]
+fn the_replicas_that_are_named_hold_the_objective_and_one_fewer_does_not() {
+    let objective = Objective { ttft: Some(Duration::from_millis(400)), min_tokens_per_second: Some(20.0) };
+    let question = Question { objective, replicas: Replicas::Holding(0.95), ..Question::default() };
+    let answer = whatif(Subject::Trace(jobs(45.0, 600.0, 1), ENGINE), &question).unwrap();
+    let (sizing, prediction) = (answer.sizing.as_ref().unwrap(), answer.prediction.as_ref().unwrap());
+    let replicas = sizing.replicas.unwrap();
+    let share =
+        |count| sizing.tried.iter().find(|trial| trial.replicas == count).unwrap().within_objective_share;
+    assert!(share(replicas) >= 0.95 && share(replicas - 1) < 0.95, "{answer}");
+    assert!(prediction.littles_law.fewest_replicas.unwrap() <= replicas, "{answer}");
+
+    let objective = Objective { min_tokens_per_second: Some(100.0), ..objective };
+    let answer =
+        whatif(Subject::Trace(jobs(5.0, 100.0, 1), ENGINE), &Question { objective, ..question }).unwrap();
+    assert_eq!(answer.sizing.unwrap().replicas, None);
+    assert_eq!(answer.prediction.unwrap().littles_law.fewest_replicas, None);
+}
+
+#[test]
+fn what_cannot_be_replayed_says_why() {
+    let problem = |subject, load| whatif(subject, &Question { load, ..Question::default() }).unwrap_err();
+    let later = |job| Job { arrival: Moment::from_seconds(1.0), ..job };
+    assert_eq!(problem(Subject::Trace(vec![Job::new(5, 5)], ENGINE), 1.0), Problem::NoTime);
+    assert_eq!(
+        problem(Subject::Trace(vec![later(Job::new(5, u32::MAX))], ENGINE), 1.0),
+        Problem::TooLong(u32::MAX)
+    );
+    assert!(matches!(
+        problem(Subject::Trace(jobs(5.0, 2000.0, 1), ENGINE), 1000.0),
+        Problem::TooManyRequests(_)
+    ));
+
+    let mut records = records(&scenario(&[ENGINE; 2], jobs(5.0, 80.0, 1), 1));
+    let few = recording(&records[..10]);
+    assert!(matches!(problem(Subject::Ledger(&few, None), 2.0), Problem::TooFewAnswers { found: 10, .. }));
+    records.iter_mut().for_each(|record| record.model = record.backend.clone());
+    let two_models = recording(&records);
+    assert_eq!(problem(Subject::Ledger(&two_models, None), 2.0), Problem::SeparateFleets);
+}
+
+#[test]
+fn a_ledger_gives_the_same_fit_as_the_records_that_went_into_it() {
+    let (directory, records) = (tempfile::tempdir().unwrap(), records(&on(ENGINE, 6.0)));
+    write_ledger(directory.path(), records.clone());
+    let read = Recording::read(&directory.path(), &Selection::default(), Timestamp::now()).unwrap();
+    let answer = whatif(Subject::Ledger(&read, None), &Question::default()).unwrap();
+    assert_eq!(answer.fit.as_ref().unwrap().requests, records.len() as u64);
+    assert!((answer.engine.step_ms / 20.0 - 1.0).abs() < 0.05, "{answer}");
+}
+
+#[test]
+fn requests_that_share_an_instant_at_the_end_of_a_page_are_read_once_each() {
+    let directory = tempfile::tempdir().unwrap();
+    write_ledger(directory.path(), (0..10_050).map(|n| chat(&n.to_string(), n / 70, 0.0, 0.0)).collect());
+    let mut ids = Vec::new();
+    let visit = |record: &Record| {
+        ids.push(record.uid.parse::<u64>().unwrap());
+        Ok(())
+    };
+    each_record(&directory.path(), &Selection::default(), visit).unwrap();
+    ids.sort_unstable();
+    assert!(ids.into_iter().eq(0..10_050));
+}

@@ -1,0 +1,159 @@
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use jiff::Timestamp;
+use serde::Deserialize;
+use weir_config::{Config, Overrides};
+use weir_insight::report::{Report, ReportQuery, report};
+use weir_insight::whatif::{Archive, MAX_REPLICAS, Question, Recording, Replicas, Subject, whatif};
+use weir_ledger::{Dimension, ListQuery, Selection, SqlQuery, SqlResult};
+use weir_sim::{Profile, read_trace};
+use weir_types::{Objective, Record};
+
+use super::reading::{SelectionArgs, Source, print, print_json};
+
+const DEFAULT_TARGET_PERCENT: f64 = 95.0;
+const MAX_LOAD: f64 = 1000.0;
+
+#[derive(clap::Args)]
+#[command(after_help = "With no range, it takes the last hour that the ledger has.")]
+pub struct Args {
+    /// Multiply the traffic, as by 2 or 0.5
+    #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = |text: &str| number(text, 'x', MAX_LOAD))]
+    load: f64,
+    /// A number of replicas, or auto for the fewest that hold the objective [default: as in the config or the range]
+    #[arg(long, value_name = "N|auto", value_parser = replicas)]
+    replicas: Option<Replicas>,
+    /// For --replicas auto: the percentage of each class that is to be within its objective [default: 95]
+    #[arg(long, value_name = "PERCENT", value_parser = |text: &str| number(text, '%', 100.0))]
+    target: Option<f64>,
+    /// The settings to try
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The settings that the gateway had in the range [default: guessed from the records]
+    #[arg(long, value_name = "FILE")]
+    recorded_config: Option<PathBuf>,
+    /// Replace the first-token objective of every class that has an objective
+    #[arg(long, value_name = "SPAN", value_parser = humantime::parse_duration)]
+    ttft: Option<Duration>,
+    /// Replace the minimum speed of every class that has an objective
+    #[arg(long, value_name = "N", value_parser = |text: &str| number(text, ' ', 1e6))]
+    min_tokens_per_second: Option<f64>,
+    /// Take the traffic from a file: Azure's CSV, Mooncake's JSON lines, an export, or a table of time and tokens
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Take the engine from a built-in profile instead of fitting it to the ledger
+    #[arg(long, value_parser = PossibleValuesParser::new(Profile::NAMES).try_map(|name| name.parse::<Profile>()))]
+    profile: Option<Profile>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    source: Source,
+    #[command(flatten)]
+    selection: SelectionArgs,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let needs_ledger = args.trace.is_none() || args.profile.is_none();
+    let selection = args.selection.selection().and_then(|selection| check(selection, needs_ledger));
+    let replicas = match (args.replicas, args.target) {
+        (None | Some(Replicas::Holding(_)), Some(percent)) => Ok(Replicas::Holding(percent / 100.0)),
+        (Some(_), Some(_)) => {
+            Err("--target finds the number of replicas, so give --replicas auto or none".to_owned())
+        }
+        (replicas, None) => Ok(replicas.unwrap_or(Replicas::Unchanged)),
+    };
+    let (selection, replicas) = match selection.and_then(|selection| Ok((selection, replicas?))) {
+        Ok(checked) => checked,
+        Err(fault) => {
+            eprintln!("error: {fault}");
+            return Ok(ExitCode::from(2));
+        }
+    };
+    let config = |path: &Option<PathBuf>| {
+        path.as_deref().map(|path| Config::load(Some(path), &Overrides::default())).transpose()
+    };
+    let question = Question {
+        config: config(&args.config)?,
+        recorded_config: config(&args.recorded_config)?,
+        objective: Objective { ttft: args.ttft, min_tokens_per_second: args.min_tokens_per_second },
+        load: args.load,
+        replicas,
+    };
+    let trace = args.trace.as_deref().map(trace).transpose()?;
+    let read = || Recording::read(&args.source, &selection, Timestamp::now());
+    let answer = match (trace, args.profile) {
+        (Some(jobs), Some(profile)) => whatif(Subject::Trace(jobs, profile), &question),
+        (Some(jobs), None) => {
+            let recording =
+                read().context("a trace needs an engine: give --profile, or a ledger to fit one to")?;
+            whatif(Subject::TraceOnLedger(jobs, &recording), &question)
+        }
+        (None, profile) => whatif(Subject::Ledger(&read()?, profile), &question),
+    }?;
+    if args.json { print_json(&answer) } else { print(answer.to_string()) }?;
+    Ok(if answer.fit.is_none_or(|fit| fit.good) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn check(selection: Selection, needs_ledger: bool) -> Result<Selection, String> {
+    if !needs_ledger && selection != Selection::default() {
+        return Err(
+            "a range or a filter chooses from the ledger, which --trace with --profile does not read".into(),
+        );
+    }
+    match selection
+        .filters
+        .keys()
+        .find(|dimension| !matches!(dimension, Dimension::Model | Dimension::Backend))
+    {
+        Some(dimension) => Err(format!(
+            "a replay needs all the work that an engine had, so it can be filtered by model or backend but not by {dimension}"
+        )),
+        None => Ok(selection),
+    }
+}
+
+fn trace(path: &Path) -> anyhow::Result<Vec<weir_sim::Job>> {
+    let context = || format!("cannot read the trace {}", path.display());
+    read_trace(&std::fs::read(path).with_context(context)?).with_context(context)
+}
+
+fn number(text: &str, unit: char, most: f64) -> Result<f64, String> {
+    let number = text.trim_end_matches(unit).parse().ok().filter(|&number| number > 0.0 && number <= most);
+    number.ok_or_else(|| format!("give a number over 0 and up to {most}"))
+}
+
+fn replicas(text: &str) -> Result<Replicas, String> {
+    match text.parse() {
+        Ok(count @ 1..=MAX_REPLICAS) => Ok(Replicas::Count(count)),
+        _ if text == "auto" => Ok(Replicas::Holding(DEFAULT_TARGET_PERCENT / 100.0)),
+        _ => Err(format!("give auto, or a number from 1 to {MAX_REPLICAS}")),
+    }
+}
+
+/// A replay takes seconds of CPU, so a gateway only hands over the records, and the work is done here.
+impl Archive for Source {
+    type Error = anyhow::Error;
+
+    fn report(&self, query: &ReportQuery) -> anyhow::Result<Report> {
+        self.ask("report", query, |reader| Ok(report(&reader, query, Timestamp::now())?))
+    }
+
+    fn requests(&self, query: &ListQuery) -> anyhow::Result<Vec<Record>> {
+        #[derive(Deserialize)]
+        struct Page {
+            requests: Vec<Record>,
+        }
+        Ok(self
+            .ask("requests", query, |reader| Ok(Page { requests: reader.list(query, Timestamp::now())? }))?
+            .requests)
+    }
+
+    fn sql(&self, query: &SqlQuery) -> anyhow::Result<SqlResult> {
+        self.ask("query", query, |reader| Ok(reader.query(query)?))
+    }
+}
