@@ -76,10 +76,21 @@ install_node() {
         ln -sf "$cache"/node/bin/{node,npm} "$cache/bin"
 }
 
+# Usage: install_node_packages FOLDER
 install_node_packages() {
-    cmp -s tests/package-lock.json tests/node_modules/installed-lock.json && return
-    npm ci --prefix tests --ignore-scripts --no-audit --no-fund &&
-        cp tests/package-lock.json tests/node_modules/installed-lock.json
+    cmp -s "$1/package-lock.json" "$1/node_modules/installed-lock.json" && return
+    npm ci --prefix "$1" --ignore-scripts --no-audit --no-fund &&
+        cp "$1/package-lock.json" "$1/node_modules/installed-lock.json"
+}
+
+# A browser also wants fonts and their config in the system's folders, so CI's root installs it there.
+install_chromium() {
+    command -v chromium >/dev/null && return
+    if [ "${CI:-}" = true ] && ((EUID == 0)); then
+        apt-get -qq update && apt-get -qq install --yes --no-install-recommends chromium
+    else
+        install_debian chromium usr/lib/chromium/chromium
+    fi
 }
 
 install_model() {

@@ -7,7 +7,8 @@ use std::time::Duration;
 use weir_types::Name;
 
 use crate::{
-    AlertSettings, Class, Embeddings, Gates, KeySource, Pattern, Pool, Retries, Rule, Sharing, Tenant,
+    AlertSettings, Class, Dashboard, Embeddings, Gates, KeySource, Pattern, Pool, Retries, Rule, Sharing,
+    Tenant,
 };
 
 /// Each key is described in `docs/config.md`.
@@ -30,7 +31,7 @@ pub struct Config {
     pub limits: Limits,
     pub sharing: Sharing,
     pub prices: BTreeMap<Name, Price>,
-    pub dashboard: crate::Dashboard,
+    pub dashboard: Dashboard,
     pub ledger: LedgerSettings,
     pub metrics: MetricsSettings,
     pub alerts: AlertSettings,
@@ -61,7 +62,7 @@ impl Default for Config {
             limits: Limits::default(),
             sharing: Sharing::default(),
             prices: BTreeMap::new(),
-            dashboard: crate::Dashboard::default(),
+            dashboard: Dashboard::default(),
             ledger: LedgerSettings::default(),
             metrics: MetricsSettings::default(),
             alerts: AlertSettings::default(),

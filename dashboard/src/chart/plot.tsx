@@ -15,6 +15,13 @@ export type Drawing = { series: Series[]; format: Format; stacked?: boolean; top
 /** In pixels, around the area with the data. */
 export const MARGIN = { top: 8, right: 14, bottom: 24, left: 56 };
 
+const TICK_SECONDS = [
+  ...[1, 2, 5, 10, 20, 30],
+  ...[1, 2, 3, 5, 10, 15, 20, 30].map((minutes) => minutes * 60),
+  ...[1, 2, 3, 6, 8, 12].map((hours) => hours * 3600),
+  ...[1, 2, 3, 5, 7, 10, 15, 30, 60, 90, 180, 365].map((days) => days * 86_400),
+];
+
 function themed(name: string): string {
   return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 }
@@ -61,7 +68,8 @@ function axes(format: Format): uPlot.Axis[] {
       ...shared,
       grid,
       size: MARGIN.bottom,
-      space: 76,
+      space: 62,
+      incrs: TICK_SECONDS,
       values: (_, ticks, _axis, _space, every) => ticks.map((at) => tick(at, every)),
     },
     {

@@ -33,7 +33,8 @@ export const duration = format((ms) => {
 /** Rounding never turns a few into none, or nearly all into all. */
 export const percent = format((share) => {
   if (share > 0 && share < 0.001) return "<0.1%";
-  if (share < 1 && share > 0.999) return ">99.9%";
+  if (share >= 1) return `${count(share * 100)}%`;
+  if (share > 0.999) return ">99.9%";
   return `${Number((share * 100).toFixed(share < 0.1 || share > 0.9 ? 1 : 0))}%`;
 });
 
@@ -41,7 +42,7 @@ export const change = format((share) => `${share < 0 ? "−" : "+"}${percent(Mat
 export const money = format((value) => (value >= 100 ? count(value) : digits(value)));
 
 export function estimated(text: string, isEstimate: boolean): string {
-  return isEstimate && text !== UNKNOWN ? `~${text}` : text;
+  return isEstimate && text !== UNKNOWN && text !== "0" ? `~${text}` : text;
 }
 
 export function seconds(time: string): number {

@@ -70,6 +70,7 @@ export const ZH = {
 
   // Overview
   Verdict: "结论",
+  "{share} of the waiting was behind tenant {name}.": "{share} 的等待由租户 {name} 造成。",
   "Evidence and next step": "证据与建议",
   "Worst requests": "最差的请求",
   "At fault": "问题所在",
@@ -205,6 +206,7 @@ export const ZH = {
 
   // Compare
   "Compare this range with": "将此范围对比",
+  "its first half": "前半段",
   "the one before": "上一时段",
   "a day earlier": "一天前",
   "a week earlier": "一周前",

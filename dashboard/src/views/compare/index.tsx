@@ -1,9 +1,11 @@
 import type { JSX } from "preact";
+import { useContext, useMemo } from "preact/hooks";
 import type { Comparison, Side } from "../../api/insight";
 import type { Events } from "../../api/live";
 import { SELDOM_MS, useApi } from "../../api/poll";
 import { Await, Badge, Link, Panel } from "../../parts/basics";
 import { Table } from "../../parts/table";
+import { Gateway } from "../../state/gateway";
 import { askedRange, between, go, href, param, selected, timed, within } from "../../state/place";
 import { t, term } from "../../words";
 import { warning } from "../../words/findings";
@@ -12,18 +14,30 @@ import { EventList } from "../requests/context";
 import { Buckets, Differences, toneOf } from "./differences";
 
 export function Compare(): JSX.Element {
-  const asked = { at: param("at"), before_from: param("before_from"), before_to: param("before_to") };
+  const first = useContext(Gateway).settings.data?.first_request_at;
+  // A ledger that is younger than the range has nothing before it, so the range's two halves are compared.
+  const middle = useMemo(() => {
+    const [from, to] = askedRange();
+    return first && seconds(first) > from && to > seconds(first)
+      ? new Date(500 * (seconds(first) + to)).toISOString()
+      : null;
+  }, [first, location.search]);
+  const asked = {
+    at: param("at") ?? (param("before_from") ? null : middle),
+    before_from: param("before_from"),
+    before_to: param("before_to"),
+  };
   // Around a moment, the range is to bound both sides, and not the default window of an hour.
   const loaded = useApi<Comparison>(selected("compare", { ...asked, window: asked.at && "400d" }), SELDOM_MS);
   return (
     <>
-      <Sides />
+      <Sides isHalved={middle !== null} />
       <Await loaded={loaded}>{(comparison) => <Result comparison={comparison} />}</Await>
     </>
   );
 }
 
-function Sides(): JSX.Element {
+function Sides({ isHalved }: { isHalved: boolean }): JSX.Element {
   const events =
     useApi<Events>(timed("events"), SELDOM_MS).data?.events.filter(
       ({ kind }) => !["seen", "alert_resolved"].includes(kind),
@@ -41,7 +55,7 @@ function Sides(): JSX.Element {
       <span class="note">{t("Compare this range with")}</span>
       <span class="choice">
         <button type="button" aria-pressed={!at && !beforeFrom} onClick={() => go(href(cleared))}>
-          {t("the one before")}
+          {isHalved ? t("its first half") : t("the one before")}
         </button>
         {(
           [

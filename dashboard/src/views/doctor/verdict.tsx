@@ -2,12 +2,13 @@ import type { JSX } from "preact";
 import { useContext } from "preact/hooks";
 import type { Diagnosis, Finding } from "../../api/insight";
 import type { Loaded } from "../../api/poll";
+import type { Report } from "../../api/records";
 import { Await, Badge, Link, Prose } from "../../parts/basics";
 import { Gateway } from "../../state/gateway";
 import { type Change, endsNow } from "../../state/place";
 import { t, term } from "../../words";
 import { evidence, verdict } from "../../words/findings";
-import { clock } from "../../words/format";
+import { clock, percent, sum } from "../../words/format";
 
 const REQUESTS_OF: Record<string, Change> = {
   truncation: { outcome: "truncated", order: "newest" },
@@ -24,8 +25,22 @@ export function requestsOf(finding?: Finding): Change {
   return { view: "requests", ...own, ...(finding?.backend ? { backend: finding.backend } : {}) };
 }
 
+type Props = { loaded: Loaded<Diagnosis>; leadsOn?: boolean; report?: Report };
+
+/** Whose work most of the waiting was behind, if one tenant's was. */
+function Culprit({ report }: { report: Report }): JSX.Element | null {
+  const [first] = report.waited_behind;
+  const share = (first?.waited_ms ?? 0) / sum(report.waited_behind.map(({ waited_ms }) => waited_ms));
+  if (!first || !(share > 0.5) || report.waited_behind.length < 2) return null;
+  return (
+    <Link to={{ tenant: first.tenant }}>
+      {t("{share} of the waiting was behind tenant {name}.", { share: percent(share), name: first.tenant })}
+    </Link>
+  );
+}
+
 /** The doctor's one sentence. With `leadsOn`, also its first evidence and the ways onward. */
-export function Verdict({ loaded, leadsOn }: { loaded: Loaded<Diagnosis>; leadsOn?: boolean }): JSX.Element {
+export function Verdict({ loaded, leadsOn, report }: Props): JSX.Element {
   const firing = useContext(Gateway).alerts.data?.firing ?? [];
   const first = loaded.data?.findings[0];
   const tone = first?.severity ?? (loaded.data?.status === "healthy" ? "good" : "quiet");
@@ -40,12 +55,9 @@ export function Verdict({ loaded, leadsOn }: { loaded: Loaded<Diagnosis>; leadsO
               </h2>
               <p class="note">
                 {clock(diagnosis.range.from)} – {endsNow() ? t("now") : clock(diagnosis.range.to)}
-                {leadsOn &&
-                  first &&
-                  evidence(first)
-                    .slice(0, 2)
-                    .map((text) => ` · ${text}`)}
-                {diagnosis.sampled && ` · ${t("Estimated from a sample.")}`}
+                {leadsOn && first && ` · ${evidence(first)[0] ?? ""}`}
+                {diagnosis.sampled && ` · ${t("Estimated from a sample.")}`}{" "}
+                {report && first && "wait_p95_ms" in first.numbers && <Culprit report={report} />}
               </p>
             </div>
             {leadsOn && (

@@ -19,7 +19,7 @@ export function Overview(): JSX.Element {
   const marks = useMarks();
   return (
     <>
-      <Verdict loaded={diagnosis} leadsOn />
+      <Verdict loaded={diagnosis} leadsOn report={history.data} />
       <Layers report={history.data} fault={diagnosis.data?.findings[0]} />
       <Await loaded={history}>
         {(report) =>

@@ -1,0 +1,95 @@
+// A gateway of its own for each test, in front of an engine that the test controls.
+
+import { expect } from "@playwright/test";
+import type { RequestList } from "../src/api/records";
+import { settled, test, VIEWS } from "./fixtures";
+import type { Tokenweir } from "./servers";
+
+async function recorded(gateway: Tokenweir, count: number): Promise<void> {
+  await expect.poll(async () => (await gateway.api<RequestList>("requests")).requests.length).toBe(count);
+}
+
+test("empty, mistaken and disconnected states say what is happening", async ({ page, gateway }) => {
+  const response = await page.goto(gateway.admin);
+  expect(response?.headers()["content-security-policy"]).toMatch(/^default-src 'none'; script-src 'self';/);
+  await expect(page.getByRole("region", { name: "Verdict" })).toContainText("No data");
+  await expect(page.getByText("No request has ended in this range")).toBeVisible();
+  for (const view of VIEWS) {
+    await page.locator(`nav a[href*=${view}]`).click();
+    await settled(page);
+  }
+  await page.goto(`${gateway.admin}/?view=requests&from=yesterday&id=nobody`);
+  await expect(page.getByText("No request has this id")).toBeVisible();
+  await expect(page.getByRole("alert").first()).toContainText("The gateway says");
+  await gateway.stop();
+  await expect(page.getByText("Disconnected from the gateway")).toBeVisible();
+});
+
+test("a caller's text stays text, in the page and in links", async ({ page, gateway }) => {
+  const [odd, trace] = ['<img src=x>&a="1"#{id}/..', "4bf92f3577b34da6a3ce929d0e0e4736"];
+  const traceparent = `00-${trace}-00f067aa0ba902b7-01`;
+  await gateway.chat(
+    { "x-weir-tenant": odd, "x-request-id": odd, "x-weir-tags": "app=<b>x</b>", traceparent },
+    "a",
+    "__proto__",
+  );
+  await gateway.chat({ "x-weir-tenant": "constructor" });
+  await recorded(gateway, 2);
+
+  await page.goto(gateway.admin);
+  await page.getByRole("region", { name: "Top tenants" }).getByRole("link", { name: odd }).click();
+  expect(new URL(page.url()).searchParams.get("tenant")).toBe(odd);
+  for (const id of [odd, trace]) {
+    await page.getByRole("searchbox").fill(id);
+    await page.keyboard.press("Enter");
+    await expect(page.getByRole("heading", { name: `Request ${odd}` })).toBeVisible();
+    await expect(page.getByRole("link", { name: "<b>x</b>" })).toBeVisible();
+  }
+  await expect(page.locator("main img")).toHaveCount(0);
+  await expect(page.getByRole("link", { name: "Trace" })).toHaveAttribute(
+    "href",
+    `https://traces.example.com/${trace}`,
+  );
+  const logs = new URL((await page.getByRole("link", { name: "Logs" }).getAttribute("href")) ?? "");
+  expect([...logs.searchParams]).toEqual([
+    ["q", odd],
+    ["tenant", odd],
+  ]);
+});
+
+test("a filter holds in every view, and in a copied link", async ({ page, gateway, context }) => {
+  for (const app of ["a", "b", "b"]) await gateway.chat({ "x-weir-tags": `app=${app}` });
+  await recorded(gateway, 3);
+  await context.grantPermissions(["clipboard-read", "clipboard-write"]);
+  await page.goto(gateway.admin);
+  await page.getByRole("button", { name: "Filter" }).click();
+  await page.getByLabel("Dimension").selectOption("tag:app");
+  await page.getByLabel("Value", { exact: true }).fill("b");
+  await page.keyboard.press("Enter");
+  await expect(page.getByText(/^2 requests, counted/)).toBeVisible();
+  await page.getByRole("navigation").getByRole("link", { name: "Requests" }).click();
+  await page.getByRole("button", { name: "Copy link" }).click();
+  await expect(page.getByRole("button", { name: "Copied" })).toBeVisible();
+  const link = await page.evaluate(() => navigator.clipboard.readText());
+  expect([...new URL(link).searchParams.keys()].sort()).toEqual(["from", "tag:app", "to", "view"]);
+  await page.goto(link);
+  await expect(page.locator("tbody tr")).toHaveCount(2);
+});
+
+test("the queue shows who waits and for what, and a missing signal is no zero", async ({ page, gateway }) => {
+  for (const tenant of ["heavy", "light"]) await gateway.chat({ "x-weir-tenant": tenant });
+  await recorded(gateway, 2);
+  for (const number of [1, 2, 3])
+    gateway.chat({ "x-weir-tenant": "heavy" }, `hang ${number}`).catch(() => {});
+  await page.goto(`${gateway.admin}/?view=queue`);
+  const cells = (name: string) =>
+    page.getByRole("region", { name }).getByRole("row", { name: "heavy" }).getByRole("cell");
+  await expect(cells("Who waits")).toHaveText(["heavy", "standard", "2", /^~/, "", /s$/, "Concurrency cap"]);
+  await expect(cells("Share against weight")).toHaveText(["heavy", "3", "", "50%", "75%"]);
+  await page.getByRole("region", { name: "Waiting longest" }).getByRole("link").first().click();
+  await expect(page.getByText("It is still in line, with 0 ahead")).toBeVisible();
+
+  await page.getByRole("navigation").getByRole("link", { name: "Engines" }).click();
+  await expect(page.getByRole("region", { name: "KV cache use" }).locator(".gap")).toHaveText("no signal");
+  await expect(page.getByRole("cell", { name: "no signal" })).toHaveCount(7);
+});
