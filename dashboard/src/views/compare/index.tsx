@@ -14,7 +14,8 @@ import { EventList } from "../requests/context";
 import { Buckets, Differences, toneOf } from "./differences";
 
 export function Compare(): JSX.Element {
-  const first = useContext(Gateway).settings.data?.first_request_at;
+  const { settings } = useContext(Gateway);
+  const first = settings.data?.first_request_at;
   // A ledger that is younger than the range has nothing before it, so the range's two halves are compared.
   const middle = useMemo(() => {
     const [from, to] = askedRange();
@@ -28,7 +29,8 @@ export function Compare(): JSX.Element {
     before_to: param("before_to"),
   };
   // Around a moment, the range is to bound both sides, and not the default window of an hour.
-  const loaded = useApi<Comparison>(selected("compare", { ...asked, window: asked.at && "400d" }), SELDOM_MS);
+  const path = selected("compare", { ...asked, window: asked.at && "400d" });
+  const loaded = useApi<Comparison>(settings.data || settings.failure ? path : null, SELDOM_MS);
   return (
     <>
       <Sides isHalved={middle !== null} />

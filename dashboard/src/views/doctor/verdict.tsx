@@ -33,7 +33,7 @@ function Culprit({ report }: { report: Report }): JSX.Element | null {
   const share = (first?.waited_ms ?? 0) / sum(report.waited_behind.map(({ waited_ms }) => waited_ms));
   if (!first || !(share > 0.5) || report.waited_behind.length < 2) return null;
   return (
-    <Link to={{ tenant: first.tenant }}>
+    <Link to={{ tenant: first.tenant }} class="culprit">
       {t("{share} of the waiting was behind tenant {name}.", { share: percent(share), name: first.tenant })}
     </Link>
   );
