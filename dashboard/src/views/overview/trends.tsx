@@ -37,7 +37,7 @@ export function Trends({ report, marks }: { report: Report; marks: Mark[] }): JS
         }))}
       />
       <Chart
-        title={t("Output tokens a second")}
+        title={t("Output tokens/s, by arrival")}
         estimate={hasEstimatedTokens}
         format={amount}
         series={[
@@ -51,7 +51,7 @@ export function Trends({ report, marks }: { report: Report; marks: Mark[] }): JS
         ]}
       />
       <Chart
-        title={t("Prompt tokens a second")}
+        title={t("Prompt tokens/s, by arrival")}
         estimate={hasEstimatedTokens}
         format={amount}
         series={[
