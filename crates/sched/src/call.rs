@@ -56,7 +56,9 @@ impl Call {
 
     /// Brings what it has cost its tenant's share up, or down, to `tokens`.
     pub fn charge(&mut self, tenants: &mut Tenants, tokens: f64) {
-        tenants[self.tenant].charge(self.class, tokens - self.charged_tokens);
-        self.charged_tokens = tokens;
+        if let Some(lane) = self.lane {
+            tenants[self.tenant].charge(lane, tokens - self.charged_tokens);
+            self.charged_tokens = tokens;
+        }
     }
 }

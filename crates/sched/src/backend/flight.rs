@@ -12,6 +12,8 @@ use crate::call::Call;
 
 /// A cached token is not free: the engine still looks it up, and attends to it.
 const CACHED_TOKEN_COST: f64 = 0.005;
+/// Beyond the error of our estimate.
+const OVERSIZED_FACTOR: f64 = 1.3;
 const LONGEST_UNLIMITED_ANSWER_TOKENS: u32 = 16_384;
 
 slotmap::new_key_type! {
@@ -30,6 +32,8 @@ pub(crate) struct Job {
     pub hit_rate: f64,
     /// Whether we will see no sign of it until it has decoded its whole answer.
     pub is_opaque: bool,
+    /// It can never fit, so the engine will refuse it at once, and need not be emptied for it.
+    pub is_oversized: bool,
 }
 
 #[derive(Debug)]
@@ -43,6 +47,8 @@ pub(crate) struct Flight {
     pub(super) tenant: Name,
     pub(super) prompt_tokens: u32,
     pub(super) has_attachments: bool,
+    /// Several choices give several events a step.
+    pub(super) shows_steps: bool,
     pub(super) expected_output_tokens: f64,
     pub(super) max_output_tokens: f64,
     pub(super) serial: u64,
@@ -101,7 +107,18 @@ impl Backend {
         let prompt_tokens = f64::from(call.prompt_tokens);
         let found = self.prefixes.find(&call.request.prompt, prompt_tokens, self.room.kv_capacity());
         let hit_rate = self.prefixes.hit_rate() * (1.0 - CACHED_TOKEN_COST);
+        let context_limit = self
+            .models
+            .as_ref()
+            .zip(call.request.model.as_ref())
+            .and_then(|(models, model)| *models.context_limits.get(model)?);
+        let limit = context_limit
+            .map(f64::from)
+            .into_iter()
+            .chain(self.room.kv_capacity())
+            .fold(f64::INFINITY, f64::min);
         Job {
+            is_oversized: prompt_tokens > OVERSIZED_FACTOR * limit,
             prefill_tokens: (prompt_tokens - found.cached_tokens * hit_rate).max(1.0),
             kv_tokens: prompt_tokens - found.held_tokens,
             matched_tokens: found.cached_tokens,
@@ -133,9 +150,10 @@ impl Backend {
             aborted: false,
             tenant: call.request.tenant.clone(),
             prompt_tokens: call.prompt_tokens,
+            shows_steps: call.request.choices <= 1,
             has_attachments: call.request.prompt.attachments > 0,
             expected_output_tokens: call.expected_output_tokens.into(),
-            max_output_tokens: limit.into(),
+            max_output_tokens: f64::from(limit) * f64::from(call.request.choices.max(1)),
             serial: self.last_serial,
             sent: self.mark(now),
             in_flight_before: self.in_flight(),

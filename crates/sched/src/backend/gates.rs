@@ -140,7 +140,7 @@ impl Backend {
     /// Sequences grow while others end. If each ends at any token with the same chance, their total
     /// rises only while the mean sequence is shorter than the mean answer, and this is where it peaks.
     fn peak_load_with(&self, job: &Job) -> Load {
-        let tokens = self.kv_tokens() + job.kv_tokens;
+        let tokens = self.kv_tokens() + if job.is_oversized { 0.0 } else { job.kv_tokens };
         let output = self.expected_output_tokens;
         let kv_tokens = if tokens < output { output * (tokens / output - 1.0).exp() } else { tokens };
         Load { sequences: f64::from(self.in_flight() + 1), kv_tokens }

@@ -13,9 +13,14 @@ const RAMP_DOUBLING_SECONDS: f64 = 1.0;
 /// Silence is a stall at this many times the expected wait, and never sooner than the times below.
 const STALL_FACTOR: f64 = 10.0;
 const STALL_WITH_REPLICA_SECONDS: f64 = 10.0;
-const STALL_ALONE_SECONDS: f64 = 30.0;
+const STALL_FROZEN_SECONDS: f64 = 30.0;
+const STALL_ALONE_SECONDS: f64 = 60.0;
 /// An engine that has never answered may be loading its model.
 const STALL_UNKNOWN_SECONDS: f64 = 120.0;
+/// Until we have seen better, the engine may be a CPU: for a token of a longer prompt than any that it has
+/// read for us, and for a token of an answer. The stall factor comes on top.
+const UNPROVEN_PREFILL_SECONDS: f64 = 0.004;
+const UNPROVEN_GAP_SECONDS: f64 = 0.1;
 
 /// Better comes first.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,23 +71,23 @@ impl Health {
 
     /// Returns whether this ejects it.
     pub fn handle_failure(&mut self, now: Moment, reason: Reason) -> bool {
-        let was_healthy = self.standing == Standing::Healthy;
+        let before = self.standing;
         match reason {
             Reason::ConnectFailed if self.has_been_up => self.standing = Standing::Down,
-            Reason::ConnectFailed => self.standing = Standing::LastResort,
+            Reason::ConnectFailed => self.standing = before.max(Standing::LastResort),
             Reason::EngineError
             | Reason::ErrorEvent
             | Reason::EndedEarly
             | Reason::ConnectionLost
             | Reason::IdleTimeout => {
                 self.errors += 1;
-                if was_healthy && self.errors >= ERRORS_TO_EJECT {
+                if before == Standing::Healthy && self.errors >= ERRORS_TO_EJECT {
                     self.rest(now, Standing::LastResort);
                 }
             }
             _ => {}
         }
-        let is_ejected = was_healthy && self.standing != Standing::Healthy;
+        let is_ejected = self.standing > before;
         if is_ejected {
             self.ejected_at = now;
         }
@@ -107,14 +112,14 @@ impl Health {
         self.failed_checks >= FAILED_CHECKS_TO_EJECT && self.handle_failure(now, Reason::ConnectFailed)
     }
 
-    /// Returns whether this lets it back in.
-    pub fn handle_passed_check(&mut self, now: Moment) -> bool {
+    /// Returns whether this lets it back in. One that kept its traffic meanwhile needs no ramp.
+    pub fn handle_passed_check(&mut self, now: Moment, kept_its_traffic: bool) -> bool {
         self.failed_checks = 0;
         let recovers = self.standing != Standing::Healthy && now >= self.rests_until;
         if recovers {
             // Its health check lied before, so one request has to prove it first.
             let limit = if self.rest_seconds > 0.0 { 1 } else { 8 };
-            self.ramp = self.has_been_up.then_some(Ramp { limit, doubled: now });
+            self.ramp = (self.has_been_up && !kept_its_traffic).then_some(Ramp { limit, doubled: now });
             self.errors = if self.rest_seconds > 0.0 { ERRORS_TO_EJECT - 1 } else { 0 };
             self.standing = Standing::Healthy;
         }
@@ -152,35 +157,33 @@ impl Backend {
 
     /// Whether it holds work and has shown no progress for far longer than that work should take.
     pub fn is_stalled(&self, now: Moment, has_replica: bool) -> bool {
-        let shortest = match (has_replica, self.last_progress > Moment::START) {
-            (true, _) => STALL_WITH_REPLICA_SECONDS,
-            (false, true) => STALL_ALONE_SECONDS,
-            (false, false) => STALL_UNKNOWN_SECONDS,
+        let is_frozen = self.scrape.current(now).is_some_and(|view| view.is_frozen);
+        let shortest = match () {
+            () if has_replica => STALL_WITH_REPLICA_SECONDS,
+            () if is_frozen => STALL_FROZEN_SECONDS,
+            () if self.last_progress > Moment::START => STALL_ALONE_SECONDS,
+            () => STALL_UNKNOWN_SECONDS,
         };
         if now.seconds_since(self.last_progress) < shortest {
             return false;
         }
-        let is_frozen = self.scrape.current(now).is_some_and(|view| view.is_frozen);
-        let unread_tokens: f64 = self
-            .flights()
-            .filter(|flight| flight.stream.is_none())
-            .map(|flight| flight.job.prefill_tokens)
-            .sum();
-        self.flights().filter(|flight| !flight.aborted).any(|flight| {
-            let first_token = self.window.seconds_to_first_token(flight.tokens_to_first);
-            let expected = match flight.stream {
-                _ if is_frozen => self.window.seconds_to_first_token(unread_tokens),
-                // A stream's silence is for the idle timeout to judge.
-                Some(_) => return false,
-                None => {
-                    // It may be waiting for the slot of an unstreamed answer, which shows nothing until it ends.
-                    let opaque =
-                        self.flights().filter(|other| other.job.is_opaque && other.serial <= flight.serial);
-                    let longest = opaque.map(|other| other.max_output_tokens).fold(0.0, f64::max);
-                    first_token + longest * self.pace.presumed_gap()
-                }
-            };
-            self.silent_seconds(now, flight) > shortest.max(STALL_FACTOR * expected)
-        })
+        // Whole prompts count, since an expected cache hit may have missed.
+        let unanswered = || self.flights().filter(|flight| flight.stream.is_none());
+        let unread_tokens: f64 = unanswered().map(|flight| f64::from(flight.prompt_tokens)).sum();
+        let longest_prompt = unanswered().map(|flight| flight.prompt_tokens).max().unwrap_or(0);
+        let unproven_tokens = (f64::from(longest_prompt) - 4.0 * self.window.most_sampled_tokens()).max(0.0);
+        let mut expected =
+            self.window.seconds_to_first_token(unread_tokens) + unproven_tokens * UNPROVEN_PREFILL_SECONDS;
+        if !is_frozen {
+            // An unstreamed answer shows nothing until it ends, and others may be waiting for its slot.
+            let opaque = unanswered().filter(|flight| flight.job.is_opaque);
+            let gap =
+                self.pace.decode_step_seconds().map_or(UNPROVEN_GAP_SECONDS, |_| self.pace.presumed_gap());
+            expected += opaque.map(|flight| flight.max_output_tokens).fold(0.0, f64::max) * gap;
+        }
+        // Otherwise a stream's silence is for the idle timeout to judge.
+        let mut judged =
+            self.flights().filter(|flight| !flight.aborted && (is_frozen || flight.stream.is_none()));
+        judged.any(|flight| self.silent_seconds(now, flight) > shortest.max(STALL_FACTOR * expected))
     }
 }

@@ -22,7 +22,7 @@ impl Backend {
             self.pace.handle_scraped_gap(now, gap, self.flights.len());
         }
         if let Some(usage) = load.kv_usage {
-            self.room.handle_kv_gauge(usage, self.running().kv_tokens);
+            self.room.handle_kv_gauge(now, usage, self.running().kv_tokens);
         }
         if let Some(running) = self.scrape.handle_load(began, load, self.running().kv_tokens) {
             self.room.handle_slots_full(now, running.min(self.in_flight()).into());

@@ -32,12 +32,14 @@ impl Backend {
         let gap = now.seconds_since(stream.last_token) / tokens;
         stream.last_token = now;
         stream.events = stream.events.saturating_add(events);
-        self.pace.handle_gap(
-            now,
-            gap,
-            self.flights.len(),
-            self.streams == 1 && self.last_acknowledged.at < now,
-        );
+        if flight.shows_steps {
+            self.pace.handle_gap(
+                now,
+                gap,
+                self.flights.len(),
+                self.streams == 1 && self.last_acknowledged.at < now,
+            );
+        }
         false
     }
 

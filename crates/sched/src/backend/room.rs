@@ -9,6 +9,7 @@ use crate::estimate::blend_in;
 
 /// Below this the gauge's blocks are too coarse to divide by.
 const TELLING_KV_USAGE: f64 = 0.1;
+const HIGH_KV_USAGE: f64 = 0.7;
 const SMALLEST_KV_TOKENS: f64 = 4096.0;
 /// The rest is for the growth of running sequences, and for the error in our estimates.
 const USABLE_KV_SHARE: f64 = 0.98;
@@ -65,7 +66,7 @@ impl Room {
         if self.slot_limit(share, is_scraped).is_some_and(|slots| load.sequences > slots) {
             return Err(HeldBy::Slots);
         }
-        let kv_limit = self.kv.pinned.or(self.kv_by_gauge).or(self.kv.limit());
+        let kv_limit = self.kv.pinned.or(self.kv_capacity().map(|tokens| tokens + self.kv.probe));
         if kv_limit.is_some_and(|tokens| load.kv_tokens > share.min(USABLE_KV_SHARE) * tokens) {
             return Err(HeldBy::KvCache);
         }
@@ -82,7 +83,7 @@ impl Room {
     pub fn handle_shut(&mut self, now: Moment, by: HeldBy) {
         match by {
             HeldBy::Slots => self.slots.probe(now, 1.0),
-            _ => self.kv.probe(now, 0.02 * self.kv.learned.unwrap_or(0.0)),
+            _ => self.kv.probe(now, 0.02 * self.kv_capacity().unwrap_or(0.0).min(1e9)),
         }
     }
 
@@ -137,7 +138,11 @@ impl Room {
         self.peak.sequences = sequences;
     }
 
-    pub fn handle_kv_gauge(&mut self, usage: f64, our_kv_tokens: f64) {
+    /// Others' use makes the capacity look smaller than it is, so it is probed until the gauge is high.
+    pub fn handle_kv_gauge(&mut self, now: Moment, usage: f64, our_kv_tokens: f64) {
+        if usage >= HIGH_KV_USAGE {
+            (self.kv.probe, self.kv.next_probe) = (0.0, now.plus_seconds(PROBE_SECONDS));
+        }
         if usage >= TELLING_KV_USAGE && our_kv_tokens > 0.0 {
             let capacity = (our_kv_tokens / usage.min(1.0)).max(SMALLEST_KV_TOKENS);
             blend_in(&mut self.kv_by_gauge, capacity, 0.3 * usage.min(1.0));

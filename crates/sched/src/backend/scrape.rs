@@ -17,6 +17,7 @@ pub(super) struct Scrape {
     acknowledged_since: u32,
     landed_since: u32,
     plateau: Option<Plateau>,
+    has_just_landed: bool,
     has_progressed: bool,
 }
 
@@ -35,7 +36,7 @@ pub(super) struct View {
     pub running: Option<u32>,
     pub kv_usage: Option<f64>,
     pub kv_tokens_then: f64,
-    /// Its counters used to move with every step, and now stand still.
+    /// Its counters used to move with every step, and now stand still although it has work.
     pub is_frozen: bool,
 }
 
@@ -51,7 +52,10 @@ impl Scrape {
         });
         self.last = Some((began, *load));
         self.kv_tokens_then = kv_tokens;
-        self.has_progressed |= load.progressed == Some(true);
+        // A counter that moves only when a request ends stands still during every long answer.
+        let is_by_step = self.landed_since == 0 && !std::mem::take(&mut self.has_just_landed);
+        self.has_just_landed = self.landed_since > 0;
+        self.has_progressed |= is_by_step && load.progressed == Some(true);
         (self.acknowledged_since, self.landed_since) = (0, 0);
         let is_ceiling = |plateau: &mut Plateau| {
             let seconds = began.seconds_since(plateau.since);
@@ -90,7 +94,7 @@ impl Scrape {
             running: load.running,
             kv_usage: load.kv_usage,
             kv_tokens_then: self.kv_tokens_then,
-            is_frozen: self.has_progressed && load.progressed == Some(false),
+            is_frozen: self.has_progressed && load.progressed == Some(false) && load.running != Some(0),
         })
     }
 }

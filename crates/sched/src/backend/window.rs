@@ -21,6 +21,7 @@ pub(super) struct Window {
     pinned_tokens_per_second: Option<f64>,
     fit: LineFit,
     last_sample: Option<Moment>,
+    most_sampled_tokens: f64,
     /// How much later than expected first tokens have come lately, at worst.
     margin_seconds: f64,
     idle_delay_seconds: Option<f64>,
@@ -36,6 +37,7 @@ impl Window {
             pinned_tokens_per_second,
             fit: LineFit::new(PRIOR_DELAY_SECONDS, PRIOR_TOKENS_PER_SECOND.recip()),
             last_sample: None,
+            most_sampled_tokens: 0.0,
             margin_seconds: 0.0,
             idle_delay_seconds: None,
             boost: 1.0,
@@ -71,6 +73,11 @@ impl Window {
         self.delay_seconds() + tokens * self.seconds_per_token()
     }
 
+    /// The fit says little about far more tokens than this.
+    pub fn most_sampled_tokens(&self) -> f64 {
+        self.most_sampled_tokens
+    }
+
     pub fn margin_seconds(&self) -> f64 {
         self.margin_seconds
     }
@@ -82,6 +89,7 @@ impl Window {
         let lateness = age.map_or(0.0, |_| seconds - self.seconds_to_first_token(tokens));
         self.margin_seconds = (self.margin_seconds * kept).max(lateness);
         self.fit.add(tokens, seconds, kept);
+        self.most_sampled_tokens = self.most_sampled_tokens.max(tokens);
         blend(&mut self.boost, 1.0, 0.5);
     }
 

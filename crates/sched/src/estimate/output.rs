@@ -5,6 +5,8 @@ use std::hash::BuildHasher;
 use super::blend;
 use crate::{Arrival, Map};
 
+/// Engines refuse more, and a request that they refuse must not be booked as an enormous one.
+const MOST_CHOICES: u32 = 128;
 const HABITS_KEPT: usize = 50_000;
 const SAMPLES_REMEMBERED: f64 = 32.0;
 /// A limit above this says nothing of the answer's length.
@@ -40,7 +42,7 @@ impl OutputEstimator {
             }
             None => habit.mean_tokens_otherwise,
         };
-        (tokens.round() as u32).max(1).saturating_mul(request.choices.max(1))
+        (tokens.round() as u32).max(1).saturating_mul(request.choices.clamp(1, MOST_CHOICES))
     }
 
     /// From an answer that was whole.

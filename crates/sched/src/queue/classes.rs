@@ -8,6 +8,9 @@ use weir_types::{Moment, Name};
 
 use super::strain::Strain;
 
+/// More would let a class that was held by its own limits go first for long.
+const MOST_SPARE_CREDIT_TOKENS: f64 = 10_000.0;
+
 /// Lower is more urgent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ClassId(pub usize);
@@ -18,7 +21,7 @@ pub(crate) struct ClassState {
     pub settings: Class,
     pub queued: u32,
     /// Tokens that it is owed under its minimum share.
-    pub credit_tokens: f64,
+    credit_tokens: f64,
     /// `None` if it never degrades.
     pub strain: Option<Strain>,
 }
@@ -63,6 +66,13 @@ impl Classes {
 
     pub fn len(&self) -> usize {
         self.by_urgency.len()
+    }
+
+    /// For a class whose next request costs `tokens`.
+    pub fn owes_a_turn(&mut self, class: ClassId, tokens: f64) -> bool {
+        let credit = &mut self[class].credit_tokens;
+        *credit = credit.min(tokens + MOST_SPARE_CREDIT_TOKENS);
+        *credit >= tokens
     }
 
     pub fn handle_dispatch(&mut self, served: ClassId, tokens: f64) {

@@ -12,7 +12,7 @@ use crate::{BackendId, CallId, Map};
 /// Seconds for each `HeldBy`.
 type HoldClock = [f64; HeldBy::ALL.len()];
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct LaneId(usize);
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -41,6 +41,7 @@ pub(crate) struct Lanes {
 
 #[derive(Debug)]
 pub(crate) struct Lane {
+    id: LaneId,
     pub key: LaneKey,
     pub queued: u32,
     pub tokens: u64,
@@ -82,7 +83,7 @@ impl Lanes {
             return id;
         }
         let id = LaneId(self.lanes.len());
-        self.lanes.push(Lane::new(key.clone()));
+        self.lanes.push(Lane::new(id, key.clone()));
         self.ids.insert(key, id);
         id
     }
@@ -104,7 +105,7 @@ impl Lanes {
         line.tokens += u64::from(tokens);
         let length = line.calls.len();
         if length == 1 {
-            tenants.lift(tenant, lane.key.class);
+            tenants.lift(tenant, id);
             lane.weight += tenants[tenant].weight;
             lane.resume(tenant, tenants);
         }
@@ -153,8 +154,9 @@ pub(crate) struct Waiter<'a> {
 }
 
 impl Lane {
-    fn new(key: LaneKey) -> Self {
+    fn new(id: LaneId, key: LaneKey) -> Self {
         Self {
+            id,
             key,
             queued: 0,
             tokens: 0,
@@ -173,7 +175,7 @@ impl Lane {
         loop {
             let &(turn, tenant) = self.turns.first()?;
             let line = self.lines.get_mut(&tenant)?;
-            let current = (!tenants[tenant].is_at_limit()).then(|| turn_of(tenants, tenant, self.key.class));
+            let current = (!tenants[tenant].is_at_limit()).then(|| turn_of(tenants, tenant, self.id));
             if current == Some(turn) {
                 return line.calls.first_key_value().map(|(&(_, call), &tokens)| (call, tokens));
             }
@@ -258,7 +260,7 @@ impl Lane {
 
     fn resume(&mut self, tenant: TenantId, tenants: &Tenants) {
         if let Some(line) = self.lines.get_mut(&tenant).filter(|line| line.turn.is_none()) {
-            let turn = turn_of(tenants, tenant, self.key.class);
+            let turn = turn_of(tenants, tenant, self.id);
             line.turn = Some(turn);
             self.turns.insert((turn, tenant));
         }
@@ -266,8 +268,8 @@ impl Lane {
 }
 
 /// The bits of floats that are not negative sort as the floats do.
-fn turn_of(tenants: &Tenants, tenant: TenantId, class: ClassId) -> u64 {
-    tenants[tenant].counter(class).to_bits()
+fn turn_of(tenants: &Tenants, tenant: TenantId, lane: LaneId) -> u64 {
+    tenants[tenant].counter(lane).to_bits()
 }
 
 impl std::ops::Index<LaneId> for Lanes {

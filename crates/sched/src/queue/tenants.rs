@@ -11,7 +11,7 @@ use slotmap::SlotMap;
 use weir_config::{Config, Retries};
 use weir_types::{Moment, Name};
 
-use super::ClassId;
+use super::LaneId;
 use crate::Map;
 use crate::retries::Budget;
 
@@ -29,8 +29,8 @@ pub(crate) struct Tenant {
     pub retry_budget: Budget,
     max_concurrency: Option<u32>,
     allowance: Option<Allowance>,
-    /// By class.
-    counters: Vec<f64>,
+    /// Tenants compete within a lane, and lanes move at different speeds.
+    counters: Map<LaneId, f64>,
     calls: u32,
     in_flight: u32,
     limited_since: Option<Moment>,
@@ -51,19 +51,19 @@ pub(crate) struct Tenants {
     retries: Retries,
     tenants: SlotMap<TenantId, Tenant>,
     ids: Map<Name, TenantId>,
-    /// By class: the counter of the tenant that was served last, which was the lowest at that time.
-    levels: Vec<f64>,
+    /// The counter of the tenant that was served last, which was the lowest at that time.
+    levels: Map<LaneId, f64>,
     forget_at_count: usize,
 }
 
 impl Tenants {
-    pub fn new(config: &Config, classes: usize) -> Self {
+    pub fn new(config: &Config) -> Self {
         Self {
             settings: config.tenants.clone(),
             retries: config.retries,
             tenants: SlotMap::default(),
             ids: Map::default(),
-            levels: vec![0.0; classes],
+            levels: Map::default(),
             forget_at_count: IDLE_TENANTS_KEPT,
         }
     }
@@ -79,14 +79,15 @@ impl Tenants {
         self[id].calls = self[id].calls.saturating_sub(1);
     }
 
-    /// For a tenant that had nothing waiting in this class.
-    pub fn lift(&mut self, id: TenantId, class: ClassId) {
-        let counter = &mut self.tenants[id].counters[class.0];
-        *counter = counter.max(self.levels[class.0]);
+    /// For a tenant that had nothing waiting in this lane.
+    pub fn lift(&mut self, id: TenantId, lane: LaneId) {
+        let counter = self.tenants[id].counters.entry(lane).or_default();
+        *counter = counter.max(self.levels.get(&lane).copied().unwrap_or(0.0));
     }
 
-    pub fn handle_dispatch(&mut self, now: Moment, id: TenantId, class: ClassId) {
-        self.levels[class.0] = self.levels[class.0].max(self[id].counter(class));
+    pub fn handle_dispatch(&mut self, now: Moment, id: TenantId, lane: LaneId) {
+        let level = self.levels.entry(lane).or_default();
+        *level = level.max(self.tenants[id].counter(lane));
         let tenant = &mut self[id];
         tenant.in_flight += 1;
         if tenant.is_at_limit() {
@@ -120,7 +121,7 @@ impl Tenants {
             ),
             max_concurrency: settings.max_concurrency,
             allowance: settings.tokens_per_minute.map(full),
-            counters: self.levels.clone(),
+            counters: Map::default(),
             calls: 0,
             in_flight: 0,
             limited_since: None,
@@ -132,13 +133,14 @@ impl Tenants {
 }
 
 impl Tenant {
-    pub fn counter(&self, class: ClassId) -> f64 {
-        self.counters[class.0]
+    pub fn counter(&self, lane: LaneId) -> f64 {
+        self.counters.get(&lane).copied().unwrap_or(0.0)
     }
 
     /// Negative tokens correct an earlier guess.
-    pub fn charge(&mut self, class: ClassId, tokens: f64) {
-        self.counters[class.0] = (self.counters[class.0] + tokens / self.weight).max(0.0);
+    pub fn charge(&mut self, lane: LaneId, tokens: f64) {
+        let counter = self.counters.entry(lane).or_default();
+        *counter = (*counter + tokens / self.weight).max(0.0);
     }
 
     /// Takes tokens from the minute's allowance, or gives some back.

@@ -33,14 +33,14 @@ impl Scheduler {
     pub(super) fn try_dispatch_alone(&mut self, now: Moment, id: CallId, lane: LaneId) -> bool {
         let call = &self.calls[id];
         let pool_has_place = self.observe || call.pool.is_none_or(|pool| self.pools.has_place(pool));
-        if !pool_has_place || self.has_lost_patience(now, call) {
+        if !pool_has_place {
             return false;
         }
         let Ok((backend, job)) = self.choose_backend(now, call, lane, false, &mut Vec::new()) else {
             return false;
         };
-        self.tenants.lift(call.tenant, call.class);
-        self.launch(now, id, backend, job);
+        self.tenants.lift(call.tenant, lane);
+        self.launch(now, id, lane, backend, job);
         true
     }
 
@@ -58,7 +58,7 @@ impl Scheduler {
                 continue;
             };
             let call = &self.calls[id];
-            let is_owed_a_turn = self.classes[call.class].credit_tokens >= f64::from(tokens);
+            let is_owed_a_turn = self.classes.owes_a_turn(call.class, tokens.into());
             heads.push((
                 !is_owed_a_turn,
                 (call.class, self.gives_way(now, call)),
@@ -104,16 +104,16 @@ impl Scheduler {
             self.calls[id].held_by = None;
         }
         self.classes.handle_dispatch(self.calls[id].class, tokens.into());
-        self.launch(now, id, backend, job);
+        self.launch(now, id, lane, backend, job);
     }
 
-    fn launch(&mut self, now: Moment, id: CallId, backend: BackendId, job: Job) {
+    fn launch(&mut self, now: Moment, id: CallId, lane: LaneId, backend: BackendId, job: Job) {
         let blame = if job.is_opaque { self.blame(&self.calls[id], now) } else { Vec::new() };
         let call = &mut self.calls[id];
         let flight = self.backends[backend.0].take_off(now, id, call, job);
         call.stage = Stage::Flying { backend, flight };
         call.blame = blame;
-        self.tenants.handle_dispatch(now, call.tenant, call.class);
+        self.tenants.handle_dispatch(now, call.tenant, lane);
         if let Some(pool) = call.pool {
             self.pools[pool].in_flight += 1;
         }

@@ -1,6 +1,6 @@
 //! A flight fails, or a call ends: free what it held, and learn from it.
 
-use weir_types::{Moment, Reason, Usage};
+use weir_types::{Moment, Reason, Route, Usage};
 
 use super::Scheduler;
 use crate::backend::Standing;
@@ -61,6 +61,13 @@ impl Scheduler {
     fn learn(&mut self, now: Moment, id: CallId, usage: &Usage) {
         let call = &self.calls[id];
         let Stage::Flying { backend, flight } = call.stage else { return };
+        // A background response is answered when it is queued, and says nothing of the work to come.
+        if call.request.route == Route::Responses
+            && !call.request.streamed
+            && usage.output_tokens.unwrap_or(0) == 0
+        {
+            return;
+        }
         let backend = &mut self.backends[backend.0];
         let streamed = backend.flight(flight).filter(|flight| flight.has_streamed());
         let output_tokens = usage.output_tokens.or(streamed.map(|flight| flight.output_tokens as u32));

@@ -17,7 +17,7 @@ use slotmap::SlotMap;
 use weir_config::{Config, OverBudget, Timeouts};
 use weir_types::{EngineLoad, Moment, Reason};
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Standing};
 use crate::call::Call;
 use crate::estimate::{OutputEstimator, PromptEstimator};
 use crate::queue::{Classes, Lanes, Pools, Tenants};
@@ -61,7 +61,7 @@ impl Scheduler {
             calls: SlotMap::default(),
             queued: 0,
             last_serial: 0,
-            tenants: Tenants::new(config, classes.len()),
+            tenants: Tenants::new(config),
             pools: Pools::new(config),
             lanes: Lanes::default(),
             backends: config.backends.iter().map(Backend::new).collect(),
@@ -92,9 +92,14 @@ impl Scheduler {
 
     /// The result of a health check. An ejected backend comes back only through one that passes.
     pub fn handle_health(&mut self, now: Moment, id: BackendId, passed: bool) {
-        let Some(backend) = self.backends.get_mut(id.0) else { return };
-        if passed && backend.health.handle_passed_check(now) {
-            backend.handle_restart();
+        let Some(backend) = self.backends.get(id.0) else { return };
+        let standing = backend.health.standing();
+        let kept_its_traffic = standing == Standing::LastResort && !self.has_replica(id);
+        let backend = &mut self.backends[id.0];
+        if passed && backend.health.handle_passed_check(now, kept_its_traffic) {
+            if standing == Standing::Down {
+                backend.handle_restart();
+            }
             self.actions.push_back(Action::Recovered { backend: id });
             self.dispatch_waiting(now);
         }

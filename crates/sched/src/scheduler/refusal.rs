@@ -178,9 +178,6 @@ impl Scheduler {
 
     /// For a call that the gates would let through now.
     pub(super) fn too_late_to_start(&self, now: Moment, call: &Call) -> Option<Reason> {
-        if self.has_lost_patience(now, call) {
-            return Some(Reason::PatienceExpired);
-        }
         let (deadline, reason) = self.queue_deadline(now, call)?;
         (call.waiting_since < now && deadline < now).then_some(reason)
     }

@@ -109,7 +109,7 @@ impl Scheduler {
         }
     }
 
-    fn has_replica(&self, id: BackendId) -> bool {
+    pub(super) fn has_replica(&self, id: BackendId) -> bool {
         let models =
             |index: usize| self.backends[index].models.iter().flat_map(|models| models.context_limits.keys());
         (0..self.backends.len()).any(|other| {

@@ -268,3 +268,44 @@ fn learned_values_survive_a_restart_and_pins_beat_them() {
     assert!(!rig.is_sent(third));
     assert_eq!(rig.backend(FIRST).learned.prefill_tokens_per_second, Some(512.0));
 }
+
+#[test]
+fn a_prompt_that_can_never_fit_does_not_wait_for_the_engine_to_empty() {
+    let mut config = backends(1);
+    config.backends[0].gates.kv_tokens = Some(10_000);
+    let mut rig = Rig::new(config);
+    running(&mut rig, 2, small());
+    let absurd = rig.send(patient(500_000));
+    assert!(rig.is_sent(absurd));
+}
+
+#[test]
+fn a_kv_gauge_that_others_hold_up_does_not_lock_us_at_one_request() {
+    let mut rig = Rig::new(backends(1));
+    let streams = running(&mut rig, 1, patient(3000));
+    let load = EngineLoad { waiting: Some(0), kv_usage: Some(0.6), ..EngineLoad::default() };
+    rig.scrape(load);
+    let second = rig.send(patient(3000));
+    for _ in 0..20 {
+        rig.steps(&streams, 25, 0.02);
+        rig.scrape(load);
+    }
+    assert!(rig.is_sent(second));
+}
+
+#[test]
+fn several_choices_in_one_stream_are_not_fast_steps() {
+    let mut rig = Rig::new(backends(1));
+    let call = rig.send(Arrival { choices: 8, ..small() });
+    rig.steps(&[call], 200, 0.001);
+    assert_eq!(rig.backend(FIRST).learned.single_stream_tokens_per_second, None);
+}
+
+#[test]
+fn a_background_response_teaches_nothing() {
+    let mut rig = Rig::new(backends(1));
+    let call = rig.send(Arrival { route: weir_types::Route::Responses, streamed: false, ..patient(20_000) });
+    rig.wait(0.005);
+    rig.finish(call);
+    assert_eq!(rig.backend(FIRST).learned.prefill_tokens_per_second, None);
+}

@@ -1,7 +1,7 @@
 use weir_sched::Arrival;
 use weir_types::{EngineLoad, Outcome, Reason};
 
-use crate::rig::{FIRST, Rig, SECOND, backends, small};
+use crate::rig::{FIRST, Rig, SECOND, backends, capped, request, small};
 
 #[test]
 fn a_call_fails_over_once_and_the_dead_backend_gets_no_more() {
@@ -85,4 +85,53 @@ fn tokens_outweigh_a_failed_health_check() {
         rig.check_health(FIRST, false);
     }
     assert!(rig.backend(FIRST).healthy);
+}
+
+#[test]
+fn a_crash_after_errors_gives_waiting_requests_the_outage_timeout() {
+    let mut rig = Rig::new(capped(1));
+    let calls = rig.send_many(6, small());
+    for &call in &calls[..3] {
+        rig.cut(call, Outcome::StreamBroken, Reason::ConnectionLost);
+    }
+    rig.cut(calls[3], Outcome::UpstreamError, Reason::ConnectFailed);
+    rig.wait(31.0);
+    assert_eq!(rig.refusal(calls[5]), Some(Reason::NoBackend));
+}
+
+#[test]
+fn one_clients_errors_do_not_throttle_the_only_replica() {
+    let mut rig = Rig::new(backends(1));
+    for call in rig.send_many(3, small()) {
+        rig.cut(call, Outcome::UpstreamError, Reason::EngineError);
+    }
+    rig.wait(3.0);
+    rig.check_health(FIRST, true);
+    rig.send_many(20, small());
+    assert_eq!((rig.backend(FIRST).healthy, rig.scheduler.queued()), (true, 0));
+}
+
+#[test]
+fn slow_work_of_a_kind_not_seen_before_is_no_stall() {
+    let long_answer = Arrival { streamed: false, max_tokens: Some(100), ..small() };
+    for arrival in [request("a", "standard", 3000), long_answer] {
+        let mut rig = Rig::new(backends(1));
+        let hello = rig.send(small());
+        rig.steps(&[hello], 1, 0.2);
+        rig.finish(hello);
+        // Its counter moves only when a request ends.
+        let load = |moved| EngineLoad {
+            running: Some(1),
+            waiting: Some(0),
+            progressed: Some(moved),
+            ..EngineLoad::default()
+        };
+        rig.scrape(load(true));
+        rig.send(arrival);
+        for _ in 0..90 {
+            rig.wait(1.0);
+            rig.scrape(load(false));
+        }
+        assert!(rig.aborted.is_empty());
+    }
 }

@@ -133,3 +133,12 @@ fn observing_holds_nothing_back() {
     rig.wait(3000.0);
     assert_eq!((rig.dispatched.len(), rig.refused.len(), rig.aborted.len()), (50, 0, 0));
 }
+
+#[test]
+fn an_absurd_request_does_not_put_batch_first_for_long() {
+    let mut rig = busy(capped(1));
+    let batch = rig.send_many(100, request("a", "batch", 1000));
+    rig.send(request("a", "standard", u32::MAX));
+    rig.send_many(100, small());
+    assert!(count_of(&rig.serve(100), &batch) <= 12);
+}

@@ -68,3 +68,16 @@ fn a_session_returns_to_the_backend_that_has_its_prefix() {
     let seconds = [2, 1].map(|session| rig.send(turn(session, 3500)));
     assert_eq!(seconds.map(|call| rig.backend_of(call)), [Some(SECOND), Some(FIRST)]);
 }
+
+#[test]
+fn a_newcomer_to_a_slow_model_is_not_put_behind_a_fast_models_traffic() {
+    let mut rig = serving([("fast", 99_999), ("slow", 99_999)], Some(1));
+    let backlog = rig.send_many(50, of("slow", request("b", "standard", 10)));
+    for _ in 0..20 {
+        let call = rig.send(of("fast", request("a", "standard", 50_000)));
+        rig.finish(call);
+    }
+    let newcomer = rig.send(of("slow", request("c", "standard", 10)));
+    rig.finish(backlog[0]);
+    assert!(rig.is_sent(newcomer));
+}

@@ -40,14 +40,14 @@ fn a_caller_is_refused_just_before_its_patience_runs_out() {
 }
 
 #[test]
-fn no_work_starts_for_a_caller_whose_patience_went_on_the_upload() {
+fn patience_only_shortens_a_wait_so_an_idle_engine_takes_a_slow_upload() {
     let mut rig = Rig::new(capped(1));
     let arrived = rig.now;
     rig.wait(2.0);
     let call =
         rig.scheduler.handle_arrival(rig.now, Arrival { arrived, patience: Some(seconds(1.0)), ..small() });
     rig.send(small());
-    assert_eq!((rig.is_sent(call), rig.refusal(call)), (false, Some(Reason::PatienceExpired)));
+    assert_eq!((rig.is_sent(call), rig.refusal(call)), (true, None));
 }
 
 #[test]
