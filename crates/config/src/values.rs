@@ -148,7 +148,9 @@ impl FromValue for TenantFrom {
                 .ok_or_else(|| format!("{from:?} is neither \"user\" nor \"header:NAME\""));
         };
         let header = header_name(header)?;
-        if ["authorization", "x-api-key", "cookie"].contains(&header.as_str()) {
+        if ["authorization", "proxy-authorization", "x-api-key", "api-key", "cookie"]
+            .contains(&header.as_str())
+        {
             return Err(format!("{header} holds a credential, and tenants' names are stored"));
         }
         Ok(Self::Header(header))

@@ -215,6 +215,11 @@ impl Record {
         if self.work_saved { self.received_tokens() } else { (0, 0) }
     }
 
+    /// A replayed answer comes all at once, and says nothing of an engine's speed.
+    pub fn engine_tpot_ms(&self) -> Option<f64> {
+        self.tpot_ms.filter(|_| !self.work_saved)
+    }
+
     fn tokens(&self) -> (u64, u64) {
         (self.prompt_tokens.unwrap_or(0).into(), self.output_tokens.into())
     }

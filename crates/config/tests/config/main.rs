@@ -99,6 +99,7 @@ fn each_mistake_is_named_with_its_line() {
         ("[classes.batch]\nmin_share = 0.99", "the classes' min_share add up to 1.09"),
         ("[[rules]]\nmatch = { route = '/v1/chat' }", "line 2: route: unknown route"),
         ("[[rules]]\nmatch = { model = 'm' }", "line 1: this rule does nothing"),
+        ("[[rules]]\ntenant_from = 'header:api-key'", "line 2: tenant_from: api-key holds a"),
         ("[[rules]]\ntenant_from = 'header:authorization'", "line 2: tenant_from: authorization holds a"),
         (
             "[[backends]]\nurl = 'a:1'\n[[backends]]\nurl = 'a:1/v1'",

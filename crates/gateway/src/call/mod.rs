@@ -102,8 +102,10 @@ impl Call {
         if cut_for.is_some() {
             wake(&state.client_waker);
         }
+        // A shared flight too may be waiting for room in this buffer.
+        wake(&state.flight_waker);
         if state.scheduled.is_some() {
-            return wake(&state.flight_waker);
+            return;
         }
         if let Some(party) = state.party.take().filter(|_| state.settlement.is_none()) {
             drop(state);

@@ -107,7 +107,10 @@ impl Flight {
             if is_last {
                 return Stop::Ended;
             } else if is_full {
+                let (dispatcher, id) = (&self.gateway.dispatcher, self.id);
+                dispatcher.tell(|scheduler, now| scheduler.handle_backpressure(now, id, true));
                 self.audience.room(self.gateway.clock).await;
+                dispatcher.tell(|scheduler, now| scheduler.handle_backpressure(now, id, false));
             }
         }
     }

@@ -10,6 +10,7 @@ use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use http::{HeaderMap, StatusCode, header};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use weir_config::Config;
 use weir_types::Reason;
@@ -20,6 +21,9 @@ use crate::failure::Failure;
 const DISCARD_LIMIT: Duration = Duration::from_secs(30);
 /// A declared length is only a claim, so no more than this is set aside for it.
 const MAX_RESERVED: usize = 1 << 20;
+
+/// A body counts against the budget only once it is plain, so few are inflated at a time.
+static INFLATING: Semaphore = Semaphore::const_new(4);
 
 pub struct BodyBudget {
     max_body: usize,
@@ -119,7 +123,9 @@ impl BodyBudget {
             }
         };
         let mut decoder = decoder.take((self.max_body as u64).saturating_add(1));
+        let turn = INFLATING.acquire().await;
         let inflate = move || {
+            let _turn = turn;
             let mut plain = Vec::new();
             decoder.read_to_end(&mut plain).ok().map(|_| Bytes::from(plain))
         };

@@ -318,7 +318,7 @@ impl Latencies {
     fn observe(&mut self, record: &Record) {
         self.total.observe(record.total_ms / 1e3);
         record.ttft_ms.iter().for_each(|ms| self.ttft.observe(ms / 1e3));
-        record.tpot_ms.iter().for_each(|ms| self.tpot.observe(ms / 1e3));
+        record.engine_tpot_ms().iter().for_each(|ms| self.tpot.observe(ms / 1e3));
         for (phase, histogram) in Phase::ALL.into_iter().zip(&mut self.phases) {
             histogram.observe(record.phases.get(phase) / 1e3);
         }

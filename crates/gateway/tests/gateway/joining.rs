@@ -373,3 +373,27 @@ async fn a_crowd_that_comes_and_goes_gets_whole_answers_and_leaves_nothing_behin
     }
     assert!(weir.metric("engine_requests_total").await < weir.metric("requests_total").await);
 }
+
+#[tokio::test]
+async fn a_flight_that_has_long_been_silent_takes_no_more_joiners() {
+    let (weir, mut engine) = setup("[timeouts]\nidle = '300ms'").await;
+    let _stuck = (weir.chat("stuck", GREEDY), engine.next().await);
+    pass(400).await;
+    let fresh = weir.chat("fresh", GREEDY);
+    engine.next().await.reply(200, REPLY).await;
+    assert_eq!(fresh.answer().await.text().await, REPLY);
+}
+
+#[tokio::test]
+async fn a_shared_request_that_runs_out_of_time_in_the_queue_is_told_when_to_come_back() {
+    let (weir, mut engine) = setup(&format!("{ONE_AT_A_TIME}[timeouts]\ntotal = '2s'")).await;
+    let (_holder, mut exchange) = lead(&weir, &mut engine, "holder").await;
+    let queued = weir.chat("queued", GREEDY);
+    pass(1000).await;
+    // A joiner keeps the only place taken beyond the queued request's time.
+    let _joiner = join(&weir, "joiner", &[], GREEDY_STREAM).await;
+    exchange.chunk(token("more")).await;
+    let answer = queued.answer().await;
+    assert_eq!(answer.status, 503);
+    assert!(answer.text().await.contains("eta_ms"));
+}

@@ -206,7 +206,7 @@ impl<D: Distribution> Tally<D> {
             return add(Measure::FailedTotal, Some(record.total_ms));
         }
         add(Measure::Ttft, record.ttft_ms);
-        add(Measure::Tpot, record.tpot_ms);
+        add(Measure::Tpot, record.engine_tpot_ms());
         add(Measure::Total, Some(record.total_ms));
         Phase::ALL.into_iter().for_each(|phase| add(phase.into(), Some(record.phases.get(phase))));
         add(Measure::MaxGap, record.max_gap_ms);

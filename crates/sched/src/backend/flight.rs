@@ -53,6 +53,8 @@ pub(crate) struct Flight {
     pub(super) max_output_tokens: f64,
     pub(super) serial: u64,
     pub(super) sent: Mark,
+    /// Its silence counts from here. `NEVER` while its client holds it back.
+    pub(super) listening_since: Moment,
     pub(super) in_flight_before: u32,
     /// Its own prefill and the unacknowledged work ahead of it, when it was sent.
     pub(super) tokens_to_first: f64,
@@ -156,6 +158,7 @@ impl Backend {
             max_output_tokens: f64::from(limit) * f64::from(call.request.choices.max(1)),
             serial: self.last_serial,
             sent: self.mark(now),
+            listening_since: now,
             in_flight_before: self.in_flight(),
             tokens_to_first: self.unacknowledged_prefill_tokens,
             acknowledged: None,
@@ -169,6 +172,12 @@ impl Backend {
         let flight = self.flights.insert(flight);
         self.unacknowledged.insert(self.last_serial, flight);
         flight
+    }
+
+    pub fn set_listening_since(&mut self, id: FlightId, since: Moment) {
+        if let Some(flight) = self.flights.get_mut(id) {
+            flight.listening_since = since;
+        }
     }
 
     pub fn mark_aborted(&mut self, id: FlightId) {

@@ -146,9 +146,9 @@ impl Health {
 }
 
 impl Backend {
-    /// Since its last token, answer or moving counter, or since `flight` was sent if that is later.
+    /// Since its last token, answer or moving counter, or since we began to listen to `flight` if that is later.
     pub fn silent_seconds(&self, now: Moment, flight: &Flight) -> f64 {
-        now.seconds_since(self.last_progress.max(flight.sent.at))
+        now.seconds_since(self.last_progress.max(flight.listening_since))
     }
 
     pub fn is_making_progress(&self, now: Moment) -> bool {

@@ -32,6 +32,13 @@ impl Scheduler {
         self.dispatch_waiting(now);
     }
 
+    /// We have stopped reading from the engine because the client has, or have begun again.
+    pub fn handle_backpressure(&mut self, now: Moment, id: CallId, is_held: bool) {
+        if let Some(&Stage::Flying { backend, flight }) = self.calls.get(id).map(|call| &call.stage) {
+            self.backends[backend.0].set_listening_since(flight, if is_held { Moment::NEVER } else { now });
+        }
+    }
+
     pub(super) fn keep_sweeping(&mut self, now: Moment) {
         if !self.calls.is_empty() {
             self.next_sweep.get_or_insert(now + SWEEP_INTERVAL);

@@ -88,3 +88,17 @@ fn a_silent_stream_times_out_only_when_its_backend_is_silent_too() {
     rig.wait(2.0);
     assert_eq!(rig.aborted[&silent].1, Reason::IdleTimeout);
 }
+
+#[test]
+fn a_stream_that_its_client_holds_back_is_not_a_silent_engine() {
+    let mut rig = Rig::new(capped(1));
+    let call = rig.send(small());
+    rig.token(call);
+    for (is_held, seconds) in [(true, 500.0), (false, 119.0)] {
+        rig.scheduler.handle_backpressure(rig.now, call, is_held);
+        rig.wait(seconds);
+        assert!(rig.aborted.is_empty());
+    }
+    rig.wait(2.0);
+    assert_eq!(rig.aborted[&call].1, Reason::IdleTimeout);
+}

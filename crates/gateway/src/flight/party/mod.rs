@@ -28,6 +28,8 @@ use crate::gateway::Gateway;
 
 /// Past this many callers, or idempotency keys, the next caller leads a flight of its own.
 const MAX_MEMBERS: usize = 10_000;
+/// Without `timeouts.idle`. A flight that hangs must not take every later caller with it.
+const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 
 pub struct Party {
     gateway: Arc<Gateway>,
@@ -45,6 +47,8 @@ struct State {
     scheduled: Option<CallId>,
     /// `None` in the queue.
     dispatched: Option<(BackendId, Moment)>,
+    /// When it was dispatched, or the engine last sent anything.
+    last_heard: Moment,
     answer: Option<Answering>,
     /// The answer so far, while a joiner or the cache can use it.
     replay: Option<Replay>,
@@ -96,6 +100,7 @@ impl Party {
             leader: client.call().uid(),
             scheduled: None,
             dispatched: None,
+            last_heard: joined,
             answer: None,
             replay: None,
             charged_bytes: 0,
@@ -111,7 +116,9 @@ impl Party {
     /// Takes the plan, and brings the client up to where the others are. `false` if it is too late.
     pub fn join(self: &Arc<Self>, client: &Client, ask: &Ask, plan: &mut Option<Plan>) -> bool {
         let state = &mut *self.state.lock();
-        let is_open = state.stop.is_none() && (state.answer.is_none() || state.replay.is_some());
+        let silence = self.gateway.config.timeouts.idle.unwrap_or(LONGEST_SILENCE);
+        let is_stuck = state.dispatched.is_some() && self.gateway.clock.now() - state.last_heard > silence;
+        let is_open = !is_stuck && state.stop.is_none() && (state.answer.is_none() || state.replay.is_some());
         let has_room = |listing: &&mut Listing| listing.aliases.len().max(state.members.len()) < MAX_MEMBERS;
         let Some(listing) = state.listing.as_mut().filter(|_| is_open).filter(has_room) else { return false };
         let Some(plan) = plan.take() else { return false };

@@ -27,12 +27,13 @@ impl Party {
     pub(in crate::flight) fn mark_scheduled(&self, id: CallId) {
         let mut state = self.state.lock();
         state.scheduled = Some(id);
+        state.members.iter_mut().for_each(|member| member.due = Moment::START);
         state.last_arrived = state.members.iter().skip(1).map(|member| member.arrived).max();
     }
 
     pub(in crate::flight) fn mark_dispatched(&self, now: Moment, backend: &Backend) {
         let mut state = self.state.lock();
-        state.dispatched = Some((backend.id, now));
+        (state.dispatched, state.last_heard) = (Some((backend.id, now)), now);
         state.members.iter().for_each(|member| member.call.mark_dispatched(now, backend));
     }
 
@@ -78,6 +79,7 @@ impl Party {
         let (settings, buffered) = (&self.gateway.config.sharing, &self.gateway.sharing.buffered);
         let mut guard = self.state.lock();
         let state = &mut *guard;
+        state.last_heard = now;
         if let Some(answer) = &mut state.answer {
             answer.token_events = answer.token_events.saturating_add(token_events);
             answer.has_ended |= is_end;
