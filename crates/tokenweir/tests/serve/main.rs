@@ -1,6 +1,7 @@
 //! `serve` and `check` as real processes: settings, signals, and what they leave on disk.
 #![allow(clippy::unwrap_used)]
 
+mod planning;
 mod reading;
 
 use std::fs;
