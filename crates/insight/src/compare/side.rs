@@ -69,7 +69,7 @@ impl Side {
             weight: record.weight,
             outcome,
             within_objective: record.within_objective,
-            from_cache: record.cache.is_some(),
+            from_cache: record.work_saved,
             prompt_tokens: record.prompt_tokens,
             output_tokens: record.output_tokens,
             cached_tokens: record.cached_tokens,

@@ -49,7 +49,7 @@ impl Row {
         let phases = &record.phases;
         let is_sound = phases.total_ms().is_finite() && record.weight.is_finite() && record.weight > 0.0;
         let outcome = record.outcome.filter(|&outcome| outcome != Outcome::Invalid)?;
-        let prompt_tokens = record.prompt_tokens.filter(|_| is_sound && record.cache.is_none())?;
+        let prompt_tokens = record.prompt_tokens.filter(|_| is_sound && !record.work_saved)?;
         Some(Self {
             arrival: record.arrived_at.duration_since(start).as_secs_f64(),
             caller,
@@ -129,7 +129,7 @@ impl Recording {
 
     /// In any order.
     pub fn add(&mut self, record: &Record) {
-        self.cache_answers += if record.cache.is_some() { record.weight } else { 0.0 };
+        self.cache_answers += if record.work_saved { record.weight } else { 0.0 };
         let Some(row) = Row::of(record, self.range.from, 0, None) else { return };
         let caller = Caller {
             tenant: record.tenant.clone(),

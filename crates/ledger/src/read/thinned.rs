@@ -35,9 +35,9 @@ impl Reader {
                 " AND (arrived_at >= ? OR unixepoch(arrived_at, 'subsec') + total_ms / 1e3 >= ?)";
             condition.values.extend([time_text(at).into(), at.as_duration().as_secs_f64().into()]);
         }
-        // A subsample can be half of its budget, so it is given twice the limit, and then thinned to fit.
-        let budget =
-            Budget { tested: self.budget.tested.max(5 * u64::from(limit)), loaded: 2 * u64::from(limit) };
+        // A random subsample only bounds the rows looked at. The even thinning after it keeps their total weight.
+        let tested = self.budget.tested.max(5 * u64::from(limit));
+        let budget = Budget { tested, loaded: tested };
         let Subsample { mut condition, one_row_in } =
             self.subsample(condition, arrivals, &filters, budget)?;
         let scale = f64::from(one_row_in) * self.thin("requests", &mut condition, limit)?;
