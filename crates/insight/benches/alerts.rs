@@ -14,7 +14,6 @@ use weir_sim::{HEALTHY, INCIDENTS, Staging};
 /// Long enough for most baselines to be in force for most of the run.
 const HEALTHY_SECONDS: f64 = 1800.0;
 const INCIDENT_SECONDS: f64 = 900.0;
-/// The rules were tuned on seeds under 100.
 const FIRST_SEED: u64 = 1000;
 
 fn main() -> Result<ExitCode, Box<dyn Error>> {
