@@ -4,20 +4,13 @@ use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use weir_insight::alerts::Alert;
 use weir_ledger::Selection;
 
+use super::during::During;
 use super::{Answer, Shared};
 use crate::alerts::Delivery;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct During {
-    since: Option<String>,
-    from: Option<Timestamp>,
-    to: Option<Timestamp>,
-}
 
 #[derive(Serialize)]
 pub struct Listed {

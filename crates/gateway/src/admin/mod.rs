@@ -4,6 +4,7 @@ mod alerts;
 mod compare;
 mod dashboard;
 mod doctor;
+mod during;
 mod engines;
 mod events;
 mod ledger;

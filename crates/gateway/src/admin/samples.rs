@@ -6,25 +6,18 @@ use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value, json};
 use weir_ledger::{Range, Selection};
 use weir_types::{EngineSample, Freshness, Name};
 
+use super::during::During;
 use super::ledger::long_read;
 use super::{Answer, Shared};
 
 const DEFAULT_SPAN: &str = "15m";
 const MAX_SAMPLES: u32 = 10_000;
 const MAX_STEPS: f64 = 180.0;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct During {
-    since: Option<String>,
-    from: Option<Timestamp>,
-    to: Option<Timestamp>,
-}
 
 #[derive(Serialize)]
 pub struct History {
