@@ -50,9 +50,11 @@ async def start_relay(engine: str, reported: dict[str, float]) -> asyncio.Server
                 reported[request_id] = float(found[1])
             return data.replace(b'"metrics":', b'"unknown":')
 
-        await asyncio.gather(
-            pipe(client_reader, engine_writer, note_request), pipe(engine_reader, client_writer, hide_report)
-        )
+        with suppress(asyncio.CancelledError):
+            await asyncio.gather(
+                pipe(client_reader, engine_writer, note_request),
+                pipe(engine_reader, client_writer, hide_report),
+            )
 
     return await asyncio.start_server(relay, "127.0.0.1", 0)
 

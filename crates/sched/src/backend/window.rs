@@ -97,10 +97,13 @@ impl Window {
     pub fn handle_idle_sample(&mut self, tokens: f64, seconds: f64, decode_step_seconds: Option<f64>) {
         let Some(step_seconds) = decode_step_seconds else { return };
         let reading_seconds = tokens * self.seconds_per_token();
-        // A long prompt's error would drown the delay.
+        // A long prompt's error would drown the delay, but even such a prompt shows what it cannot exceed.
         if reading_seconds < seconds / 4.0 {
             let delay = (seconds - step_seconds - reading_seconds).max(0.0);
             blend_in(&mut self.idle_delay_seconds, delay, 0.2);
+        }
+        if let Some(delay) = &mut self.idle_delay_seconds {
+            *delay = delay.min((seconds - step_seconds - reading_seconds / 2.0).max(0.0));
         }
     }
 
