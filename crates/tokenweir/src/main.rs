@@ -31,3 +31,13 @@ fn main() -> ExitCode {
 fn reader_left(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn no_commands_flags_clash() {
+        super::Cli::command().debug_assert();
+    }
+}

@@ -13,7 +13,7 @@ use weir_ledger::{Dimension, ListQuery, Selection, SqlQuery, SqlResult};
 use weir_sim::{Profile, read_trace};
 use weir_types::{Objective, Record};
 
-use super::reading::{SelectionArgs, Source, print, print_json};
+use super::reading::{Place, SelectionArgs, Source, print, print_json};
 
 const DEFAULT_TARGET_PERCENT: f64 = 95.0;
 const MAX_LOAD: f64 = 1000.0;
@@ -34,7 +34,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The settings that the gateway had in the range [default: guessed from the records]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", env = "TOKENWEIR_CONFIG")]
     recorded_config: Option<PathBuf>,
     /// Replace the first-token objective of every class that has an objective
     #[arg(long, value_name = "SPAN", value_parser = humantime::parse_duration)]
@@ -52,7 +52,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    source: Source,
+    place: Place,
     #[command(flatten)]
     selection: SelectionArgs,
 }
@@ -85,7 +85,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         replicas,
     };
     let trace = args.trace.as_deref().map(trace).transpose()?;
-    let read = || Recording::read(&args.source, &selection, Timestamp::now());
+    let source = Source { place: args.place, config: args.recorded_config };
+    let read = || Recording::read(&source, &selection, Timestamp::now());
     let answer = match (trace, args.profile) {
         (Some(jobs), Some(profile)) => whatif(Subject::Trace(jobs, profile), &question),
         (Some(jobs), None) => {

@@ -17,12 +17,18 @@ use crate::fetch;
 
 #[derive(clap::Args)]
 pub struct Source {
+    #[command(flatten)]
+    pub place: Place,
+    /// The config that `serve` uses, to find its data_dir
+    #[arg(long, value_name = "FILE", env = "TOKENWEIR_CONFIG")]
+    pub config: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Place {
     /// The ledger's directory; `serve` need not be running [default: the config's data_dir, or ./tokenweir-data]
     #[arg(long, value_name = "DIR", env = "TOKENWEIR_DATA_DIR")]
     data_dir: Option<PathBuf>,
-    /// The config that `serve` uses, to find its data_dir
-    #[arg(long, value_name = "FILE", env = "TOKENWEIR_CONFIG")]
-    config: Option<PathBuf>,
     /// Ask the running gateway at this admin address instead; it also knows requests that have not ended
     #[arg(long, value_name = "ADDR")]
     admin: Option<String>,
@@ -42,7 +48,7 @@ pub struct Format {
 impl Source {
     /// Where `serve` would write, given the same flags and variables.
     fn data_dir(&self) -> anyhow::Result<PathBuf> {
-        match &self.data_dir {
+        match &self.place.data_dir {
             Some(data_dir) => Ok(data_dir.clone()),
             None => Ok(Config::load(self.config.as_deref(), &Overrides::default())?.data_dir),
         }
@@ -55,7 +61,7 @@ impl Source {
         parameters: &impl Serialize,
         local: impl FnOnce(Reader) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
-        let Some(admin) = &self.admin else { return local(Reader::open(&self.data_dir()?)?) };
+        let Some(admin) = &self.place.admin else { return local(Reader::open(&self.data_dir()?)?) };
         let url = format!(
             "{}/api/v1/{route}?{}",
             admin.trim_end_matches('/'),
