@@ -9,6 +9,8 @@ const STEPS_TO_PASS_OVER: f64 = 4.0;
 const STEP_TOKENS: f64 = 512.0;
 /// Steps within this factor of a pure decode step read no prompt worth speaking of.
 const DECODE_ONLY_FACTOR: f64 = 1.3;
+/// A slower scrape may show the engine before our latest work reached it.
+const LONGEST_TELLING_SCRAPE_SECONDS: f64 = 0.5;
 
 impl Backend {
     pub fn handle_load(&mut self, now: Moment, began: Moment, load: &EngineLoad) {
@@ -30,8 +32,9 @@ impl Backend {
         if let Some((running, waiting)) = load.running.zip(load.waiting) {
             self.room.handle_counts(now, running, waiting, self.in_flight());
         }
+        let is_prompt = now.seconds_since(began) < LONGEST_TELLING_SCRAPE_SECONDS;
         match load.waiting {
-            Some(0) if load.progressed != Some(false) => self.window.handle_keeping_up(now),
+            Some(0) if load.progressed != Some(false) && is_prompt => self.window.handle_keeping_up(now),
             Some(0) | None => {}
             Some(_) => self.window.handle_falling_behind(),
         }
@@ -43,7 +46,7 @@ impl Backend {
         self.presume_prefill(now, seconds);
         self.notice_passing_over(now);
         self.pace.handle_time(now, self.unacknowledged.is_empty());
-        if self.scrape.current(now).is_none() && self.streams == 0 {
+        if self.scrape.is_absent(now) && self.streams == 0 {
             self.window.handle_blind_time(now);
         }
         let tokens = seconds / self.pace.presumed_gap();

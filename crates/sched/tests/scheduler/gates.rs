@@ -309,3 +309,23 @@ fn a_background_response_teaches_nothing() {
     rig.finish(call);
     assert_eq!(rig.backend(FIRST).learned.prefill_tokens_per_second, None);
 }
+
+#[test]
+fn scrapes_that_lag_or_stop_do_not_let_an_unstreamed_flood_through() {
+    let idle = EngineLoad { waiting: Some(0), progressed: Some(true), ..EngineLoad::default() };
+    let sent = |scrape_seconds: Option<f64>| {
+        let mut rig = Rig::new(backends(1));
+        rig.scrape(idle);
+        rig.send_many(500, Arrival { streamed: false, ..patient(2000) });
+        for _ in 0..15 {
+            let began = rig.now.plus_seconds(1.0 - scrape_seconds.unwrap_or(0.0));
+            rig.wait(1.0);
+            if scrape_seconds.is_some() {
+                rig.scheduler.handle_load(rig.now, FIRST, began, &idle);
+            }
+        }
+        rig.dispatched.len()
+    };
+    assert!(sent(Some(0.01)) > 400);
+    assert!(sent(Some(1.0)) < 25 && sent(None) < 25);
+}
