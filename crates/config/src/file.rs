@@ -14,7 +14,7 @@ use crate::merge::alerts::WrittenAlerts;
 use crate::merge::overload::{RetryShare, WrittenDegrade, WrittenRetries};
 use crate::sharing::WrittenSharing;
 use crate::values::{Address, BackendUrl, Money, Share, Size, Url, Valid};
-use crate::{Dashboard, KeySource, MetricsSource, Order, Pattern, TenantFrom};
+use crate::{ClickHouse, Dashboard, KeySource, MetricsSource, Order, Pattern, TenantFrom};
 
 pub type Key<T> = Option<Valid<T>>;
 /// A key that can be `"off"`.
@@ -49,6 +49,7 @@ pub struct File {
     pub prices: Tables<Price>,
     pub dashboard: Dashboard,
     pub ledger: Ledger,
+    pub clickhouse: Option<ClickHouse>,
     pub metrics: Metrics,
     pub alerts: WrittenAlerts,
 }

@@ -5,6 +5,7 @@
 mod admission;
 mod alerts;
 mod budget;
+mod clickhouse;
 mod dashboard;
 mod embeddings;
 mod error;
@@ -12,6 +13,7 @@ mod file;
 mod keys;
 mod merge;
 mod overload;
+mod recorded;
 mod rules;
 mod settings;
 mod sharing;
@@ -20,6 +22,7 @@ mod values;
 
 pub use admission::{Class, Gates, Order, Pool, Tenant};
 pub use alerts::{AlertSettings, Receiver, ReceiverKind, RuleSettings};
+pub use clickhouse::ClickHouse;
 pub use dashboard::Dashboard;
 pub use embeddings::Embeddings;
 pub use error::{ConfigError, Problem};

@@ -7,8 +7,8 @@ use std::time::Duration;
 use weir_types::Name;
 
 use crate::{
-    AlertSettings, Class, Dashboard, Embeddings, Gates, KeySource, Pattern, Pool, Retries, Rule, Sharing,
-    Tenant,
+    AlertSettings, Class, ClickHouse, Dashboard, Embeddings, Gates, KeySource, Pattern, Pool, Retries, Rule,
+    Sharing, Tenant,
 };
 
 /// Each key is described in `docs/config.md`.
@@ -33,6 +33,7 @@ pub struct Config {
     pub prices: BTreeMap<Name, Price>,
     pub dashboard: Dashboard,
     pub ledger: LedgerSettings,
+    pub clickhouse: Option<ClickHouse>,
     pub metrics: MetricsSettings,
     pub alerts: AlertSettings,
     /// More paths to relay without admission.
@@ -64,6 +65,7 @@ impl Default for Config {
             prices: BTreeMap::new(),
             dashboard: Dashboard::default(),
             ledger: LedgerSettings::default(),
+            clickhouse: None,
             metrics: MetricsSettings::default(),
             alerts: AlertSettings::default(),
             passthrough: Vec::new(),

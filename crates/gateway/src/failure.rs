@@ -31,7 +31,13 @@ impl Failure {
     pub fn saying(reason: Reason, message: impl Into<Cow<'static, str>>) -> Self {
         let hint = (outcome(reason, false) == Outcome::Refused).then(|| {
             let retry_after = SHORT_WAIT.mul_f64(1.0 + fastrand::f64());
-            Refusal { reason, queued: 0, eta: SHORT_WAIT, retry_after, should_retry: true }
+            Refusal {
+                reason,
+                queued: 0,
+                eta: SHORT_WAIT,
+                retry_after,
+                should_retry: reason != Reason::Cancelled,
+            }
         });
         Self { reason, status: status(reason), message: message.into(), hint }
     }
@@ -84,14 +90,19 @@ pub fn outcome(reason: Reason, begun: bool) -> Outcome {
         LeftWhileSending | LeftQueue | LeftBeforeFirstToken | LeftMidAnswer | StoppedReading => {
             Outcome::ClientGone
         }
-        ErrorEvent | EndedEarly | EngineAborted | ConnectionLost | BackendStalled | ShuttingDown if begun => {
+        ErrorEvent | EndedEarly | EngineAborted | ConnectionLost | BackendStalled | ShuttingDown
+        | Cancelled
+            if begun =>
+        {
             Outcome::StreamBroken
         }
         ErrorEvent | EndedEarly | EngineAborted | ConnectionLost | BackendStalled => Outcome::UpstreamError,
         ConnectFailed | EngineError | EngineOverloaded => Outcome::UpstreamError,
         ReceiveTimeout | InferenceTimeout | TotalTimeout | IdleTimeout => Outcome::Timeout,
         QueueFull | QueueTimeout | PatienceExpired | WouldBeLate | PoolFull | TenantRate
-        | TenantConcurrency | RetryBudget | NoBackend | GatewayFull | ShuttingDown => Outcome::Refused,
+        | TenantConcurrency | RetryBudget | NoBackend | GatewayFull | ShuttingDown | Cancelled | Paused => {
+            Outcome::Refused
+        }
         MalformedBody | BodyTooLarge | BadHeader | BadKey | UnknownClass | UnknownModel
         | TooLargeForPools | IdempotencyKeyReused | EngineRejected => Outcome::Invalid,
     }
@@ -109,7 +120,7 @@ pub fn reason_for(status: StatusCode) -> Option<Reason> {
 
 fn status(reason: Reason) -> StatusCode {
     match (reason, outcome(reason, false)) {
-        (Reason::TenantRate | Reason::TenantConcurrency | Reason::RetryBudget, _) => {
+        (Reason::TenantRate | Reason::TenantConcurrency | Reason::RetryBudget | Reason::Paused, _) => {
             StatusCode::TOO_MANY_REQUESTS
         }
         (Reason::BodyTooLarge, _) => StatusCode::PAYLOAD_TOO_LARGE,
@@ -148,6 +159,8 @@ pub fn explain(reason: Reason) -> &'static str {
         Reason::NoBackend => "no backend for this model is healthy",
         Reason::GatewayFull => "the gateway holds as many bytes of requests as limits.max_held allows",
         Reason::ShuttingDown => "the gateway is shutting down",
+        Reason::Cancelled => "an operator cancelled this request",
+        Reason::Paused => "an operator has paused this tenant",
         Reason::BadKey => "the API key is missing or wrong",
         Reason::UnknownModel => "no backend serves this model; /v1/models lists the ones that are served",
         Reason::TooLargeForPools => "the request is longer than the largest pool's max_tokens",

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use jiff::Timestamp;
 use weir_config::Config;
-use weir_ledger::{Ledger, LengthEdges, Options};
+use weir_ledger::Ledger;
 use weir_sched::BackendId;
 use weir_types::{EngineEvent, EngineEventKind, Name};
 
@@ -18,6 +18,7 @@ use crate::clock::Clock;
 use crate::data_dir;
 use crate::dispatcher::Dispatcher;
 use crate::intake::{BodyBudget, Directory};
+use crate::ledger_options::ledger_options;
 use crate::metrics::Tallies;
 use crate::sharing::Sharing;
 use crate::stored::StoredResponses;
@@ -51,6 +52,13 @@ impl Gateway {
         let secret = data_dir::hash_secret(&config.data_dir)?;
         let directory = Directory::new(config.clone(), secret)?;
         let ledger = Ledger::open(ledger_options(&config));
+        ledger.submit_event(EngineEvent {
+            at: Timestamp::now(),
+            backend: None,
+            kind: EngineEventKind::Config,
+            text: "the gateway started".into(),
+            settings: config.recorded(),
+        });
         let clock = Clock::start();
         Ok(Self {
             name: config.name.clone().unwrap_or_else(host_name),
@@ -99,20 +107,6 @@ impl Gateway {
             _ => tracing::info!("{about}: {}", event.text.escape_debug()),
         }
         self.ledger.submit_event(event);
-    }
-}
-
-fn ledger_options(config: &Config) -> Options {
-    let ledger = &config.ledger;
-    Options {
-        row_age: ledger.retention,
-        rollup_age: ledger.rollup_retention,
-        max_size_bytes: ledger.max_size,
-        rows_per_second: ledger.rows_per_second,
-        notable_rows_per_second: ledger.rows_per_second,
-        output_length_edges: LengthEdges::new(config.metrics.output_length_buckets.iter().copied()),
-        access_log: ledger.access_log.clone(),
-        ..Options::new(&config.data_dir)
     }
 }
 

@@ -20,6 +20,7 @@ mod flight;
 mod gateway;
 mod headers;
 mod intake;
+mod ledger_options;
 mod lifecycle;
 mod listen;
 mod metrics;

@@ -1,7 +1,9 @@
 //! The command line.
 
+mod admin_api;
 mod commands;
 mod fetch;
+mod usage;
 
 use std::io;
 use std::process::ExitCode;

@@ -57,11 +57,14 @@ words! {
         PoolFull = "pool_full",
         TenantRate = "tenant_rate_limit",
         TenantConcurrency = "tenant_concurrency_limit",
+        Paused = "paused",
         RetryBudget = "retry_budget",
         NoBackend = "no_backend",
         GatewayFull = "gateway_full",
         // refused, or stream_broken when the drain ran out of time
         ShuttingDown = "shutting_down",
+        // refused, or stream_broken once the answer had begun: an operator ended it
+        Cancelled = "cancelled",
         // invalid
         MalformedBody = "malformed_body",
         BodyTooLarge = "body_too_large",

@@ -99,6 +99,10 @@ words! {
         Recovered = "recovered",
         /// Added by an operator.
         Note = "note",
+        /// A gateway started or reloaded. `settings` is its config, by dotted TOML key.
+        Config = "config",
+        /// An operator drained a backend, paused a tenant or the like.
+        Action = "action",
         /// For these two, `settings` holds the alert and no setting.
         AlertFired = "alert_fired",
         AlertResolved = "alert_resolved",

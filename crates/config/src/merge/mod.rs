@@ -89,6 +89,7 @@ fn merge(file: File, overrides: &Overrides, problems: &mut Problems) -> Config {
         prices: file.prices.into_iter().map(|(model, written)| (model.0, price(written))).collect(),
         dashboard: file.dashboard,
         ledger: ledger(file.ledger),
+        clickhouse: file.clickhouse,
         metrics: metrics(file.metrics, problems),
         alerts: alerts::merge(file.alerts, problems),
         passthrough: file.passthrough.into_iter().map(|path| path.0).collect(),

@@ -69,6 +69,8 @@ fn cause(reason: Reason, record: &Record) -> String {
         Reason::NoBackend => "no backend that serves its model was healthy",
         Reason::GatewayFull => "the gateway had no memory left for waiting requests",
         Reason::ShuttingDown => "the gateway was shutting down",
+        Reason::Cancelled => "an operator cancelled it",
+        Reason::Paused => "an operator had paused its tenant",
         Reason::MalformedBody => "its body was not a well-formed request",
         Reason::BodyTooLarge => "its body was larger than limits.max_body",
         Reason::BadHeader => "one of its headers had a value that cannot be used",

@@ -3,6 +3,7 @@
 mod audit;
 mod check;
 mod compare;
+mod completions;
 mod demo;
 mod doctor;
 mod export;
@@ -51,6 +52,8 @@ pub enum Command {
     Load(load::Args),
     /// Serve a simulated engine
     SimEngine(sim_engine::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -71,6 +74,7 @@ impl Command {
             Self::Audit(args) => audit::run(args),
             Self::Load(args) => load::run(args),
             Self::SimEngine(args) => sim_engine::run(args),
+            Self::Completions(args) => completions::run(args),
         }
     }
 }

@@ -1,10 +1,9 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::bail;
 use serde_json::{Value, json};
 
-use crate::fetch;
+use crate::admin_api;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,13 +21,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let url = format!("{}/api/v1/events", args.admin.trim_end_matches('/'));
-    let (status, body) = fetch::post_json(&url, &json!({"text": args.text, "backend": args.backend}))?;
-    let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
-    if status != 201 {
-        let cause = answer["error"]["message"].as_str().unwrap_or("is this a gateway's admin port?");
-        bail!("{url} answered {status}: {cause}");
-    }
+    let note = json!({"text": args.text, "backend": args.backend});
+    let answer: Value = admin_api::post(&args.admin, "events", &note)?;
     if args.json {
         writeln!(io::stdout(), "{answer}")?;
     } else {

@@ -47,8 +47,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let config = Config::load(args.config.as_deref(), &overrides)?;
     if config.backends.is_empty() {
-        eprintln!("error: {}", weir_gateway::StartError::NoBackends);
-        return Ok(ExitCode::from(2));
+        return Ok(crate::usage::wrong(weir_gateway::StartError::NoBackends));
     }
     let colour = io::stderr().is_terminal();
     tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).with_ansi(colour).init();

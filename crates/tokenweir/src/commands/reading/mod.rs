@@ -5,15 +5,13 @@ mod selection;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, bail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use weir_config::{Config, Overrides};
-use weir_insight::text::printable;
 use weir_ledger::Reader;
 
 pub use self::selection::{SelectionArgs, span, time};
-use crate::fetch;
+use crate::admin_api;
 
 #[derive(clap::Args)]
 pub struct Source {
@@ -61,19 +59,10 @@ impl Source {
         parameters: &impl Serialize,
         local: impl FnOnce(Reader) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
-        let Some(admin) = &self.place.admin else { return local(Reader::open(&self.data_dir()?)?) };
-        let url = format!(
-            "{}/api/v1/{route}?{}",
-            admin.trim_end_matches('/'),
-            serde_urlencoded::to_string(parameters)?
-        );
-        let (status, body) = fetch::get(&url, &[])?;
-        let wrong_port = || format!("{admin} answered {status}, but not as a gateway's admin port does");
-        if status == 200 {
-            return serde_json::from_slice(&body).with_context(wrong_port);
+        match &self.place.admin {
+            Some(admin) => admin_api::get(admin, route, parameters),
+            None => local(Reader::open(&self.data_dir()?)?),
         }
-        let answer: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
-        bail!("{}", printable(answer["error"]["message"].as_str().with_context(wrong_port)?))
     }
 }
 

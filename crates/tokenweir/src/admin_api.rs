@@ -1,0 +1,43 @@
+//! Asking a running gateway through its admin port.
+
+use anyhow::{Context, bail};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use weir_insight::text::printable;
+
+use crate::fetch;
+
+/// It is not a flag, because other users of a machine can read a command line.
+const TOKEN_VARIABLE: &str = "TOKENWEIR_ADMIN_TOKEN";
+
+pub fn get<T: DeserializeOwned>(admin: &str, route: &str, parameters: &impl Serialize) -> anyhow::Result<T> {
+    let url = format!("{}?{}", url(admin, route), serde_urlencoded::to_string(parameters)?);
+    ask(admin, |headers| fetch::get(&url, headers))
+}
+
+pub fn post<T: DeserializeOwned>(admin: &str, route: &str, body: &Value) -> anyhow::Result<T> {
+    ask(admin, |headers| fetch::post_json(&url(admin, route), headers, body))
+}
+
+fn url(admin: &str, route: &str) -> String {
+    format!("{}/api/v1/{route}", admin.trim_end_matches('/'))
+}
+
+fn ask<T: DeserializeOwned>(
+    admin: &str,
+    send: impl FnOnce(&[(&str, &str)]) -> anyhow::Result<(u16, Vec<u8>)>,
+) -> anyhow::Result<T> {
+    let bearer = std::env::var(TOKEN_VARIABLE).ok().map(|token| format!("Bearer {}", token.trim()));
+    let (status, body) = send(bearer.as_deref().map(|bearer| ("authorization", bearer)).as_slice())?;
+    let wrong_port = || format!("{admin} answered {status}, but not as a gateway's admin port does");
+    if (200..300).contains(&status) {
+        return serde_json::from_slice(&body).with_context(wrong_port);
+    }
+    let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+    let cause = printable(answer["error"]["message"].as_str().with_context(wrong_port)?);
+    if status == 401 {
+        bail!("{cause}; put the token in {TOKEN_VARIABLE}");
+    }
+    bail!("{cause}")
+}
