@@ -34,6 +34,35 @@ install_python_packages() {
         cp tests/requirements.txt "$cache/venv/requirements.txt"
 }
 
+install_uv() {
+    command -v uv >/dev/null && return
+    local pip=(-m pip)
+    # Debian's own Python comes without pip.
+    if ! python3 -m pip --version >/dev/null; then
+        unpack_debian python3-pip-whl || return
+        pip=("$cache"/debian/python3-pip-whl/usr/share/python-wheels/pip-*.whl)
+        pip[0]+=/pip
+    fi
+    python3 "${pip[@]}" install --quiet --upgrade --target "$cache/uv" "uv==0.13.15" && ln -sf "$cache/uv/bin/uv" "$cache/bin"
+}
+
+# Gives a program from PyPI an environment of its own. Usage: install_python_program PROGRAM REQUIREMENT...
+install_python_program() {
+    local home=$cache/programs/$1
+    command -v "$1" >/dev/null && return
+    install_uv && uv venv --quiet --clear --python python3 "$home" &&
+        uv pip install --quiet --python "$home" "${@:2}" && ln -sf "$home/bin/$1" "$cache/bin"
+}
+
+# For compare_proxies.py. Usage: install_peer PROGRAM
+install_peer() {
+    case $1 in
+    vllm-router) install_python_program "$1" vllm-router==0.1.17 ;;
+    smg) install_python_program "$1" smg==1.13.0 ;;
+    *) install_debian "$1" "usr/sbin/$1" ;;
+    esac
+}
+
 # Usage: install_debian PACKAGE PATH_IN_IT
 install_debian() {
     local program=${2##*/} root=$cache/debian/$1
