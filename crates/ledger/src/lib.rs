@@ -22,4 +22,4 @@ pub use read::{
 };
 pub use rollup::sketch::Sketch;
 pub use selection::{Range, Selection, parse_span};
-pub use write::{AccessLogHealth, Health, Ledger, State, Totals, import};
+pub use write::{AccessLogHealth, Health, Ledger, State, Totals, import, import_samples};

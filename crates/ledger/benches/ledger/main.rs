@@ -11,9 +11,12 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use weir_ledger::{Dimension, Grouping, Ledger, ListQuery, Options, Reader, Selection, import};
+use weir_ledger::{
+    Dimension, Grouping, Ledger, ListQuery, Options, Reader, Selection, import, import_samples,
+};
+use weir_types::Record;
 
-use self::traffic::request;
+use self::traffic::{BACKENDS, request, sample, small_request};
 
 type Fallible<T> = Result<T, Box<dyn Error>>;
 
@@ -25,14 +28,15 @@ const THIS_THREAD: &str = "/proc/thread-self";
 fn main() -> Fallible<()> {
     let args: Vec<_> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
     let scratch = tempfile::tempdir()?;
-    let write =
-        || flood(&scratch.path().join("uniform"), 1).and_then(|()| flood(&scratch.path().join("varied"), 20));
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        [] => write().and_then(|()| fill(scratch.path(), 1_000_000)).and_then(|()| read(scratch.path())),
-        ["write"] => write(),
+        [] => fill(scratch.path(), 1_000_000)
+            .and_then(|()| read(scratch.path()))
+            .and_then(|()| write(scratch.path())),
+        ["write"] => write(scratch.path()),
+        ["write", dir] => write(Path::new(dir)),
         ["fill", rows, dir] => fill(Path::new(dir), rows.parse()?),
         ["read", dir] => read(Path::new(dir)),
-        _ => Err("give write, fill ROWS DIR, read DIR, or nothing".into()),
+        _ => Err("give write, write DIR, fill ROWS DIR, read DIR, or nothing".into()),
     }
 }
 
@@ -52,24 +56,28 @@ fn thread_cpu(name: &str) -> Fallible<Duration> {
     Err(format!("there is no thread called {name}").into())
 }
 
-fn flood(dir: &Path, tenants: u32) -> Fallible<()> {
-    let (ledger, mut random) = (Ledger::open(Options::new(dir)), fastrand::Rng::with_seed(1));
-    let (started, mut batches) = (Instant::now(), Vec::new());
+fn write(dir: &Path) -> Fallible<()> {
+    flood(dir, "one kind of request", small_request)?;
+    flood(dir, "varied requests", |random, at| request(random, at, 20))
+}
+
+fn flood(dir: &Path, name: &str, make: impl Fn(&mut fastrand::Rng, Timestamp) -> Record) -> Fallible<()> {
+    let ledger = Ledger::open(Options { max_size_bytes: u64::MAX, ..Options::new(dir) });
+    let (started, mut random, mut submitting) = (Instant::now(), fastrand::Rng::with_seed(1), Duration::ZERO);
     for tick in 1..=FLOOD_SECONDS * 300 {
         let records: Vec<_> =
-            (0..FLOOD_PER_SECOND / 300).map(|_| request(&mut random, Timestamp::now(), tenants)).collect();
-        let submitting = Instant::now();
-        records.into_iter().for_each(|record| ledger.submit(record));
-        batches.push(submitting.elapsed() / (FLOOD_PER_SECOND / 300));
+            (0..FLOOD_PER_SECOND / 300).map(|_| make(&mut random, Timestamp::now())).collect();
+        let since = Instant::now();
+        records.iter().for_each(|record| ledger.submit(record));
+        submitting += since.elapsed();
         std::thread::sleep((Duration::from_secs(tick.into()) / 300).saturating_sub(started.elapsed()));
     }
-    batches.sort();
-    let (submit, writer) =
-        (batches[batches.len() / 2], thread_cpu("ledger")? / (FLOOD_PER_SECOND * FLOOD_SECONDS));
+    let [submit, writer] =
+        [submitting, thread_cpu("ledger")?].map(|all| all / (FLOOD_PER_SECOND * FLOOD_SECONDS));
     let health = ledger.health();
     writeln!(
         stdout(),
-        "{FLOOD_PER_SECOND}/s, {tenants} tenants: submit {submit:.2?} (median), writer thread {writer:.2?} a record; {} rows, {} dropped",
+        "{FLOOD_PER_SECOND}/s, {name}: submit {submit:.2?} and writer thread {writer:.2?} a record; {} rows, {} dropped",
         health.written,
         health.dropped
     )?;
@@ -84,6 +92,9 @@ fn fill(dir: &Path, rows: u32) -> Fallible<()> {
     let arrivals = (1..=rows).rev().map(|left| now - Duration::from_secs(left.into()) / FILL_PER_SECOND);
     let started = cpu_time(THIS_THREAD)?;
     let options = Options { max_size_bytes: u64::MAX, ..Options::new(dir) };
+    let ticks = (1..=rows / FILL_PER_SECOND).rev().map(|left| now - Duration::from_secs(left.into()));
+    let ticks = ticks.flat_map(|at| (0..BACKENDS).map(move |backend| (at, backend)));
+    import_samples(&options, ticks.map(|(at, backend)| sample(&mut random, at, backend)))?;
     import(&options, arrivals.map(|at| request(&mut random, at, 20)))?;
     let took = cpu_time(THIS_THREAD)? - started;
 

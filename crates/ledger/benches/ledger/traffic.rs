@@ -2,7 +2,36 @@
 
 use jiff::Timestamp;
 use smol_str::format_smolstr;
-use weir_types::{Blame, HeldBy, Outcome, Phases, Reason, Record, Route, Source};
+use weir_types::{
+    Blame, EngineSample, Freshness, HeldBy, Outcome, OwnLoad, Phases, Reason, Record, Route, Signals, Source,
+};
+
+pub const BACKENDS: u32 = 4;
+
+fn backend(number: u32) -> weir_types::Name {
+    format_smolstr!("10.0.0.{number}:8000")
+}
+
+/// One client's small, unstreamed request, as a benchmark of proxies sends it.
+pub fn small_request(random: &mut fastrand::Rng, arrived_at: Timestamp) -> Record {
+    let phases =
+        Phases { prefill_ms: f64::from(random.u8(4..40)) / 8.0, deliver_ms: 0.125, ..Phases::default() };
+    Record {
+        gateway: "gateway-1".into(),
+        model: Some("llama-3.1-8b".into()),
+        backend: Some(backend(0)),
+        outcome: Some(Outcome::Complete),
+        finish_reason: Some("stop".into()),
+        status: Some(200),
+        within_objective: Some(true),
+        prompt_tokens: Some(256),
+        output_tokens: 16,
+        tokens_source: Source::Reported,
+        total_ms: phases.total_ms(),
+        phases,
+        ..arrival(random, arrived_at)
+    }
+}
 
 /// Skewed over `tenants` tenants, 4 backends, 10,000 users and 8 apps, with log-normal lengths and times.
 pub fn request(random: &mut fastrand::Rng, arrived_at: Timestamp, tenants: u32) -> Record {
@@ -30,7 +59,7 @@ pub fn request(random: &mut fastrand::Rng, arrived_at: Timestamp, tenants: u32) 
         streamed: true,
         gateway: "gateway-1".into(),
         model: Some("llama-3.1-8b".into()),
-        backend: Some(format_smolstr!("10.0.0.{}:8000", random.u32(..tenants.min(4)))),
+        backend: Some(backend(random.u32(..tenants.min(BACKENDS)))),
         outcome: Some(if left { Outcome::ClientGone } else { Outcome::Complete }),
         reason: left.then_some(Reason::LeftMidAnswer),
         finish_reason: Some("stop".into()),
@@ -51,10 +80,41 @@ pub fn request(random: &mut fastrand::Rng, arrived_at: Timestamp, tenants: u32) 
             mean_prompt_tokens: 9000,
         })),
         phases,
-        ..Record::new(
-            format_smolstr!("{:012x}{:08x}", arrived_at.as_millisecond(), random.u32(..)),
-            arrived_at,
-            Route::Chat,
-        )
+        ..arrival(random, arrived_at)
     }
+}
+
+fn arrival(random: &mut fastrand::Rng, at: Timestamp) -> Record {
+    Record::new(format_smolstr!("{:012x}{:08x}", at.as_millisecond(), random.u32(..)), at, Route::Chat)
+}
+
+pub fn sample(random: &mut fastrand::Rng, at: Timestamp, number: u32) -> EngineSample {
+    let running = random.u32(120..180);
+    let mut about = |mean: f64| Some(mean * (0.8 + 0.4 * random.f64()));
+    let signals = Signals {
+        running: Some(running.into()),
+        waiting: Some(0),
+        kv_usage: about(0.6),
+        kv_size_tokens: Some(400_000),
+        preemptions: Some(0),
+        preemptions_per_second: Some(0.0),
+        tokens_per_step: about(600.0),
+        prefix_hit_rate: about(0.3),
+        prompt_tokens_per_second: about(25_000.0),
+        output_tokens_per_second: about(7500.0),
+        mean_ttft_ms: about(120.0),
+        mean_queue_ms: about(20.0),
+        mean_gap_ms: about(20.0),
+        ..Signals::default()
+    };
+    let ours = OwnLoad {
+        in_flight: running,
+        tokens_in_flight: u64::from(running) * 1300,
+        mean_sequence_tokens: about(1300.0),
+        longest_sequence_tokens: Some(12_000),
+        median_stream_tokens_per_second: about(50.0),
+        slowest_stream_tokens_per_second: about(40.0),
+    };
+    let (backend, freshness) = (backend(number), Freshness::Fresh);
+    EngineSample { at, backend, freshness, signals, ours, bypass_requests: Some(0.0) }
 }

@@ -216,12 +216,11 @@ impl Reader {
         basis: Basis,
     ) -> Result<Summary<N>> {
         let mut sorter = Sorter::<D, N>::new(groupings, basis.step_seconds);
-        self.scan_where(condition, |mut record| {
-            record.weight *= f64::from(basis.one_row_in);
+        self.scan_where(condition, |record| {
             let series = Series::of(&record, self.output_length_edges());
             let keys = sorter.keys(|dimension| dimension.value_in(&record, &series));
             sorter.add(keys, record.arrived_at.as_second(), |tally| {
-                tally.add(&record);
+                tally.add(&record, record.weight * f64::from(basis.one_row_in));
                 Ok(())
             })
         })?;

@@ -140,22 +140,23 @@ impl<D> IndexMut<Count> for Tally<D> {
 }
 
 impl<D: Distribution> Tally<D> {
-    pub fn add(&mut self, record: &Record) {
-        self.count(record);
-        self.measure(record);
+    /// As `weight` requests.
+    pub fn add(&mut self, record: &Record, weight: f64) {
+        self.count(record, weight);
+        self.measure(record, weight);
         let waited_ms = record.phases.queue_ms + record.phases.engine_wait_ms;
         for blame in &record.blame {
-            self.blame(&blame.tenant, waited_ms * blame.share * record.weight);
+            self.blame(&blame.tenant, waited_ms * blame.share * weight);
         }
     }
 
-    fn count(&mut self, record: &Record) {
+    fn count(&mut self, record: &Record, weight: f64) {
         let (received, wasted) = (record.received_tokens(), record.wasted_tokens());
         let http_error = record.status.is_some_and(|status| status >= 400);
         let flawed = record.outcome != Some(Outcome::Complete) || record.first_token_late || record.degraded;
         let mut add = |count: Count, amount: f64| {
             if amount.is_finite() {
-                self[count] += amount * record.weight;
+                self[count] += amount * weight;
             }
         };
         add(Count::Requests, 1.0);
@@ -196,10 +197,10 @@ impl<D: Distribution> Tally<D> {
         add(Count::SavedOutputTokens, saved.1 as f64);
     }
 
-    fn measure(&mut self, record: &Record) {
+    fn measure(&mut self, record: &Record, weight: f64) {
         let mut add = |measure: Measure, value: Option<f64>| {
             if let Some(value) = value.filter(|value| value.is_finite()) {
-                self.measures[measure as usize].add(value, record.weight);
+                self.measures[measure as usize].add(value, weight);
             }
         };
         if !record.is_whole() {

@@ -39,7 +39,7 @@ impl Batch {
         self.totals += Totals::of(record);
         self.cover(Range::of(record));
         self.update_cell(bucket_start(record.arrived_at.as_second(), TIERS[0]), series, |cell| {
-            cell.add(record)
+            cell.add(record, 1.0)
         });
     }
 

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use weir_types::Record;
+use weir_types::{EngineSample, Record};
 
 use super::batch::Batch;
 use super::writer::{flush, upkeep};
 use crate::Options;
 use crate::error::Result;
 use crate::rollup::series::Series;
-use crate::store::open;
+use crate::store::{engines, open};
 
 const BATCH_ROWS: usize = 50_000;
 
@@ -36,4 +36,12 @@ pub fn import(options: &Options, records: impl IntoIterator<Item = Record>) -> R
         upkeep(connection, options, Timestamp::now(), Duration::MAX)?;
     }
     Ok(connection.execute_batch("PRAGMA journal_mode = WAL")?)
+}
+
+/// Adds engine samples in one transaction.
+pub fn import_samples(options: &Options, samples: impl IntoIterator<Item = EngineSample>) -> Result<()> {
+    let mut database = open::for_writing(&options.data_dir, Duration::MAX)?;
+    let transaction = database.connection.transaction()?;
+    samples.into_iter().try_for_each(|sample| engines::insert_samples(&transaction, &[sample]))?;
+    Ok(transaction.commit()?)
 }

@@ -11,6 +11,7 @@ mod sampler;
 mod worker;
 mod writer;
 
+use std::borrow::Borrow;
 use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -23,7 +24,7 @@ use self::access_log::AccessLog;
 use self::batch::Batch;
 use self::health::Reminder;
 pub use self::health::{AccessLogHealth, Health, State, Totals};
-pub use self::import::import;
+pub use self::import::{import, import_samples};
 use self::sampler::Sampler;
 use self::worker::Worker;
 use self::writer::Writer;
@@ -125,23 +126,20 @@ impl Ledger {
         Self(Arc::new(Handle { shared, access_log, workers }))
     }
 
-    /// Takes the record of a request that has ended. It does no I/O and wakes no thread.
-    pub fn submit(&self, mut record: Record) {
-        let shared = &self.0.shared;
-        // The ledger keeps microseconds, and the access log must carry the same record.
-        record.arrived_at =
-            Timestamp::from_microsecond(record.arrived_at.as_microsecond()).unwrap_or_default();
-        record.weight = 1.0;
+    /// Takes the record of a request that has ended. It does no I/O, wakes no thread, and copies the record only
+    /// if sampling keeps it.
+    pub fn submit(&self, record: impl Borrow<Record>) {
+        let (shared, record) = (&self.0.shared, record.borrow());
         if let Some(log) = &self.0.access_log {
-            log.submit(record.clone());
+            log.submit(as_row(record));
         }
-        let (series, now) = (Series::of(&record, &shared.options.output_length_edges), shared.now());
+        let (series, now) = (Series::of(record, &shared.options.output_length_edges), shared.now());
         let mut intake = shared.intake.lock();
-        intake.totals += Totals::of(&record);
+        intake.totals += Totals::of(record);
         if intake.shut {
             return intake.health.dropped += 1;
         }
-        intake.batch.count(&record, series);
+        intake.batch.count(record, series);
         intake.sampler.offer(record);
         if now.seconds_since(intake.sampler.cut_at()) > STALLED_CUT_SECONDS {
             intake.cut_sample(now);
@@ -197,6 +195,12 @@ impl Ledger {
     pub fn close(&self) {
         self.0.close();
     }
+}
+
+/// The ledger keeps microseconds, and the access log must carry the same record.
+fn as_row(record: &Record) -> Record {
+    let arrived_at = Timestamp::from_microsecond(record.arrived_at.as_microsecond()).unwrap_or_default();
+    Record { arrived_at, weight: 1.0, ..record.clone() }
 }
 
 impl Handle {

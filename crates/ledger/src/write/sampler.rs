@@ -7,6 +7,7 @@ use std::mem;
 
 use weir_types::{Moment, Record};
 
+use super::as_row;
 use crate::rollup::sketch::Sketch;
 use crate::rollup::tally::Distribution;
 
@@ -37,7 +38,7 @@ impl Sampler {
         }
     }
 
-    pub fn offer(&mut self, record: Record) {
+    pub fn offer(&mut self, record: &Record) {
         if record.is_whole() {
             self.recent[0].add(record.total_ms, 1.0);
         }
@@ -87,18 +88,19 @@ impl Reservoir {
         Self { rows_per_second, allowance: rows_per_second, kept: Vec::new(), offered: 0 }
     }
 
-    fn offer(&mut self, record: Record, random: &mut fastrand::Rng) {
+    fn offer(&mut self, record: &Record, random: &mut fastrand::Rng) {
         self.offered += 1;
         // One row is always kept, to carry the weight of the rest.
         if self.kept.len() < (self.allowance as usize).max(1) {
-            self.kept.push(record);
+            self.kept.push(as_row(record));
         } else if let Some(replaced) = self.kept.get_mut(random.usize(..self.offered)) {
-            *replaced = record;
+            *replaced = as_row(record);
         }
     }
 
     fn cut(&mut self, seconds: f64) -> Vec<Record> {
-        let mut rows = mem::take(&mut self.kept);
+        let room = Vec::with_capacity(self.kept.len());
+        let mut rows = mem::replace(&mut self.kept, room);
         let offered = mem::take(&mut self.offered);
         // Weights are whole numbers, so they add up exactly in any order.
         let kept = rows.len();
@@ -125,7 +127,7 @@ mod tests {
             for number in cut * per_second / 5..(cut + 1) * per_second / 5 {
                 let (outcome, total_ms) = shape(number);
                 let blank = Record::new("r".into(), jiff::Timestamp::UNIX_EPOCH, Route::Chat);
-                sampler.offer(Record { outcome: Some(outcome), total_ms, ..blank });
+                sampler.offer(&Record { outcome: Some(outcome), total_ms, ..blank });
             }
             rows.extend(sampler.cut(Moment::from_seconds(0.2 * (cut + 1) as f64)).0);
         }
