@@ -6,6 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use weir_types::{CacheUse, HeldBy, Name, Outcome, Reason, Record, Route, Source, UnknownWord};
 
+use crate::length::parse_bucket;
 use crate::rollup::series::Series;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -126,6 +127,11 @@ impl Dimension {
             }
             Self::Status | Self::Attempt => {
                 |text| text.parse::<u32>().map(drop).map_err(|_| format!("{text:?} is not a whole number"))
+            }
+            Self::OutputLength | Self::PromptLength
+                if !filter.is_empty() && parse_bucket(filter).is_none() =>
+            {
+                return Err(format!("{self}: {filter:?} is not a range such as 128-1024 or 1025+"));
             }
             _ => return Ok(vec![filter.into()]),
         };

@@ -21,6 +21,15 @@ impl fmt::Display for LengthBucket {
     }
 }
 
+/// The least and the most tokens of a bucket in text.
+pub(crate) fn parse_bucket(text: &str) -> Option<(u32, u32)> {
+    match text.split_once('-') {
+        Some((min, max)) => min.parse().ok().zip(max.parse().ok()),
+        // A plus that is not escaped in a URL arrives as a space.
+        None => text.strip_suffix(['+', ' '])?.parse().ok().map(|min| (min, u32::MAX)),
+    }
+}
+
 /// The edges 128 and 1,024 give: under 128, 128 to 1,024, and over 1,024.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LengthEdges(Vec<u32>);

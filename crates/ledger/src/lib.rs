@@ -17,8 +17,8 @@ pub use error::Error;
 pub use length::{LengthBucket, LengthEdges};
 pub use options::Options;
 pub use read::{
-    Basis, Group, Grouping, Groups, Kind, ListQuery, Listing, Order, Percentiles, Rates, Reader, SqlQuery,
-    SqlResult, Stats, Summary, WaitedBehind,
+    Basis, Effort, Group, Grouping, Groups, Kind, ListQuery, Listing, Order, Percentiles, Rates, Reader,
+    SqlQuery, SqlResult, Stats, Summary, WaitedBehind,
 };
 pub use rollup::sketch::Sketch;
 pub use selection::{Range, Selection, parse_span};

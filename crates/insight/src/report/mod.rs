@@ -8,7 +8,9 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use weir_ledger::{Basis, Dimension, Error, Group, Grouping, Reader, Selection, Stats, Summary, parse_span};
+use weir_ledger::{
+    Basis, Dimension, Effort, Error, Group, Grouping, Reader, Selection, Stats, Summary, parse_span,
+};
 
 const DEFAULT_GROUPS: u32 = 100;
 
@@ -73,9 +75,9 @@ pub fn report(reader: &Reader, query: &ReportQuery, now: Timestamp) -> Result<Re
         Grouping { by: vec![Dimension::PromptLength], limit: usize::MAX },
         Grouping { by: by.clone(), limit: query.limit.unwrap_or(DEFAULT_GROUPS) as usize },
     ];
-    let summarize = if query.thorough { Reader::summarize_thoroughly } else { Reader::summarize };
+    let effort = if query.thorough { Effort::Thorough } else { Effort::Quick };
     let Summary { basis, total, groups: [by_output, by_prompt, chosen] } =
-        summarize(reader, &query.selection, &groupings, step, now)?;
+        reader.summarize(&query.selection, &groupings, step, effort, now)?;
     Ok(Report {
         total,
         basis,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use weir_ledger::{Dimension, Error, Kind, LengthEdges, Percentiles, Range, Reader, Selection};
+use weir_ledger::{Dimension, Effort, Error, Kind, LengthEdges, Percentiles, Range, Reader, Selection};
 use weir_types::{EngineEvent, EngineSample, Freshness, Name, Phase, Record};
 
 /// A phase is marked when it takes more of the total than this.
@@ -154,7 +154,7 @@ fn peers(reader: &Reader, record: &Record, around: Range, now: Timestamp) -> Res
         let bucket = reader.output_length_edges().bucket(record.output_tokens);
         selection = selection.with(Dimension::OutputLength, bucket.to_string());
     }
-    let summary = reader.summarize(&selection, &[], None, now)?;
+    let summary = reader.summarize(&selection, &[], None, Effort::Quick, now)?;
     let total_ms = summary.total.total_ms.filter(|total| total.count > u64::from(record.is_whole()));
     Ok(total_ms.map(|total_ms| Peers {
         alike_in: selection.filters,

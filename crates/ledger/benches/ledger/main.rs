@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use weir_ledger::{
-    Dimension, Grouping, Ledger, ListQuery, Options, Reader, Selection, import, import_samples,
+    Dimension, Effort, Grouping, Ledger, ListQuery, Options, Reader, Selection, import, import_samples,
 };
 use weir_types::Record;
 
@@ -140,7 +140,7 @@ fn read(dir: &Path) -> Fallible<()> {
         let groupings = [vec![Dimension::OutputLength], vec![Dimension::PromptLength], dimensions]
             .map(|by| Grouping { by, limit: 100 });
         timed(dir, &format!("report {filters} by={by}"), |reader| {
-            let summary = reader.summarize(&selection, &groupings, None, now)?;
+            let summary = reader.summarize(&selection, &groupings, None, Effort::Quick, now)?;
             let (basis, requests) = (summary.basis, summary.total.requests);
             Ok(format!("{requests} requests, {:?}, one row in {}", basis.kind, basis.one_row_in))
         })?;

@@ -8,10 +8,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use weir_types::Name;
 
-use super::filter::parse_bucket;
 use super::stats::{Ranked, Stats};
 use super::summary::{Basis, Summary};
 use crate::error::Result;
+use crate::length::parse_bucket;
 use crate::rollup::bucket_start;
 use crate::rollup::series::OTHER;
 use crate::rollup::tally::{Count, Tally};
@@ -38,7 +38,7 @@ pub struct Group {
     pub stats: Stats,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Groups {
     /// In order of time, then of length, and otherwise with the most tokens first.
     pub groups: Vec<Group>,
@@ -48,45 +48,56 @@ pub struct Groups {
 /// The values of a grouping's dimensions, with `None` in place of time.
 type Key = Vec<Option<Name>>;
 
+/// A place in each grouping.
+pub type Keys = Vec<usize>;
+
 /// The total and several groupings of the same requests.
-pub struct Sorter<'a, D, const N: usize> {
+pub struct Sorter<'a, D> {
     total: Tally<D>,
-    groupers: [Grouper<'a, D>; N],
+    groupers: Vec<Grouper<'a, D>>,
 }
 
-impl<'a, D: Ranked, const N: usize> Sorter<'a, D, N> {
-    pub fn new(groupings: &'a [Grouping; N], step_seconds: Option<i64>) -> Self {
-        let groupers = groupings.each_ref().map(|grouping| Grouper::new(grouping, step_seconds.unwrap_or(1)));
-        Self { total: Tally::default(), groupers }
+impl<'a, D: Ranked> Sorter<'a, D> {
+    pub fn new(groupings: &'a [Grouping], step_seconds: Option<i64>) -> Self {
+        let groupers = groupings.iter().map(|grouping| Grouper::new(grouping, step_seconds.unwrap_or(1)));
+        Self { total: Tally::default(), groupers: groupers.collect() }
     }
 
-    /// The place in each grouping of whatever has these values.
-    pub fn keys(&mut self, value_of: impl Fn(&Dimension) -> Option<Name>) -> [usize; N] {
-        self.groupers.each_mut().map(|grouper| grouper.key(&value_of))
+    /// Of whatever has these values.
+    pub fn keys(&mut self, value_of: impl Fn(&Dimension) -> Option<Name>) -> Keys {
+        self.groupers.iter_mut().map(|grouper| grouper.key(&value_of)).collect()
     }
 
-    /// Calls `add` on each tally that something with these keys, arriving at `second`, belongs to.
-    pub fn add(
+    /// Calls `add` on the tally for these keys and this time in each grouping by time.
+    pub fn add_to_step(
         &mut self,
-        keys: [usize; N],
+        keys: &Keys,
         second: i64,
         add: impl Fn(&mut Tally<D>) -> Result<()>,
     ) -> Result<()> {
-        for (grouper, key) in
-            self.groupers.iter_mut().zip(keys).filter(|(grouper, _)| !grouper.grouping.by.is_empty())
-        {
-            add(grouper.tally(key, second))?;
-            if grouper.tallies.len() > MAX_TALLIES {
-                let advice = "use a longer step, a shorter range, a filter or fewer dimensions";
-                return Err(Error::BadQuery(format!("that makes over {MAX_TALLIES} groups; {advice}")));
+        let mut by_time = self.groupers.iter_mut().zip(keys).filter(|(grouper, _)| grouper.step.is_some());
+        by_time.try_for_each(|(grouper, &key)| add(grouper.tally(key, second)?))
+    }
+
+    /// Calls `add` on the total, and on the tally for these keys in each of the other groupings.
+    pub fn add_to_whole_range(
+        &mut self,
+        keys: &Keys,
+        add: impl Fn(&mut Tally<D>) -> Result<()>,
+    ) -> Result<()> {
+        for (grouper, &key) in self.groupers.iter_mut().zip(keys) {
+            if grouper.step.is_none() && !grouper.grouping.by.is_empty() {
+                add(grouper.tally(key, 0)?)?;
             }
         }
         add(&mut self.total)
     }
 
-    pub fn finish(self, basis: Basis) -> Summary<N> {
+    /// `N` is the number of groupings.
+    pub fn finish<const N: usize>(self, basis: Basis) -> Summary<N> {
         let total = Stats::new(self.total, basis.range.seconds());
-        Summary { total, groups: self.groupers.map(|grouper| grouper.finish(basis.range)), basis }
+        let mut groups = self.groupers.into_iter().map(|grouper| grouper.finish(basis.range));
+        Summary { total, groups: std::array::from_fn(|_| groups.next().unwrap_or_default()), basis }
     }
 }
 
@@ -113,8 +124,12 @@ impl<'a, D: Ranked> Grouper<'a, D> {
         *self.keys.entry(key).or_insert(next)
     }
 
-    fn tally(&mut self, key: usize, second: i64) -> &mut Tally<D> {
-        self.tallies.entry((key, self.step.map_or(0, |step| bucket_start(second, step)))).or_default()
+    fn tally(&mut self, key: usize, second: i64) -> Result<&mut Tally<D>> {
+        if self.tallies.len() > MAX_TALLIES {
+            let advice = "use a longer step, a shorter range, a filter or fewer dimensions";
+            return Err(Error::BadQuery(format!("that makes over {MAX_TALLIES} groups; {advice}")));
+        }
+        Ok(self.tallies.entry((key, self.step.map_or(0, |step| bucket_start(second, step)))).or_default())
     }
 
     fn finish(self, range: Range) -> Groups {

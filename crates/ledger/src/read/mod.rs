@@ -1,48 +1,51 @@
 //! Reading a ledger, from any process and whether or not it is being written.
+//!
+//! What a question means, and what it may cost, is decided here. A [`Source`] only fetches.
 
-mod candidates;
 mod engines;
 mod excerpt;
-mod filter;
 mod groups;
 mod requests;
 mod rollups;
-mod search;
+mod source;
 mod sql;
+mod sqlite;
 mod stats;
 mod summary;
-mod thinned;
 
 use std::path::Path;
 
-use rusqlite::Connection;
+use jiff::Timestamp;
 
-use self::candidates::Budget;
 pub use self::groups::{Group, Grouping, Groups};
 pub use self::requests::{ListQuery, Listing, Order};
+use self::source::{Budget, Source};
 pub use self::sql::{SqlQuery, SqlResult};
 pub use self::stats::{Percentiles, Rates, Stats, WaitedBehind};
-pub use self::summary::{Basis, Kind, Summary};
+pub use self::summary::{Basis, Effort, Kind, Summary};
 use crate::error::Result;
-use crate::store::{head, open};
-use crate::{LengthEdges, Totals};
+use crate::store::head::Head;
+use crate::{LengthEdges, Range, Selection, Totals};
 
 const BUDGET_ROWS: u64 = 100_000;
 
-/// A view of the ledger as it was when opened, so that the parts of one answer agree.
+/// A view of a ledger. Opening is cheap.
 ///
-/// Opening is cheap. Drop it soon: while it lives, the writer cannot trim its write-ahead log.
+/// A view of a file is of the moment at which it was opened, so that the parts of one answer agree. Drop it soon:
+/// while it lives, the writer cannot trim its write-ahead log.
 pub struct Reader {
-    connection: Connection,
-    head: head::Head,
+    source: Box<dyn Source>,
+    head: Head,
     budget: Budget,
 }
 
 impl Reader {
     pub fn open(data_dir: &Path) -> Result<Self> {
-        let connection = open::for_reading(data_dir)?;
-        connection.execute_batch("BEGIN")?;
-        Ok(Self { head: head::read(&connection)?, connection, budget: Budget::of(BUDGET_ROWS) })
+        Self::of(sqlite::File::open(data_dir)?)
+    }
+
+    fn of(source: impl Source + 'static) -> Result<Self> {
+        Ok(Self { head: source.head()?, source: Box::new(source), budget: Budget::of(BUDGET_ROWS) })
     }
 
     /// A quick read tests this many rows, and a thorough one ranks this many exactly.
@@ -54,8 +57,29 @@ impl Reader {
         self.head.totals
     }
 
+    /// From the first arrival to the last end. `None` for an empty ledger.
+    pub fn span(&self) -> Option<Range> {
+        self.head.span
+    }
+
     /// Those that the ledger was last written with.
     pub fn output_length_edges(&self) -> &LengthEdges {
         &self.head.output_length_edges
+    }
+
+    /// Time before the first request, or still to come, must not dilute a rate.
+    fn recorded_part(&self, selection: &Selection, now: Timestamp) -> Result<Range> {
+        let recorded = self.head.span.unwrap_or(Range { from: now, to: now });
+        let ends_now = selection.since.is_some() || selection.to.is_some();
+        let to = if ends_now { recorded.to.max(now) } else { recorded.to };
+        Ok(selection.range(now)?.within(Range { from: recorded.from, to }))
+    }
+
+    /// What can be said of the rows of a range before they are read.
+    fn basis_of_rows(&self, range: Range) -> Result<Basis> {
+        let rows_from = self.head.rows_from.filter(|&rows_from| rows_from > range.from);
+        let range = Range { from: rows_from.unwrap_or(range.from).min(range.to), ..range };
+        let dropped_rows = self.source.dropped_rows(range)?;
+        Ok(Basis { cut_by_retention: rows_from.is_some(), dropped_rows, ..Basis::new(Kind::Exact, range) })
     }
 }

@@ -1,15 +1,13 @@
 //! Finding and listing records.
 
 use jiff::Timestamp;
-use rusqlite::{OptionalExtension, params_from_iter};
 use serde::{Deserialize, Serialize};
 use weir_types::Record;
 
 use super::Reader;
-use super::filter::Condition;
+use super::source::{Budget, Rows};
 use crate::Selection;
 use crate::error::Result;
-use crate::store::rows::{self, SELECT};
 
 const DEFAULT_LIMIT: u32 = 100;
 const MAX_LIMIT: u32 = 10_000;
@@ -50,34 +48,18 @@ pub struct Listing {
 impl Reader {
     /// The newest record with this request id, uid or trace id.
     pub fn record(&self, id: &str) -> Result<Option<Record>> {
-        // A client may send one id with every request, so only the last rows that have it are compared.
-        let [by_id, by_uid, by_trace] = ["id = ?1", "uid = ?1 AND uid <> id", "trace_id = lower(?1)"].map(|test| {
-            format!("SELECT * FROM (SELECT number FROM requests WHERE {test} ORDER BY number DESC LIMIT 10000)")
-        });
-        let sql = format!(
-            "{} WHERE number IN ({by_id} UNION ALL {by_uid} UNION ALL {by_trace})
-             ORDER BY +arrived_at DESC, number DESC LIMIT 1",
-            *SELECT
-        );
-        Ok(self.connection.query_row(&sql, [id], rows::record).optional()?)
-    }
-
-    pub(super) fn scan_where(
-        &self,
-        condition: &Condition,
-        mut visit: impl FnMut(Record) -> Result<()>,
-    ) -> Result<()> {
-        let mut statement = self.connection.prepare(&format!("{} WHERE {}", *SELECT, condition.sql))?;
-        let mut records = statement.query_map(params_from_iter(&condition.values), rows::record)?;
-        records.try_for_each(|record| visit(record?))
+        self.source.record(id)
     }
 
     pub fn search(&self, query: &ListQuery, now: Timestamp) -> Result<Listing> {
+        let rows = Rows::new(query.selection.range(now)?, query.selection.checked_filters()?);
         let limit = query.limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT) as usize;
-        let found = self.find_first(query, query.selection.range(now)?, limit)?;
-        let mut statement = self.connection.prepare(&format!("{} WHERE number = ?", *SELECT))?;
-        let records = found.numbers.iter().map(|number| statement.query_row([number], rows::record));
-        Ok(Listing { requests: records.collect::<rusqlite::Result<_>>()?, partial: found.partial })
+        self.source.list(
+            &rows,
+            query.order,
+            limit,
+            if query.thorough { Budget::UNLIMITED } else { self.budget },
+        )
     }
 
     /// [`Self::search`], for a caller that only wants examples.

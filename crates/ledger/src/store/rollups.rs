@@ -12,7 +12,7 @@ use super::columns::{Column, load};
 use crate::error::Result;
 use crate::rollup::cover::Tier;
 use crate::rollup::series::Series;
-use crate::rollup::{Cell, Cells, bucket_start};
+use crate::rollup::{Cell, Cells, Detail, bucket_start, widened};
 
 /// With this many series in a bucket, new ones lose their tenant.
 const SERIES_WITH_TENANTS: u32 = 4000;
@@ -22,13 +22,6 @@ const MAX_SERIES: u32 = 5000;
 const FOLD_CELLS: u32 = 20_000;
 /// What a row and its index entry take beside the cell.
 pub const ROW_OVERHEAD_BYTES: i64 = 48;
-
-/// How many dimensions a rollup keeps apart. A question about all traffic reads only the small one.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Detail {
-    Outline = 0,
-    Full = 1,
-}
 
 /// Finest first.
 pub fn tiers(connection: &Connection) -> Result<Vec<Tier>> {
@@ -57,17 +50,11 @@ pub fn fold(connection: &Connection) -> Result<bool> {
     let last_start = fresh.keys().map(|(start, _)| *start).max().unwrap_or_default();
     let mut folder = Folder { connection, last_start, ids: HashMap::default(), crowds: HashMap::default() };
     for tier in tiers(connection)? {
-        let mut cells: HashMap<(Detail, i64, Series), Cell> = HashMap::default();
-        for ((start, series), cell) in &fresh {
-            let start = bucket_start(*start, tier.width);
-            if start >= tier.kept_from {
-                cells.entry((Detail::Outline, start, series.outline())).or_default().merge(cell);
-                cells.entry((Detail::Full, start, series.clone())).or_default().merge(cell);
-            }
-        }
         let mut grown_bytes = 0;
-        for ((detail, start, series), cell) in cells {
-            grown_bytes += folder.add((tier.width, detail, start), series, cell)?;
+        for ((detail, start, series), cell) in widened(&fresh, tier.width) {
+            if start >= tier.kept_from {
+                grown_bytes += folder.add((tier.width, detail, start), series, cell)?;
+            }
         }
         let sql = "UPDATE rollup_tiers SET size_bytes = size_bytes + ? WHERE width = ?";
         connection.execute(sql, (grown_bytes, tier.width))?;

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use weir_ledger::{Dimension, Grouping, Kind, ListQuery, Order, Reader, Selection, import};
+use weir_ledger::{Dimension, Effort, Grouping, Kind, ListQuery, Order, Reader, Selection, import};
 use weir_types::{Outcome, Record};
 
 use crate::support::{ago, answered, keep_all, summarize};
@@ -42,7 +42,7 @@ static LARGE: LazyLock<(parking_lot::Mutex<Reader>, Timestamp)> = LazyLock::new(
 fn a_large_result_is_a_marked_sample_and_a_small_or_thorough_one_is_exact() {
     let reader = LARGE.0.lock();
     let chat = Selection::default().with(Dimension::Tag("app".into()), "chat");
-    let thorough = reader.summarize_thoroughly(&chat, &[], None, Timestamp::now()).unwrap();
+    let thorough = reader.summarize(&chat, &[], None, Effort::Thorough, Timestamp::now()).unwrap();
     assert_eq!(
         (thorough.basis.kind, thorough.basis.sampled, thorough.total.requests),
         (Kind::Exact, false, 3250)
@@ -54,7 +54,8 @@ fn a_large_result_is_a_marked_sample_and_a_small_or_thorough_one_is_exact() {
     assert!(near(quick.total.total_ms.unwrap().mean, thorough.total.total_ms.unwrap().mean));
 
     let by_app = [Grouping { by: vec![Dimension::Tag("app".into())], limit: 9 }];
-    let quick = reader.summarize(&Selection::default(), &by_app, None, Timestamp::now()).unwrap();
+    let quick =
+        reader.summarize(&Selection::default(), &by_app, None, Effort::Quick, Timestamp::now()).unwrap();
     assert!(quick.basis.one_row_in >= 8 && near(quick.groups[0].groups[0].stats.requests as f64, 9750.0));
 
     let rare = summarize(&reader, &Selection::default().with(Dimension::User, "rare"), &[Dimension::Time]);
@@ -67,7 +68,7 @@ fn percentiles_are_exact_up_to_the_budget_when_thorough() {
     let kinds = [100_000, 100_001].map(|ms| {
         let selection =
             Selection::between(start, start + Duration::from_millis(ms)).with(Dimension::Tenant, "nobody");
-        reader.summarize_thoroughly(&selection, &[], None, Timestamp::now()).unwrap().basis.kind
+        reader.summarize(&selection, &[], None, Effort::Thorough, Timestamp::now()).unwrap().basis.kind
     });
     assert_eq!(kinds, [Kind::Exact, Kind::Sketch]);
 }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tempfile::tempdir;
-use weir_ledger::{Dimension, Grouping, Kind, Ledger, Options, Selection, Stats};
+use weir_ledger::{Dimension, Effort, Grouping, Kind, Ledger, Options, Selection, Stats};
 use weir_types::{Blame, Outcome, Record};
 
 use crate::support::{ago, answered, eventually, keep_all, summarize, write};
@@ -104,7 +104,8 @@ fn a_crowd_of_tenants_is_pooled_and_the_result_says_so() {
     }
     let reader = weir_ledger::Reader::open(dir.path()).unwrap();
     let top = [Grouping { by: vec![Dimension::Tenant], limit: 1 }];
-    let summary = reader.summarize(&Selection::default(), &top, None, Timestamp::now()).unwrap();
+    let summary =
+        reader.summarize(&Selection::default(), &top, None, Effort::Quick, Timestamp::now()).unwrap();
     assert_eq!(
         (summary.total.requests, summary.basis.pooled_requests, summary.groups[0].omitted),
         (4200, 200, 4000)

@@ -2,7 +2,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use weir_ledger::{Dimension, Grouping, Ledger, Options, Reader, Selection, Summary};
+use weir_ledger::{Dimension, Effort, Grouping, Ledger, Options, Reader, Selection, Summary};
 use weir_types::{Blame, CacheUse, HeldBy, Outcome, Phases, Reason, Record, Route, Source};
 
 /// Keeps every row, however old.
@@ -112,6 +112,12 @@ pub fn ago(seconds: i64) -> Timestamp {
 
 pub fn summarize(reader: &Reader, selection: &Selection, by: &[Dimension]) -> Summary<1> {
     reader
-        .summarize(selection, &[Grouping { by: by.into(), limit: usize::MAX }], None, Timestamp::now())
+        .summarize(
+            selection,
+            &[Grouping { by: by.into(), limit: usize::MAX }],
+            None,
+            Effort::Quick,
+            Timestamp::now(),
+        )
         .unwrap()
 }

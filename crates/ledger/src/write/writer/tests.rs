@@ -4,7 +4,7 @@ use weir_types::{Record, Route};
 
 use super::*;
 use crate::write::{Handle, Ledger};
-use crate::{Dimension, Kind, Selection};
+use crate::{Dimension, Effort, Kind, Selection};
 
 fn without_thread(options: Options) -> (Writer, Ledger) {
     let shared = Arc::new(Shared::new(options));
@@ -64,7 +64,8 @@ fn a_full_disk_loses_rows_but_no_count_and_is_recovered_from() {
     let health = ledger.health();
     assert_eq!((health.state, health.written, health.backlog), (State::Ok, 20_000, 0));
     let reader = ledger.reader().unwrap();
-    let summarize = |selection| reader.summarize(&selection, &[], None, Timestamp::now()).unwrap();
+    let summarize =
+        |selection| reader.summarize(&selection, &[], None, Effort::Quick, Timestamp::now()).unwrap();
     let all = summarize(Selection::default());
     assert_eq!(
         (all.basis.kind, all.total.requests, reader.totals().requests),

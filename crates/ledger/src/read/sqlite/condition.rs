@@ -2,10 +2,10 @@
 
 use rusqlite::types::Value;
 
-use crate::error::Result;
-use crate::selection::Filters;
+use crate::Dimension;
+use crate::length::parse_bucket;
+use crate::read::source::Rows;
 use crate::store::columns::time_text;
-use crate::{Dimension, Error, Range};
 
 pub struct Condition {
     pub sql: String,
@@ -13,20 +13,25 @@ pub struct Condition {
 }
 
 impl Condition {
-    pub fn new(range: Range, filters: &Filters) -> Result<Self> {
+    /// Of every level.
+    pub fn new(rows: &Rows) -> Self {
         let mut condition = Self {
             sql: "arrived_at >= ? AND arrived_at < ?".into(),
-            values: vec![time_text(range.from).into(), time_text(range.to).into()],
+            values: vec![time_text(rows.arrivals.from).into(), time_text(rows.arrivals.to).into()],
         };
-        for (dimension, values) in filters {
-            let choices: Result<Vec<_>> =
-                values.iter().map(|value| condition.test(dimension, value)).collect();
-            condition.sql += &format!(" AND ({})", choices?.join(" OR "));
+        for (dimension, values) in &rows.filters {
+            let choices: Vec<_> = values.iter().map(|value| condition.test(dimension, value)).collect();
+            condition.sql += &format!(" AND ({})", choices.join(" OR "));
         }
-        Ok(condition)
+        if let Some(at) = rows.open_at {
+            condition.sql +=
+                " AND (arrived_at >= ? OR unixepoch(arrived_at, 'subsec') + total_ms / 1e3 >= ?)";
+            condition.values.extend([time_text(at).into(), at.as_duration().as_secs_f64().into()]);
+        }
+        condition
     }
 
-    fn test(&mut self, dimension: &Dimension, value: &str) -> Result<String> {
+    fn test(&mut self, dimension: &Dimension, value: &str) -> String {
         let column = match dimension {
             Dimension::OutputLength => "output_tokens".into(),
             Dimension::PromptLength => "prompt_tokens".into(),
@@ -36,15 +41,11 @@ impl Condition {
             }
             _ => dimension.to_string(),
         };
-        Ok(match dimension {
+        match dimension {
             _ if value.is_empty() => format!("coalesce({column}, '') = ''"),
             Dimension::OutputLength | Dimension::PromptLength => {
-                let bucket = parse_bucket(value).ok_or_else(|| {
-                    Error::BadQuery(format!(
-                        "{dimension}: {value:?} is not a range such as 128-1024 or 1025+"
-                    ))
-                })?;
-                self.values.extend([bucket.0.into(), bucket.1.into()]);
+                let (least, most) = parse_bucket(value).unwrap_or_default();
+                self.values.extend([least.into(), most.into()]);
                 format!("{column} BETWEEN ? AND ?")
             }
             Dimension::Streamed | Dimension::Degraded | Dimension::Repeated | Dimension::Retry => {
@@ -54,15 +55,6 @@ impl Condition {
                 self.values.push(value.to_owned().into());
                 format!("{column} = ?")
             }
-        })
-    }
-}
-
-/// The least and the most tokens.
-pub fn parse_bucket(text: &str) -> Option<(u32, u32)> {
-    match text.split_once('-') {
-        Some((min, max)) => min.parse().ok().zip(max.parse().ok()),
-        // A plus that is not escaped in a URL arrives as a space.
-        None => text.strip_suffix(['+', ' '])?.parse().ok().map(|min| (min, u32::MAX)),
+        }
     }
 }

@@ -4,12 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
-use rusqlite::{Statement, params_from_iter};
+use rusqlite::{Connection, Statement, params_from_iter};
 
-use super::Reader;
-use super::filter::Condition;
-use super::requests::{ListQuery, Order};
+use super::candidates::Candidates;
+use super::condition::Condition;
+use crate::Order;
 use crate::error::Result;
+use crate::read::source::{Budget, Rows};
 use crate::store::keys::{Key, Level, TOP_RANDOM_LEVEL, Timing};
 
 pub struct Found {
@@ -54,47 +55,49 @@ impl Order {
     }
 }
 
-impl Reader {
-    pub(super) fn find_first(&self, query: &ListQuery, range: crate::Range, limit: usize) -> Result<Found> {
-        let (order, filters) = (query.order, query.selection.checked_filters()?);
-        let (condition, candidates) = (Condition::new(range, &filters)?, self.candidates(range, &filters)?);
-        let sql = format!(
-            "SELECT at, row, CASE WHEN {} THEN CAST(coalesce({}, -1) AS INTEGER) END
+pub fn first(
+    connection: &Connection,
+    rows: &Rows,
+    order: Order,
+    limit: usize,
+    budget: Budget,
+) -> Result<Found> {
+    let range = rows.arrivals;
+    let (condition, candidates) = (Condition::new(rows), Candidates::of(connection, range, &rows.filters)?);
+    let sql = format!(
+        "SELECT at, row, CASE WHEN {} THEN CAST(coalesce({}, -1) AS INTEGER) END
              FROM row_keys CROSS JOIN requests ON number = row
              WHERE key = ? AND level = ? AND at >= ? AND at < ? ORDER BY at {}",
-            condition.sql,
-            order.rank_sql(),
-            if order == Order::Oldest { "ASC" } else { "DESC" }
-        );
-        let reads_all = query.thorough || candidates.rows <= self.budget.tested;
-        let mut search = Search {
-            statement: self.connection.prepare(&sql)?,
-            condition,
-            order,
-            times: range.from.as_microsecond()..range.to.as_microsecond(),
-            best: BinaryHeap::new(),
-            limit,
-            tests_left: u64::MAX,
-            partial: false,
-        };
-        // Walking down from the slowest of all rows meets a candidate once in so many tests.
-        let rarity = self.candidates(range, &Vec::new())?.rows / candidates.rows.max(1);
-        match order.timing() {
-            Some(timing) if !reads_all || rarity.saturating_mul(4 * limit as u64) < candidates.rows => {
-                search.tests_left = if query.thorough { u64::MAX } else { self.budget.tested };
-                search.slowest_first(timing)?;
-                if search.partial && reads_all {
-                    (search.best, search.partial) = (BinaryHeap::new(), false);
-                    search.each_of(&candidates.keys, u64::MAX)?;
-                }
-            }
-            _ => {
-                search.each_of(&candidates.keys, if reads_all { u64::MAX } else { self.budget.tested / 2 })?
+        condition.sql,
+        order.rank_sql(),
+        if order == Order::Oldest { "ASC" } else { "DESC" }
+    );
+    let reads_all = candidates.rows <= budget.tested;
+    let mut search = Search {
+        statement: connection.prepare(&sql)?,
+        condition,
+        order,
+        times: range.from.as_microsecond()..range.to.as_microsecond(),
+        best: BinaryHeap::new(),
+        limit,
+        tests_left: u64::MAX,
+        partial: false,
+    };
+    // Walking down from the slowest of all rows meets a candidate once in so many tests.
+    let rarity = Candidates::of(connection, range, &Vec::new())?.rows / candidates.rows.max(1);
+    match order.timing() {
+        Some(timing) if !reads_all || rarity.saturating_mul(4 * limit as u64) < candidates.rows => {
+            search.tests_left = budget.tested;
+            search.slowest_first(timing)?;
+            if search.partial && reads_all {
+                (search.best, search.partial) = (BinaryHeap::new(), false);
+                search.each_of(&candidates.keys, u64::MAX)?;
             }
         }
-        let numbers = search.best.into_sorted_vec().into_iter().map(|Reverse((_, number))| number).collect();
-        Ok(Found { numbers, partial: search.partial })
+        _ => search.each_of(&candidates.keys, if reads_all { u64::MAX } else { budget.tested / 2 })?,
     }
+    let numbers = search.best.into_sorted_vec().into_iter().map(|Reverse((_, number))| number).collect();
+    Ok(Found { numbers, partial: search.partial })
 }
 
 impl Search<'_> {
