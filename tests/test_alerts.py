@@ -1,6 +1,7 @@
 """Alerts from a real gateway, as a webhook and a real Alertmanager get them."""
 
 import json
+import socket
 import ssl
 import subprocess
 import threading
@@ -157,6 +158,7 @@ def test_history_and_a_firing_alert_survive_a_restart(servers: Servers, engine: 
     assert len([body for body in hook.bodies("/") if body["alert"]["rule"] == "broken_streams"]) == 2
     restart(gateway)
     assert ended in gateway.api("alerts?since=1h")["recent"]
+    assert json.loads((gateway.data_dir / "baselines.json").read_text())["at"]
     assert gateway.api("alerts?to=2020-01-01T00:00:00Z")["recent"] == []
 
 
@@ -202,6 +204,22 @@ def test_retries_are_bounded_and_a_urls_secret_is_never_shown(
     shown = gateway.log.read_text() + json.dumps(gateway.api("alerts")) + fetch(f"{gateway.admin}/metrics")
     assert "404 Not Found" in shown
     assert "SECRET" not in shown
+
+
+def test_a_shutdown_sends_what_is_queued_and_gives_up_on_a_receiver_that_hangs(
+    servers: Servers, engine: Server, hook: Hook
+) -> None:
+    hook.answers = [503] * 7
+    break_ledger(servers)
+    with socket.create_server(("127.0.0.1", 0)) as hanging:
+        silent = f"http://127.0.0.1:{hanging.getsockname()[1]}"
+        gateway = start(servers, engine, ("webhook", silent), ("webhook", f"http://{hook.address}/"))
+        wait_for("a first try", lambda: hook.received)
+        gateway.process.terminate()
+        assert gateway.process.wait(60) == 0
+    assert (len(hook.received), hook.answers) == (8, [])
+    assert [line for line in gateway.log.read_text().splitlines() if "undelivered" in line and silent in line]
+    assert gateway.log.read_text().count("undelivered") == 1
 
 
 def certificate(folder: Path, name: str) -> Path:

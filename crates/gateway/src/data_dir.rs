@@ -44,7 +44,7 @@ pub fn write_learned(directory: &Path, learned: &BTreeMap<Name, Learned>) -> io:
 }
 
 /// A reader finds the old file or the new one, never a part.
-fn replace(directory: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
+pub fn replace(directory: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
     fs::create_dir_all(directory)?;
     let draft = directory.join(format!("{name}.new"));
     File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?.write_all(bytes)?;

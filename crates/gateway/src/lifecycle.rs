@@ -131,6 +131,7 @@ impl Handle {
             }
         };
         let _ = timeout(LAST_WORDS * 5, recorded).await;
+        alerts::close(&gateway).await;
         self.background.shutdown().await;
         upkeep::save_learned(&gateway).await;
         let _ = spawn_blocking(move || gateway.ledger.close()).await;

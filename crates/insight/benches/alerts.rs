@@ -1,64 +1,117 @@
-//! How often healthy traffic raises an alert, and how soon an incident does: `[-- SEEDS [FIRST_SEED]]`.
+//! How often healthy traffic raises an alert, and how soon an incident does.
 //! The traffic and the engines are simulated; the scheduler and the alert rules are the real ones.
 
 #[path = "../tests/insight/watched.rs"]
 mod watched;
 
-use std::collections::BTreeSet;
-use std::error::Error;
-use std::io::{Write, stdout};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use weir_sim::{HEALTHY, INCIDENTS, Staging};
+use clap::Parser;
+use weir_insight::alerts::Alert;
+use weir_insight::text::percent;
+use weir_sim::{HEALTHY, INCIDENTS, Profile, Request, Scenario, Staging, read_trace};
+use weir_types::Moment;
 
 /// Long enough for most baselines to be in force for most of the run.
 const HEALTHY_SECONDS: f64 = 1800.0;
 const INCIDENT_SECONDS: f64 = 900.0;
-const FIRST_SEED: u64 = 1000;
 
-fn main() -> Result<ExitCode, Box<dyn Error>> {
-    let mut numbers = std::env::args().skip(1).filter(|arg| arg != "--bench").map(|arg| arg.parse::<u64>());
-    let (count, first) = (numbers.next().unwrap_or(Ok(10))?, numbers.next().unwrap_or(Ok(FIRST_SEED))?);
-    let mut out = stdout();
+#[derive(Parser)]
+struct Args {
+    /// The defaults were tuned on seeds under 100
+    #[arg(long, default_value_t = 1000)]
+    first_seed: u64,
+    /// For each incident. Each kind of healthy traffic gets twice as many
+    #[arg(long, default_value_t = 10)]
+    seeds: u64,
+    /// Run only what has this in its name
+    #[arg(long)]
+    only: Vec<String>,
+    /// Instead, play this trace at its own times on one, two and four H100s
+    #[arg(long)]
+    trace: Option<PathBuf>,
+    /// Cargo passes this
+    #[arg(long, hide = true)]
+    bench: bool,
+}
 
-    let (runs, mut quiet) = (2 * count * HEALTHY.len() as u64, 0);
-    for (staging, seed) in
-        HEALTHY.iter().flat_map(|staging| (first..first + 2 * count).map(move |seed| (staging, seed)))
-    {
-        match watched::fired(staging, HEALTHY_SECONDS, seed).first() {
-            Some(alert) => writeln!(
-                out,
-                "{}, seed {seed}, at {} s: {}",
-                staging.name,
-                alert.fired_at.as_second(),
-                alert.summary
-            )?,
-            None => quiet += 1,
+impl Args {
+    fn wants(&self, staging: &Staging) -> bool {
+        self.only.is_empty() || self.only.iter().any(|part| staging.name.contains(part))
+    }
+}
+
+fn main() -> anyhow::Result<ExitCode> {
+    let args = Args::parse();
+    if let Some(path) = &args.trace {
+        return play_trace(path).map(|()| ExitCode::SUCCESS);
+    }
+    let is_quiet = count_false_alerts(&args);
+    time_incidents(&args);
+    Ok(if is_quiet { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn fired(staging: &Staging, seconds: f64, seed: u64) -> Vec<Alert> {
+    let scenario = staging.scenario(seconds, seed);
+    watched::fired(&scenario, &scenario.run())
+}
+
+fn count_false_alerts(args: &Args) -> bool {
+    let (mut runs, mut quiet) = (0, 0);
+    for staging in HEALTHY.iter().filter(|staging| args.wants(staging)) {
+        for seed in args.first_seed..args.first_seed + 2 * args.seeds {
+            match fired(staging, HEALTHY_SECONDS, seed).first() {
+                Some(alert) => println!("{}, seed {seed}, {}", staging.name, told(alert)),
+                None => quiet += 1,
+            }
+            runs += 1;
         }
     }
-    writeln!(out, "Healthy runs with no alert: {quiet} of {runs} (target 98%)\n")?;
+    println!("Healthy runs with no alert: {quiet} of {runs} (target 98%)\n");
+    quiet * 100 >= runs * 98
+}
 
-    let (onset, mut all) = (Staging::onset(INCIDENT_SECONDS).seconds() as i64, Vec::new());
-    for staging in &INCIDENTS {
-        let firsts = (first..first + count).filter_map(|seed| {
-            watched::fired(staging, INCIDENT_SECONDS, seed)
-                .into_iter()
-                .find(|alert| alert.fired_at.as_second() > onset)
-        });
-        let (mut delays, rules): (Vec<_>, BTreeSet<_>) =
-            firsts.map(|alert| (alert.fired_at.as_second() - onset, alert.rule.as_str())).unzip();
-        let rules = Vec::from_iter(rules).join(", ");
-        writeln!(out, "{:32} {:2}/{count}  {}  {rules}", staging.name, delays.len(), spread(&mut delays))?;
+fn time_incidents(args: &Args) {
+    let (onset, mut all, mut runs) = (Staging::onset(INCIDENT_SECONDS).seconds() as i64, Vec::new(), 0);
+    for staging in INCIDENTS.iter().filter(|staging| args.wants(staging)) {
+        let (mut delays, mut rules) = (Vec::new(), BTreeMap::<_, u32>::new());
+        for seed in args.first_seed..args.first_seed + args.seeds {
+            let start = if staging.has_calm { onset } else { 0 };
+            let alerts = fired(staging, INCIDENT_SECONDS, seed);
+            if let Some(first) = alerts.iter().find(|alert| alert.fired_at.as_second() > start) {
+                delays.push(first.fired_at.as_second() - start);
+                *rules.entry(first.rule.as_str()).or_default() += 1;
+            }
+        }
+        let rules: Vec<_> = rules.iter().map(|(rule, count)| format!("{rule} {count}")).collect();
+        let (count, seeds) = (delays.len(), args.seeds);
+        println!("{:32} {count:2}/{seeds}  {}  {}", staging.name, spread(&mut delays), rules.join(", "));
         all.append(&mut delays);
+        runs += seeds;
     }
-    writeln!(
-        out,
-        "Incidents with an alert: {} of {}; {}",
-        all.len(),
-        count * INCIDENTS.len() as u64,
-        spread(&mut all)
-    )?;
-    Ok(if quiet * 100 >= runs * 98 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    println!("Incidents with an alert: {} of {runs}; {}", all.len(), spread(&mut all));
+}
+
+/// Nobody has said whether a trace is healthy, so the share within objective stands beside its alerts.
+fn play_trace(path: &Path) -> anyhow::Result<()> {
+    let jobs = read_trace(&std::fs::read(path)?)?;
+    let until = jobs.iter().map(|job| job.arrival).max().unwrap_or(Moment::START);
+    for engines in [1, 2, 4] {
+        let requests = jobs.iter().map(|job| Request::new(job.clone(), "trace", "interactive")).collect();
+        let scenario = Scenario { until, ..Scenario::new(&vec![Profile::H100; engines], requests, 0) };
+        let run = scenario.run();
+        let good = run.played.iter().filter(|played| played.record.within_objective == Some(true)).count();
+        let (share, alerts) = (good as f64 / run.played.len() as f64, watched::fired(&scenario, &run));
+        println!("{engines} x H100: {} within objective, {} alerts", percent(share), alerts.len());
+        alerts.iter().for_each(|alert| println!("  {}", told(alert)));
+    }
+    Ok(())
+}
+
+fn told(alert: &Alert) -> String {
+    format!("at {} s: {}", alert.fired_at.as_second(), alert.summary)
 }
 
 fn spread(delays: &mut [i64]) -> String {

@@ -4,6 +4,7 @@
 #[path = "../tests/insight/staged.rs"]
 mod staged;
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -31,6 +32,9 @@ struct Args {
     /// Print each diagnosis
     #[arg(long)]
     show: bool,
+    /// Keep the hour's ledger in this new directory, to time the command on it
+    #[arg(long)]
+    keep: Option<PathBuf>,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -47,7 +51,7 @@ fn main() -> Fallible<ExitCode> {
     let met = [
         score(&args, "Incidents with the true cause first", &INCIDENTS, args.seeds, 0.9)?,
         score(&args, "Healthy runs with no finding", &HEALTHY, 2 * args.seeds, 0.98)?,
-        !args.wants("hour") || time_an_hour()?,
+        !args.wants("hour") || time_an_hour(args.keep.as_deref())?,
     ];
     Ok(if met.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
@@ -85,7 +89,7 @@ fn first_finding(diagnosis: &Diagnosis) -> String {
 
 /// On four engines that it overloads, so that every check has work to do. Five minutes are played, and
 /// repeated to fill the hour and the 15 minutes before it.
-fn time_an_hour() -> Fallible<bool> {
+fn time_an_hour(keep: Option<&Path>) -> Fallible<bool> {
     const BEFORE_SECONDS: f64 = 900.0;
     const LAP_SECONDS: f64 = 300.0;
     let end = BEFORE_SECONDS + HOUR_SECONDS;
@@ -94,20 +98,22 @@ fn time_an_hour() -> Fallible<bool> {
     let tenants = ["web", "mobile", "support", "etl"].into_iter().cycle();
     let requests =
         arrivals.zip(tenants).map(|(job, tenant)| Request::new(job, tenant, "interactive")).collect();
-    let dir = tempfile::tempdir()?;
+    let temporary = tempfile::tempdir()?;
+    keep.map(std::fs::create_dir).transpose()?;
+    let dir = keep.unwrap_or(temporary.path());
     let lap = Scenario::new(&[Profile::H100; 4], requests, 0).run();
     for number in 0..(end / LAP_SECONDS) as u32 {
         let (mut run, later) = (lap.clone(), Duration::from_secs_f64(LAP_SECONDS) * number);
         run.played.iter_mut().for_each(|played| played.record.arrived_at += later);
         run.samples.iter_mut().for_each(|sample| sample.at += later);
-        write(dir.path(), run)?;
+        write(dir, run)?;
     }
 
     let hour = Selection::between(at(BEFORE_SECONDS), at(end));
     let mut is_met = true;
     for (what, selection) in [("all", hour.clone()), ("one tenant", hour.with(Dimension::Tenant, "web"))] {
         let (started, cpu_before) = (Instant::now(), cpu_seconds());
-        let diagnosis = doctor(&Reader::open(dir.path())?, &selection, at(end))?;
+        let diagnosis = doctor(&Reader::open(dir)?, &selection, at(end))?;
         let seconds = started.elapsed().as_secs_f64();
         let cpu = cpu_seconds().zip(cpu_before).map(|(now, before)| now - before);
         println!(

@@ -7,8 +7,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
-use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use weir_config::{Receiver, ReceiverKind};
 use weir_insight::alerts::Alert;
 
@@ -20,11 +20,15 @@ const MAX_QUEUED: usize = 256;
 const MAX_TRIES: u32 = 8;
 /// In intervals. The first pause is a tenth of one, and each is twice the one before.
 const LONGEST_PAUSE_INTERVALS: u32 = 6;
+const PAUSE_AT_SHUTDOWN: Duration = Duration::from_millis(250);
 
 pub struct Outlet {
     client: Client,
     queue: Mutex<VecDeque<Alert>>,
     offered: Notify,
+    /// Those in the queue, and the one that is being tried.
+    unsent: watch::Sender<usize>,
+    is_closing: watch::Sender<bool>,
     delivery: Mutex<Delivery>,
 }
 
@@ -50,7 +54,8 @@ impl Outlet {
             dropped: 0,
             error: None,
         };
-        Ok(Self { client, queue: Mutex::default(), offered: Notify::new(), delivery: Mutex::new(delivery) })
+        let (queue, offered, unsent, is_closing) = Default::default();
+        Ok(Self { client, queue, offered, unsent, is_closing, delivery: Mutex::new(delivery) })
     }
 
     pub fn delivery(&self) -> Delivery {
@@ -62,9 +67,23 @@ impl Outlet {
         let mut queue = self.queue.lock();
         if queue.len() >= MAX_QUEUED && queue.pop_front().is_some() {
             self.delivery.lock().dropped += 1;
+        } else {
+            self.unsent.send_modify(|unsent| *unsent += 1);
         }
         queue.push_back(alert);
         self.offered.notify_one();
+    }
+
+    /// Shortens the pauses between tries, for a shutdown.
+    pub fn hurry(&self) {
+        self.is_closing.send_replace(true);
+    }
+
+    pub async fn flush(&self, deadline: Instant) {
+        if timeout_at(deadline, self.unsent.subscribe().wait_for(|unsent| *unsent == 0)).await.is_err() {
+            let (origin, unsent) = (&self.client.origin, *self.unsent.borrow());
+            tracing::error!("stopping with {unsent} of the alert messages for {origin} undelivered");
+        }
     }
 
     pub async fn run(self: Arc<Self>, gateway: Arc<Gateway>) {
@@ -74,6 +93,7 @@ impl Outlet {
             let next = self.queue.lock().pop_front();
             if let Some(alert) = next {
                 self.deliver(&sender, alert).await;
+                self.unsent.send_modify(|unsent| *unsent -= 1);
             } else if timeout_at(resend_at, self.offered.notified()).await.is_err() {
                 resend_at = Instant::now() + sender.resend_interval();
                 let firing = gateway.alerts.firing();
@@ -91,14 +111,23 @@ impl Outlet {
             match self.try_once(sender, std::slice::from_ref(&alert)).await {
                 Ok(()) => return self.delivery.lock().delivered += 1,
                 Err(Some(asked)) if tries < MAX_TRIES => {
-                    let pause = interval / 10 * (1 << (tries - 1));
-                    sleep(pause.max(asked).min(LONGEST_PAUSE_INTERVALS * interval)).await;
+                    let (pause, longest) =
+                        (interval / 10 * (1 << (tries - 1)), LONGEST_PAUSE_INTERVALS * interval);
+                    tokio::join!(self.back_off(pause.min(longest)), sleep(asked.min(longest)));
                 }
                 Err(_) => break,
             }
         }
         self.delivery.lock().dropped += 1;
         tracing::error!("gave up telling {} of the alert {}", self.client.origin, alert.id);
+    }
+
+    async fn back_off(&self, pause: Duration) {
+        let hurried = async {
+            let _ = self.is_closing.subscribe().wait_for(|is_closing| *is_closing).await;
+            sleep(PAUSE_AT_SHUTDOWN).await;
+        };
+        let _ = timeout(pause, hurried).await;
     }
 
     /// The error is the least wait before another try, if one is of use.

@@ -2,6 +2,7 @@
 //!
 //! It works from memory, so it goes on when the ledger does not.
 
+mod baselines;
 mod client;
 mod delivery;
 mod message;
@@ -10,11 +11,12 @@ mod observe;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::task::JoinSet;
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::{Instant, MissedTickBehavior, interval, timeout_at};
 use weir_config::Config;
 use weir_insight::alerts::{Alert, Requests, State, Watch};
 use weir_ledger::Ledger;
@@ -27,10 +29,13 @@ use crate::gateway::Gateway;
 const MAX_RECENT: usize = 1000;
 /// The doctor is asked again this often while an alert fires.
 const DIAGNOSE_EVERY_INTERVALS: u64 = 6;
+const FLUSH_TIME: Duration = Duration::from_secs(5);
 
 pub struct Alerts {
     /// Those that ended in the interval under way.
     requests: Mutex<Requests>,
+    /// Held until an interval's changes are in the receivers' queues, so that a shutdown waits for them.
+    watch: tokio::sync::Mutex<Watch>,
     board: Mutex<Board>,
     pub outlets: Vec<Arc<Outlet>>,
 }
@@ -44,14 +49,16 @@ struct Board {
 
 impl Alerts {
     /// Reads keys and the ledger, so it blocks.
-    pub fn new(config: &Config, ledger: &Ledger) -> Result<Self, StartError> {
+    pub fn new(config: &Arc<Config>, ledger: &Ledger) -> Result<Self, StartError> {
         let outlets = config.alerts.receivers.iter().map(|receiver| Outlet::new(receiver).map(Arc::new));
         let outlets = outlets.collect::<Result<_, _>>().map_err(StartError::Receiver)?;
 
         let events = ledger.reader().and_then(|reader| reader.alert_events(2 * MAX_RECENT as u32));
         let mut board = Board::default();
         events.unwrap_or_default().iter().filter_map(Alert::from_event).for_each(|alert| board.note(alert));
-        Ok(Self { requests: Mutex::default(), board: Mutex::new(board), outlets })
+        let mut watch = Watch::new(Arc::clone(config), String::new(), board.firing.clone());
+        watch.recall(&baselines::read(&config.data_dir, Timestamp::now()));
+        Ok(Self { requests: Mutex::default(), watch: watch.into(), board: Mutex::new(board), outlets })
     }
 
     /// Takes a request that has ended.
@@ -96,13 +103,14 @@ pub async fn run(gateway: Arc<Gateway>, admin: SocketAddr) {
         true => format!("http://{}:{}", crate::gateway::host_name(), admin.port()),
         false => format!("http://{admin}"),
     };
-    let mut watch =
-        Watch::new(gateway.config.clone(), settings.external_url.clone().unwrap_or(own_url), alerts.firing());
+    let base_url = settings.external_url.clone().unwrap_or(own_url);
+    alerts.watch.lock().await.reconfigure(gateway.config.clone(), base_url);
     let mut ticks = interval(settings.interval);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     ticks.tick().await;
     for tick in 1_u64.. {
         ticks.tick().await;
+        let mut watch = alerts.watch.lock().await;
         // What a drain cuts off is no incident.
         if gateway.is_draining() {
             continue;
@@ -126,5 +134,19 @@ pub async fn run(gateway: Arc<Gateway>, admin: SocketAddr) {
             gateway.note(change.to_event());
             alerts.outlets.iter().for_each(|outlet| outlet.offer(change.clone()));
         }
+    }
+}
+
+/// Saves the baselines and gives the receivers a last chance, within a bound. [`run`] must still be running.
+pub async fn close(gateway: &Gateway) {
+    let (alerts, deadline) = (&gateway.alerts, Instant::now() + FLUSH_TIME);
+    alerts.outlets.iter().for_each(|outlet| outlet.hurry());
+    if let Ok(watch) = timeout_at(deadline, alerts.watch.lock()).await {
+        let (directory, usual) = (gateway.config.data_dir.clone(), watch.baselines());
+        let save = spawn_blocking(move || baselines::write(&directory, Timestamp::now(), usual));
+        let _ = timeout_at(deadline, save).await;
+    }
+    for outlet in &alerts.outlets {
+        outlet.flush(deadline).await;
     }
 }

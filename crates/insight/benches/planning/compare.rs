@@ -13,41 +13,71 @@ use weir_types::{Moment, Record};
 
 use crate::simulated::{arrivals, records, scenario};
 
+/// The intervals were designed on seeds under 1,000.
+pub const FIRST_SEED: u64 = 1000;
 const PAIRS: u64 = 100;
-const DRIFT_SECONDS: usize = 20;
+const SPELL_SECONDS: usize = 20;
+/// Of the engine's speed, the most that one spell adds or takes away.
+const SPELL_DRIFT: f64 = 0.2;
 
-/// A name, the lengths, requests a second, seconds, and how far the engine's speed wanders.
-const CASES: [(&str, Workload, f64, f64, f64); 6] = [
-    ("chat, light, 2 min", Workload::Chat, 2.0, 120.0, 0.0),
-    ("chat, light, 10 min", Workload::Chat, 2.0, 600.0, 0.0),
-    ("chat, light, 10 min, speed wanders by 20%", Workload::Chat, 2.0, 600.0, 0.2),
-    ("chat, busy, 2 min", Workload::Chat, 7.0, 120.0, 0.0),
-    ("chat, busy, 10 min", Workload::Chat, 7.0, 600.0, 0.0),
-    ("code, half load, 10 min", Workload::Code, 3.5, 600.0, 0.0),
+#[derive(Clone, Copy)]
+enum Speed {
+    Steady,
+    /// Each spell is drawn afresh.
+    Wanders,
+    /// Each spell keeps most of the one before, as with heat or a neighbour. It forgets in about 90 s.
+    Drifts,
+}
+
+/// A name, the lengths, requests a second, and seconds. The engine can do about 9 chats a second.
+const CASES: [(&str, Workload, f64, f64, Speed); 9] = [
+    ("chat, light, 2 min", Workload::Chat, 2.0, 120.0, Speed::Steady),
+    ("chat, light, 10 min", Workload::Chat, 2.0, 600.0, Speed::Steady),
+    ("chat, light, 10 min, speed wanders", Workload::Chat, 2.0, 600.0, Speed::Wanders),
+    ("chat, light, 10 min, speed drifts", Workload::Chat, 2.0, 600.0, Speed::Drifts),
+    ("chat, light, 30 min, speed drifts", Workload::Chat, 2.0, 1800.0, Speed::Drifts),
+    ("chat, busy, 2 min", Workload::Chat, 7.0, 120.0, Speed::Steady),
+    ("chat, busy, 10 min", Workload::Chat, 7.0, 600.0, Speed::Steady),
+    ("chat, busy, 10 min, speed drifts", Workload::Chat, 7.0, 600.0, Speed::Drifts),
+    ("code, half load, 10 min", Workload::Code, 3.5, 600.0, Speed::Steady),
 ];
 
-pub fn run() -> anyhow::Result<()> {
+impl Speed {
+    fn spells(self, seconds: f64, seed: u64) -> Vec<Fault> {
+        let (size, kept) = match self {
+            Self::Steady => return Vec::new(),
+            Self::Wanders => (SPELL_DRIFT, 0.0),
+            Self::Drifts => (SPELL_DRIFT / 2.0, 0.8),
+        };
+        let (mut random, mut offset) = (Rng::with_seed(!seed), 0.0);
+        let offsets = std::iter::repeat_with(|| {
+            offset = kept * offset + size * (2.0 * random.f64() - 1.0);
+            offset
+        });
+        let spell = |(second, offset): (usize, f64)| Fault {
+            at: Moment::from_seconds(second as f64),
+            engine: 0,
+            kind: FaultKind::Speed(1.0 + offset),
+        };
+        // The drift is under way when the run starts.
+        (0..seconds as usize).step_by(SPELL_SECONDS).zip(offsets.skip(30)).map(spell).collect()
+    }
+}
+
+pub fn run(first_seed: u64) -> anyhow::Result<()> {
     let mut table = Table::new("<>");
     table.row([
         "simulated, of 100 pairs",
         "same: a difference claimed",
         "same: workload warning",
         "20% slower: found",
+        "50% slower: found",
     ]);
-    for (name, workload, rate, seconds, drift) in CASES {
+    for (name, workload, rate, seconds, speed) in CASES {
         let play = |seed: u64| {
-            let mut scenario = scenario(
-                &[Profile { noise: 0.1, ..Profile::A100 }],
-                arrivals(workload, rate, seconds, seed),
-                seed,
-            );
-            let mut random = Rng::with_seed(!seed);
-            let spell = |second: usize| Fault {
-                at: Moment::from_seconds(second as f64),
-                engine: 0,
-                kind: FaultKind::Speed(1.0 + drift * (2.0 * random.f64() - 1.0)),
-            };
-            scenario.faults = (0..seconds as usize).step_by(DRIFT_SECONDS).map(spell).collect();
+            let jobs = arrivals(workload, rate, seconds, seed);
+            let mut scenario = scenario(&[Profile { noise: 0.1, ..Profile::A100 }], jobs, seed);
+            scenario.faults = speed.spells(seconds, seed);
             records(&scenario)
         };
         let side = |records: &[Record], slowness: f64| {
@@ -64,18 +94,19 @@ pub fn run() -> anyhow::Result<()> {
             }
             side
         };
-        let mut counts = [0; 3];
-        let mut after = play(0);
-        for seed in 1..=PAIRS {
+        let mut counts = [0; 4];
+        let mut after = play(first_seed);
+        for seed in first_seed + 1..=first_seed + PAIRS {
             let before = std::mem::replace(&mut after, play(seed));
-            // A slower engine would also queue more, so its latency would grow by more than the 20% that is asked about.
-            let [same, slower] = [1.0, 1.2].map(|slowness| {
+            // A slower engine would also queue more, so its latency would grow by more than is asked about.
+            let [same, slower, much_slower] = [1.0, 1.2, 1.5].map(|slowness| {
                 Comparison::of([side(&before, 1.0), side(&after, slowness)], &[], &LengthEdges::default())
             });
             let found = [
                 same.verdict != Verdict::NoClearDifference,
                 !same.workload.matches,
                 slower.verdict == Verdict::Worse,
+                much_slower.verdict == Verdict::Worse,
             ];
             counts.iter_mut().zip(found).for_each(|(count, found)| *count += u32::from(found));
         }

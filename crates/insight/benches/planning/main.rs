@@ -1,6 +1,6 @@
 //! How often `compare` is wrong, how near `whatif` comes, and how fast it is.
 //!
-//! `cargo bench -p weir-insight --bench planning -- compare | whatif | speed | ledgers DIR...`
+//! `cargo bench -p weir-insight --bench planning -- compare [FIRST_SEED] | whatif | speed | ledgers DIR...`
 
 mod compare;
 mod ledgers;
@@ -14,11 +14,12 @@ use anyhow::bail;
 fn main() -> anyhow::Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     match arguments.split_first().map(|(part, rest)| (part.as_str(), rest)) {
-        Some(("compare", [])) => compare::run(),
+        Some(("compare", [])) => compare::run(compare::FIRST_SEED),
+        Some(("compare", [first_seed])) => compare::run(first_seed.parse()?),
         Some(("whatif", [])) => predict::run(),
         Some(("speed", [])) => speed::run(),
         Some(("ledgers", directories @ [_, _, ..])) => ledgers::run(directories),
-        None => compare::run().and_then(|()| predict::run()).and_then(|()| speed::run()),
+        None => compare::run(compare::FIRST_SEED).and_then(|()| predict::run()).and_then(|()| speed::run()),
         _ => bail!("give compare, whatif, speed, or ledgers and two or more data directories"),
     }
 }

@@ -5,6 +5,9 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
+use weir_types::{AlertRule, Name};
+
 const SIGMAS: f64 = 3.0;
 const HELD_WINDOWS: usize = 6;
 const READY_WINDOWS: u32 = 6;
@@ -19,7 +22,30 @@ pub struct Baseline {
     variance: f64,
 }
 
+/// A baseline as it is kept over a restart.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Usual {
+    pub rule: AlertRule,
+    pub class: Name,
+    windows: u32,
+    mean: f64,
+    variance: f64,
+}
+
 impl Baseline {
+    /// `None` while it has learned nothing.
+    pub fn keep(&self, rule: AlertRule, class: &Name) -> Option<Usual> {
+        let Self { learned: windows, mean, variance, .. } = *self;
+        (windows > 0).then(|| Usual { rule, class: class.clone(), windows, mean, variance })
+    }
+
+    /// Figures that no baseline can have are left out.
+    pub fn recall(&mut self, &Usual { windows, mean, variance, .. }: &Usual) {
+        if [mean, variance].iter().all(|figure| (0.0..f64::MAX).contains(figure)) {
+            *self = Self { held: VecDeque::new(), learned: windows.min(REMEMBERED_WINDOWS), mean, variance };
+        }
+    }
+
     pub fn mean(&self) -> Option<f64> {
         (self.learned >= READY_WINDOWS).then_some(self.mean)
     }

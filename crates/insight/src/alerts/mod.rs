@@ -13,5 +13,6 @@ mod window;
 mod words;
 
 pub use self::alert::{Alert, Ending, Figures, State, Subject, Trigger};
+pub use self::baseline::Usual;
 pub use self::watch::Watch;
 pub use self::window::{BackendState, Requests, Waiting, Window};

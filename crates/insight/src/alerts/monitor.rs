@@ -32,7 +32,7 @@ pub struct Monitor {
     evidence: Evidence,
     /// In the window that is open.
     intervals: u32,
-    baseline: Baseline,
+    pub baseline: Baseline,
     /// The share of bad requests in the last breach.
     last_bad_share: f64,
     /// Of a queue.
@@ -52,7 +52,7 @@ impl Monitor {
         class.into_iter().for_each(|class| self.evidence.add(rule, class));
         let usual = self.baseline.mean();
         let unusual = match (firing, usual) {
-            // The alert may be from before a restart, which the baseline is not.
+            // After a restart the alert may have outlived its baseline.
             (Some(figures), _) if figures.trigger == Trigger::Baseline => flip(rule, figures.limit),
             (_, Some(mean)) if settings.rule(rule).baseline => self
                 .baseline
@@ -125,10 +125,6 @@ impl Monitor {
         }
         (self.intervals, self.evidence) = Default::default();
         Verdict::NoData
-    }
-
-    pub fn note_firing(&mut self) {
-        self.baseline.forget_build_up();
     }
 }
 

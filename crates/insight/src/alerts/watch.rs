@@ -9,6 +9,7 @@ use weir_config::Config;
 use weir_types::{AlertRule, Freshness, Moment, Objective};
 
 use super::alert::{Alert, Ending, Figures, State, Subject, Trigger};
+use super::baseline::Usual;
 use super::monitor::{Monitor, Verdict};
 use super::rules::{self, MATERIAL_WAIT_MS, flip};
 use super::window::Window;
@@ -42,17 +43,42 @@ struct Track {
 impl Watch {
     /// `firing` were so when the gateway last stopped. They go on without being announced again, and end as usual.
     pub fn new(config: Arc<Config>, base_url: String, firing: impl IntoIterator<Item = Alert>) -> Self {
-        let mut tracks: BTreeMap<_, Track> = BTreeMap::new();
+        let track = |alert: Alert| {
+            ((alert.rule, alert.subject.clone()), Track { alert: Some(alert), ..Track::default() })
+        };
+        let tracks = firing.into_iter().map(track).collect();
+        let mut watch = Self { config: Arc::clone(&config), base_url: String::new(), tracks };
+        watch.reconfigure(config, base_url);
+        watch
+    }
+
+    /// Baselines and alerts go on. An alert whose subject has left the config ends with the next interval.
+    pub fn reconfigure(&mut self, config: Arc<Config>, base_url: String) {
+        let mut old = std::mem::take(&mut self.tracks);
         for rule in AlertRule::ALL {
-            tracks.extend(
-                subjects(rule, &config).into_iter().map(|subject| ((rule, subject), Track::default())),
-            );
+            for key in subjects(rule, &config).into_iter().map(|subject| (rule, subject)) {
+                let track = old.remove(&key).unwrap_or_default();
+                self.tracks.insert(key, track);
+            }
         }
-        for alert in firing {
-            let track = tracks.entry((alert.rule, alert.subject.clone())).or_default();
-            track.alert = Some(alert);
+        self.tracks.extend(old.into_iter().filter(|(_, track)| track.alert.is_some()));
+        (self.config, self.base_url) = (config, base_url);
+    }
+
+    /// What to give [`Self::recall`] after a restart, so that a rollout is judged against what came before it.
+    pub fn baselines(&self) -> Vec<Usual> {
+        let kept = self.tracks.iter().filter_map(|((rule, subject), track)| {
+            track.monitor.baseline.keep(*rule, subject.class.as_ref()?)
+        });
+        kept.collect()
+    }
+
+    pub fn recall(&mut self, baselines: &[Usual]) {
+        for usual in baselines {
+            if let Some(track) = self.tracks.get_mut(&(usual.rule, Subject::class(&usual.class))) {
+                track.monitor.baseline.recall(usual);
+            }
         }
-        Self { config, base_url, tracks }
     }
 
     pub fn firing(&mut self) -> impl Iterator<Item = &mut Alert> {
@@ -191,7 +217,7 @@ impl Track {
                     link: String::new(),
                 });
                 (self.quiet_until, self.news_at) = (now + settings.quiet, now);
-                self.monitor.note_firing();
+                self.monitor.baseline.forget_build_up();
                 None
             }
             (Verdict::Breach { figures, detail }, Some(alert)) => {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use weir_config::Config;
 use weir_ledger::Sketch;
-use weir_types::{AlertRule, Freshness, Name, Outcome, Record};
+use weir_types::{AlertRule, Freshness, Name, Outcome, Reason, Record};
 
 /// The speed of a shorter answer is mostly luck.
 const MIN_TOKENS_FOR_SPEED: u32 = 8;
@@ -57,6 +57,10 @@ impl Requests {
         let (Some(class), Some(outcome)) = (config.classes.get(&record.class), record.outcome) else {
             return;
         };
+        // An operator did this, and needs no telling.
+        if matches!(record.reason, Some(Reason::Paused | Reason::Cancelled)) {
+            return;
+        }
         let figures = self.0.entry(record.class.clone()).or_default();
         figures.ended += 1;
         figures.has_degraded |= record.degraded;

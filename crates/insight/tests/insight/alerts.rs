@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use weir_config::{Config, Overrides};
 use weir_insight::alerts::{Alert, BackendState, Ending, State, Trigger, Waiting, Watch, Window};
 use weir_sim::{HEALTHY, INCIDENTS, Staging};
-use weir_types::{AlertRule, AlertSeverity, Freshness, Moment, Outcome, Record, Route};
+use weir_types::{AlertRule, AlertSeverity, Freshness, Moment, Outcome, Reason, Record, Route};
 
 struct Rig {
     config: Arc<Config>,
@@ -215,6 +215,40 @@ fn an_alert_outlives_a_restart_without_being_announced_twice() {
 }
 
 #[test]
+fn a_slowdown_that_comes_with_a_restart_is_judged_against_the_baseline_before_it() {
+    let after_restart = |keep: fn(String) -> String| {
+        let mut rig = Rig::new("");
+        rig.calm(30);
+        let kept = keep(serde_json::to_string(&rig.watch.baselines()).unwrap());
+        rig.watch = Watch::new(rig.config.clone(), String::new(), []);
+        rig.watch.recall(&serde_json::from_str::<Vec<_>>(&kept).unwrap());
+        rules(&rig.slow(30, 2500.0))
+    };
+    assert_eq!(after_restart(|kept| kept), [AlertRule::TtftP95]);
+    assert_eq!(after_restart(|_| "[]".into()), []);
+    assert_eq!(after_restart(|kept| kept.replace(r#""mean":"#, r#""mean":-"#)), []);
+}
+
+#[test]
+fn a_new_config_keeps_baselines_watches_a_new_class_and_ends_the_alerts_of_a_removed_one() {
+    let mut rig = Rig::new("[classes.old]");
+    let reload = |rig: &mut Rig, config| {
+        rig.config = Rig::new(config).config;
+        rig.watch.reconfigure(rig.config.clone(), String::new());
+    };
+    let time_out = |class: &'static str| {
+        move |_, record: &mut Record| (record.class, record.outcome) = (class.into(), Some(Outcome::Timeout))
+    };
+    rig.calm(30);
+    let old = only(rig.run(3, 100, time_out("old")));
+    reload(&mut rig, "[classes.new]");
+    let ended = only(rig.calm(1));
+    assert_eq!((ended.id, ended.ending), (old.id, Some(Ending::NoData)));
+    assert_eq!(only(rig.slow(3, 2500.0)).figures.unwrap().trigger, Trigger::Baseline);
+    assert_eq!(only(rig.run(3, 100, time_out("new"))).subject.class.as_deref(), Some("new"));
+}
+
+#[test]
 fn each_outcome_has_its_rule_unless_the_class_expects_it() {
     for (outcome, rule) in [
         (Outcome::Truncated, AlertRule::Truncation),
@@ -229,6 +263,25 @@ fn each_outcome_has_its_rule_unless_the_class_expects_it() {
         let expected = format!("classes.standard.expected_outcomes = ['{outcome}']");
         assert!(Rig::new(&expected).failing(9, outcome, 1).is_empty());
     }
+}
+
+#[test]
+fn what_an_operator_pauses_or_cancels_raises_no_alert_and_hides_none() {
+    let mut rig = Rig::new("");
+    let by_operator = |n: u32, record: &mut Record| {
+        let (outcome, reason) = [
+            (Outcome::Refused, Reason::Paused),
+            (Outcome::Refused, Reason::Cancelled),
+            (Outcome::StreamBroken, Reason::Cancelled),
+        ][n as usize % 3];
+        (record.outcome, record.reason) = (Some(outcome), Some(reason));
+    };
+    assert_eq!(rig.run(9, 100, by_operator), []);
+    let alerts = rig.run(3, 2000, |n, record| match n {
+        ..20 => record.outcome = Some(Outcome::Timeout),
+        _ => by_operator(n, record),
+    });
+    assert_eq!(rules(&alerts), [AlertRule::Timeouts]);
 }
 
 #[test]
@@ -303,7 +356,9 @@ fn the_config_moves_a_threshold_sets_a_severity_and_turns_a_baseline_off() {
 #[test]
 fn a_simulated_overload_raises_an_alert_and_simulated_bursts_do_not() {
     let fired = |stagings: &[Staging], name: &str| {
-        crate::watched::fired(stagings.iter().find(|staging| staging.name.contains(name)).unwrap(), 200.0, 0)
+        let scenario =
+            stagings.iter().find(|staging| staging.name.contains(name)).unwrap().scenario(200.0, 0);
+        crate::watched::fired(&scenario, &scenario.run())
     };
     assert!(fired(&INCIDENTS, "chat overload")[0].fired_at.as_second() > 60);
     assert_eq!(fired(&HEALTHY, "bursts"), []);

@@ -1,17 +1,16 @@
-//! Plays a staged scenario past the alert rules with their defaults. The benchmark uses this too.
+//! Plays a run past the alert rules with their defaults. The benchmark uses this too.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use weir_insight::alerts::{Alert, BackendState, State, Watch, Window};
-use weir_sim::Staging;
+use weir_sim::{Run, Scenario};
 use weir_types::{Moment, Record, millis};
 
 /// The alerts that fire, in order. It sees no request that is still open when the run stops.
-pub fn fired(staging: &Staging, seconds: f64, seed: u64) -> Vec<Alert> {
-    let scenario = staging.scenario(seconds, seed);
-    let (run, config) = (scenario.run(), Arc::new(scenario.config.clone()));
+pub fn fired(scenario: &Scenario, run: &Run) -> Vec<Alert> {
+    let (seconds, config) = (scenario.until.seconds(), Arc::new(scenario.config.clone()));
     let arrival_ms = |record: &Record| record.arrived_at.as_microsecond() as f64 / 1e3;
     let records: Vec<_> =
         run.played.iter().map(|played| (arrival_ms(&played.record), &played.record)).collect();

@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
+use weir_types::Outcome;
+
 use super::{Stage, Staging};
 use crate::{Client, Job, Workload};
 
 const fn healthy(name: &'static str, arrange: fn(&mut Stage)) -> Staging {
-    Staging { name, cause: None, variant: None, arrange }
+    Staging { name, cause: None, variant: None, has_calm: true, arrange }
 }
 
-pub const HEALTHY: [Staging; 10] = [
+pub const HEALTHY: [Staging; 13] = [
     healthy("light chat", |stage| drop(stage.chat(0.02, 0.15))),
     healthy("steady chat", |stage| drop(stage.chat(0.2, 0.45))),
     healthy("code completion", |stage| steady(stage, Workload::Code, 0.25)),
@@ -30,6 +32,9 @@ pub const HEALTHY: [Staging; 10] = [
         stage.chat(0.05, 0.3);
     }),
     healthy("everyday blemishes", blemishes),
+    healthy("a morning's ramp", ramp),
+    healthy("spells between silences", spells),
+    healthy("autocomplete", autocomplete),
 ];
 
 fn steady(stage: &mut Stage, workload: Workload, most: f64) {
@@ -71,4 +76,38 @@ fn blemishes(stage: &mut Stage) {
     });
     stage.afflict(0.05, |request, _| request.is_repeat = true);
     stage.afflict(0.001, |request, _| request.breaks_after_tokens = Some(5));
+}
+
+/// From nearly idle to half of capacity, so that what was usual at the start is not at the end.
+fn ramp(stage: &mut Stage) {
+    const STEPS: u32 = 10;
+    let jobs = stage.jobs(Workload::Chat);
+    let step = stage.rate(&jobs, 0.35, 0.5) / f64::from(STEPS);
+    for start in (0..STEPS).map(|number| f64::from(number) / f64::from(STEPS)) {
+        stage.send(&jobs, step, (start * stage.end, stage.end));
+    }
+}
+
+/// As from a job that runs now and then.
+fn spells(stage: &mut Stage) {
+    let jobs = stage.jobs(Workload::Chat);
+    let rate = stage.rate(&jobs, 0.25, 0.45);
+    let mut at = 0.0;
+    while at < stage.end {
+        let until = at + stage.between(20.0, 90.0);
+        stage.send(&jobs, rate, (at, until));
+        at = until + stage.between(20.0, 120.0);
+    }
+}
+
+/// The next keystroke cancels most requests, and the class says that this is expected.
+fn autocomplete(stage: &mut Stage) {
+    steady(stage, Workload::Code, 0.25);
+    stage.onset = 0.0;
+    stage.afflict(0.8, |request, random| {
+        request.leaves_after = Some(Duration::from_millis(random.u64(50..900)))
+    });
+    for class in stage.scenario.config.classes.values_mut() {
+        class.expected_outcomes = [Outcome::ClientGone].into();
+    }
 }

@@ -8,17 +8,21 @@ use super::{Stage, Staging, TENANTS};
 use crate::{Client, Fault, FaultKind, Job, Workload};
 
 const fn incident(name: &'static str, cause: &'static str, arrange: fn(&mut Stage)) -> Staging {
-    Staging { name, cause: Some(cause), variant: None, arrange }
+    Staging { name, cause: Some(cause), variant: None, has_calm: true, arrange }
 }
 
 const fn kind(variant: &'static str, staging: Staging) -> Staging {
     Staging { variant: Some(variant), ..staging }
 }
 
+const fn chronic(staging: Staging) -> Staging {
+    Staging { has_calm: false, ..staging }
+}
+
 pub const INCIDENTS: [Staging; 24] = [
     incident("chat overload", "queue_bound", |stage| overload(stage, Workload::Chat)),
     incident("code overload", "queue_bound", |stage| overload(stage, Workload::Code)),
-    incident("a few long answers", "head_of_line", long_answers),
+    chronic(incident("a few long answers", "head_of_line", long_answers)),
     incident("one tenant floods", "noisy_tenant", flood),
     incident("retries after a peak", "retry_storm", retry_storm),
     incident("a small KV cache", "kv_pressure", |stage| {
@@ -42,7 +46,7 @@ pub const INCIDENTS: [Staging; 24] = [
         }),
     ),
     kind("max_concurrency", incident("a low max_concurrency", "small_batches", low_cap)),
-    incident("huge prompts in large steps", "prefill_interference", huge_prompts),
+    chronic(incident("huge prompts in large steps", "prefill_interference", huge_prompts)),
     kind(
         "engine_slowed",
         incident("the engine slows down", "slow_decode", |stage| {

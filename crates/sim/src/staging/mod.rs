@@ -25,6 +25,8 @@ pub struct Staging {
     pub cause: Option<&'static str>,
     /// The variant of that finding, where the id alone does not name the cause.
     pub variant: Option<&'static str>,
+    /// Whether the trouble waits until [`Self::onset`], or is there from the start.
+    pub has_calm: bool,
     arrange: fn(&mut Stage),
 }
 
