@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use weir_ledger::Range;
-use weir_types::{EngineEvent, EngineSample, Freshness, Name, Outcome, Record};
+use weir_types::{EngineEvent, EngineSample, Freshness, Name, Outcome, Reason, Record};
 
 use super::Severity;
 use super::batch::Batch;
@@ -31,7 +31,7 @@ pub struct Material {
 
 pub struct Case<'a> {
     pub material: &'a Material,
-    /// Without the invalid ones, which say nothing of the service.
+    /// Without the invalid ones and those of a paused tenant, which say nothing of the service.
     pub rows: Rows<'a>,
     /// First attempts, in the range and before it.
     pub timeline: Rows<'a>,
@@ -48,7 +48,10 @@ pub struct Case<'a> {
 
 impl<'a> Case<'a> {
     pub fn new(material: &'a Material) -> Self {
-        let valid = |rows: &'a [Record]| rows.iter().filter(|row| row.outcome != Some(Outcome::Invalid));
+        let valid = |rows: &'a [Record]| {
+            rows.iter()
+                .filter(|row| row.outcome != Some(Outcome::Invalid) && row.reason != Some(Reason::Paused))
+        };
         let from = material.range.from;
         let rows = Rows(valid(&material.rows).collect());
         let arrivals =

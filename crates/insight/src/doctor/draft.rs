@@ -137,14 +137,18 @@ impl Draft {
             .given(case.slow_pace(), |draft, pace| draft.shows_pace("Answers", pace))
     }
 
-    /// The last thing that happened to a backend, or was noted by an operator.
+    /// The last thing that happened to a backend, to the gateway, or that an operator did or noted.
     pub fn shows_last_event(self, case: &Case<'_>, backend: Option<&Name>) -> Self {
         let event = case.material.events.iter().rev().find(|event| {
             !matches!(event.kind, EngineEventKind::Seen | EngineEventKind::Recovered)
                 && event.backend.as_ref().zip(backend).is_none_or(|(named, wanted)| named == wanted)
         });
         self.given(event, |draft, event| {
-            let subject = event.backend.as_deref().unwrap_or("a note");
+            let subject = event.backend.as_deref().unwrap_or(match event.kind {
+                EngineEventKind::Config => "the config",
+                EngineEventKind::Action => "an operator",
+                _ => "a note",
+            });
             draft.shows(format!("At {} UTC, {subject}: {}", time(event.at), event.text), &[])
         })
     }

@@ -1,7 +1,7 @@
 //! What is said beside the findings: the verdict, where the time goes, and what could not be checked.
 
 use jiff::Timestamp;
-use weir_types::{EngineSample, Name, Phase, Record};
+use weir_types::{EngineSample, Name, Phase, Reason, Record};
 
 use super::case::Case;
 use super::draft::requests;
@@ -30,11 +30,14 @@ pub fn verdict(
     }
     let all = Rows(case.material.rows.iter().collect());
     let rejected = requests(all.requests() - case.rows.requests());
+    let has_paused = all.only(|row| row.reason == Some(Reason::Paused)).len() > 0;
+    let fate =
+        if has_paused { "came from a paused tenant or were invalid" } else { "could not be served as sent" };
     let Some(p95_wait_ms) = case.rows.quantile(0.95, wait_ms) else {
         let why = match last_request_at {
-            _ if all.len() > 0 => format!(
-                "this range has only {rejected} that could not be served as sent; see `tokenweir report --by reason`"
-            ),
+            _ if all.len() > 0 => {
+                format!("this range has only {rejected} that {fate}; see `tokenweir report --by reason`")
+            }
             Some(at) => format!(
                 "no request matches in this range, and the ledger's last one ended at {} UTC",
                 time(at)
@@ -55,8 +58,7 @@ pub fn verdict(
         );
     }
     if case.rows.share_of(&all) < 0.9 {
-        sentence +=
-            &format!("; another {rejected} could not be served as sent (see `tokenweir report --by reason`)");
+        sentence += &format!("; another {rejected} {fate} (see `tokenweir report --by reason`)");
     }
     (Status::Healthy, sentence + ".")
 }

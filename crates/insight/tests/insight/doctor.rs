@@ -48,8 +48,7 @@ fn the_true_cause_comes_first_in_most_short_incidents_and_every_finding_is_reach
             assert!(finding.symptom_of.is_none_or(|cause| ids(&diagnosis)[..place].contains(&cause)));
         }
     }
-    // Runs this short leave little calm to compare with, so the bar is 85% and the benchmark holds the 90%.
-    assert!(misses.len() * 100 <= 15 * INCIDENTS.len() * SEEDS.len(), "{misses:?}");
+    assert!(misses.len() * 10 <= INCIDENTS.len() * SEEDS.len(), "{misses:?}");
     assert_eq!(named, FindingId::ALL.into(), "{misses:?}");
 }
 
@@ -83,6 +82,18 @@ fn no_requests_or_only_invalid_ones_is_no_data_and_not_health() {
         }
     };
     assert_eq!(with_ledger("light chat", reject, examine).status, Status::NoData);
+}
+
+#[test]
+fn what_an_operator_pauses_or_cancels_is_no_finding() {
+    let intervene = |run: &mut Run| {
+        let endings = [(Outcome::StreamBroken, Reason::Cancelled), (Outcome::Refused, Reason::Paused)];
+        for (played, (outcome, reason)) in run.played.iter_mut().step_by(2).zip(endings.into_iter().cycle()) {
+            (played.record.outcome, played.record.reason) = (Some(outcome), Some(reason));
+        }
+    };
+    let diagnosis = with_ledger("steady chat", intervene, examine);
+    assert!(diagnosis.status == Status::Healthy && diagnosis.verdict.contains("paused"), "{diagnosis}");
 }
 
 #[test]

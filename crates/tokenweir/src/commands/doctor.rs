@@ -6,6 +6,7 @@ use weir_insight::doctor::{Diagnosis, Status, doctor};
 use weir_ledger::Selection;
 
 use super::reading::{SelectionArgs, Source, print, print_json};
+use crate::usage;
 
 #[derive(clap::Args)]
 #[command(mut_args(|arg| match arg.get_help_heading() {
@@ -25,10 +26,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let selection = match args.selection.selection() {
         Ok(selection) => selection,
-        Err(fault) => {
-            eprintln!("error: {fault}");
-            return Ok(ExitCode::from(2));
-        }
+        Err(fault) => return Ok(usage::wrong(fault)),
     };
     let examine = |selection: &Selection| -> anyhow::Result<Diagnosis> {
         args.source.ask("doctor", selection, |reader| Ok(doctor(&reader, selection, Timestamp::now())?))

@@ -5,6 +5,7 @@ use weir_insight::report::{ReportQuery, report};
 use weir_ledger::Dimension;
 
 use super::reading::{Format, SelectionArgs, Source, print, print_json, span};
+use crate::usage;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,10 +34,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let selection = match args.selection.selection() {
         Ok(selection) => selection,
-        Err(fault) => {
-            eprintln!("error: {fault}");
-            return Ok(ExitCode::from(2));
-        }
+        Err(fault) => return Ok(usage::wrong(fault)),
     };
     let by = args.by.iter().map(ToString::to_string).reduce(|all, next| format!("{all},{next}"));
     let query = ReportQuery { by, step: args.step, limit: args.limit, thorough: !args.quick, selection };

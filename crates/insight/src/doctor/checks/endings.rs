@@ -16,6 +16,7 @@ const DELIBERATE_MAX_TOKENS: u32 = 2;
 
 fn has_failed(row: &Record) -> bool {
     match row.outcome {
+        _ if row.reason == Some(Reason::Cancelled) => false,
         Some(Outcome::StreamBroken | Outcome::UpstreamError) => !was_refused_for_room(row),
         Some(Outcome::Timeout) => row.reason != Some(Reason::ReceiveTimeout),
         _ => row.reason == Some(Reason::NoBackend),
