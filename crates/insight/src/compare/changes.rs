@@ -1,6 +1,6 @@
 //! The settings that differ between two ranges, from the events that the gateway noted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -8,69 +8,144 @@ use weir_types::{EngineEvent, EngineEventKind, Name};
 
 use super::Coverage;
 
+/// No TOML value looks like this.
+const NOT_SET: &str = "(not set)";
+const BACKENDS: &str = "backends";
+
+type Settings = BTreeMap<String, String>;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SettingChange {
     pub name: String,
     /// `None` if it was not seen before.
     pub before: Option<String>,
     pub after: String,
-    /// `None` for the list of backends, which is read from the requests.
+    /// `None` for the gateway's own settings, and for the list of backends, which is read from the requests.
     pub backend: Option<Name>,
     /// Of its last change.
     pub at: Option<Timestamp>,
 }
 
-/// Each event with what it changed. A gateway that starts sees an upgraded engine as new, so that is a change too.
-fn replay(history: &[EngineEvent]) -> impl Iterator<Item = (&EngineEvent, Vec<SettingChange>)> {
-    let mut known = BTreeMap::new();
-    history.iter().map(move |event| {
-        let changes = event.settings.iter().filter_map(|(name, value)| {
-            let before = known.insert((&event.backend, name), value);
-            before.map_or(event.kind == EngineEventKind::Changed, |before| before != value).then(|| {
-                SettingChange {
-                    name: name.clone(),
-                    before: before.cloned(),
-                    after: value.clone(),
-                    backend: event.backend.clone(),
-                    at: Some(event.at),
-                }
-            })
-        });
-        (event, changes.collect())
-    })
+impl SettingChange {
+    /// Changes with one topic are one decision, as when a class is added with all its keys.
+    pub(super) fn topic(&self) -> &str {
+        let comes_or_goes = self.after == NOT_SET || self.before.as_deref() == Some(NOT_SET);
+        match self.name.rsplit_once('.').filter(|_| comes_or_goes) {
+            Some((table, "url")) if table.starts_with(BACKENDS) => BACKENDS,
+            Some((table, _)) if table.contains('.') => table,
+            _ => &self.name,
+        }
+    }
 }
 
-pub(super) fn with_changes_spelled_out(history: &[EngineEvent]) -> Vec<EngineEvent> {
-    let spell = |(event, changes): (&EngineEvent, Vec<SettingChange>)| {
-        if event.kind != EngineEventKind::Seen || changes.is_empty() {
-            return event.clone();
-        }
-        let texts: Vec<_> = changes.iter().map(SettingChange::to_string).collect();
-        EngineEvent { kind: EngineEventKind::Changed, text: texts.join("; "), ..event.clone() }
-    };
-    replay(history).map(spell).collect()
+/// An event, with what it changed.
+pub(super) struct Step<'a> {
+    pub event: &'a EngineEvent,
+    pub changes: Vec<SettingChange>,
 }
 
-pub(super) fn between(history: &[EngineEvent], before: &Coverage, after: &Coverage) -> Vec<SettingChange> {
-    let served = |name: &Name| before.backends.contains(name) || after.backends.contains(name);
-    let mut net: Vec<SettingChange> = Vec::new();
-    for (event, changes) in replay(history) {
-        if !(before.range.from..after.range.to).contains(&event.at)
-            || !event.backend.as_ref().is_none_or(served)
-        {
-            continue;
-        }
-        for change in changes {
-            match net.iter_mut().find(|known| known.name == change.name && known.backend == change.backend) {
-                Some(known) => (known.after, known.at) = (change.after, change.at),
-                None => net.push(change),
+/// A gateway that starts sees an upgraded engine as new, so that is a change too.
+pub(super) fn replay(history: &[EngineEvent]) -> Vec<Step<'_>> {
+    let (mut of_engines, mut of_gateway) = (BTreeMap::new(), None);
+    let mut steps = Vec::new();
+    for event in history {
+        let change = |name: &str, before: Option<&str>, after: &str| SettingChange {
+            name: name.into(),
+            before: before.map(Into::into),
+            after: after.into(),
+            backend: event.backend.clone(),
+            at: Some(event.at),
+        };
+        let changes = match event.kind {
+            EngineEventKind::Action => Vec::new(),
+            EngineEventKind::Config => {
+                let old = of_gateway.replace(&event.settings).unwrap_or(&event.settings);
+                differences(old, &event.settings)
+                    .map(|(name, old, new)| change(name, Some(old), new))
+                    .collect()
             }
+            kind => {
+                let changes = event.settings.iter().filter_map(|(name, value)| {
+                    let before = of_engines.insert((&event.backend, name), value.as_str());
+                    let is_change = before.map_or(kind == EngineEventKind::Changed, |before| before != value);
+                    is_change.then(|| change(name, before, value))
+                });
+                changes.collect()
+            }
+        };
+        steps.push(Step { event, changes });
+    }
+    steps
+}
+
+/// Each is a whole config, so a key that one lacks is not set.
+fn differences<'a>(
+    old: &'a Settings,
+    new: &'a Settings,
+) -> impl Iterator<Item = (&'a str, &'a str, &'a str)> {
+    let value = |settings: &'a Settings, name| settings.get(name).map_or(NOT_SET, String::as_str);
+    let names: BTreeSet<_> = old.keys().chain(new.keys()).collect();
+    let all = names.into_iter().map(move |name| (name.as_str(), value(old, name), value(new, name)));
+    all.filter(|(_, old, new)| old != new)
+}
+
+impl Step<'_> {
+    /// The event as a reader wants it: with what changed, and without a whole config.
+    pub fn spelled_out(&self) -> EngineEvent {
+        const MOST_SPELLED: usize = 4;
+        let mut texts: Vec<_> = self.changes.iter().take(MOST_SPELLED).map(ToString::to_string).collect();
+        if self.changes.len() > MOST_SPELLED {
+            texts.push(format!("{} more", self.changes.len() - MOST_SPELLED));
+        }
+        let (event, changes) = (self.event.clone(), texts.join("; "));
+        match event.kind {
+            EngineEventKind::Seen if !changes.is_empty() => {
+                EngineEvent { kind: EngineEventKind::Changed, text: changes, ..event }
+            }
+            EngineEventKind::Config => {
+                let text = if changes.is_empty() { event.text } else { format!("{}: {changes}", event.text) };
+                EngineEvent { text, settings: Settings::new(), ..event }
+            }
+            _ => event,
+        }
+    }
+
+    /// `text` is in lower case.
+    pub fn mentions(&self, text: &str) -> bool {
+        let says = |said: &str| said.to_lowercase().contains(text);
+        self.event.kind.as_str() == text
+            || (text == EngineEventKind::Changed.as_str() && !self.changes.is_empty())
+            || says(&self.event.text)
+            || self.changes.iter().any(|change| says(&change.to_string()))
+    }
+}
+
+/// Every change that touches either range, in order of time.
+pub(super) fn during<'a>(
+    steps: &'a [Step<'_>],
+    before: &Coverage,
+    after: &Coverage,
+) -> Vec<&'a SettingChange> {
+    let served = |name: &Name| before.backends.contains(name) || after.backends.contains(name);
+    let touching = steps.iter().filter(|Step { event, .. }| {
+        (before.range.from..after.range.to).contains(&event.at) && event.backend.as_ref().is_none_or(served)
+    });
+    touching.flat_map(|step| &step.changes).collect()
+}
+
+/// What differs in the end.
+pub(super) fn net(changes: &[&SettingChange], before: &Coverage, after: &Coverage) -> Vec<SettingChange> {
+    let mut net: Vec<SettingChange> = Vec::new();
+    for &change in changes {
+        match net.iter_mut().find(|known| known.name == change.name && known.backend == change.backend) {
+            Some(known) => (known.after, known.at) = (change.after.clone(), change.at),
+            None => net.push(change.clone()),
         }
     }
     net.retain(|change| change.before.as_ref() != Some(&change.after));
     if before.backends != after.backends {
         net.push(SettingChange {
-            name: "backends".into(),
+            name: BACKENDS.into(),
             before: Some(before.backends.join(", ")),
             after: after.backends.join(", "),
             backend: None,

@@ -17,6 +17,7 @@ use weir_ledger::{Dimension, Error, LengthEdges, Range, Reader, Selection};
 use weir_types::{EngineEvent, EngineEventKind};
 
 pub use self::changes::SettingChange;
+use self::changes::Step;
 pub use self::estimate::{Difference, Verdict};
 pub use self::latency::{Bucket, Figure, Measure, Share, ShareKind};
 pub use self::ranges::CompareQuery;
@@ -24,7 +25,7 @@ pub use self::side::{Coverage, Side};
 pub use self::warnings::{Warning, WarningKind};
 pub use self::workload::{Check, Trait, Workload};
 
-const MAX_ROWS_A_SIDE: u32 = 50_000;
+const MAX_ROWS_A_SIDE: u32 = 20_000;
 const MAX_EVENTS: u32 = 10_000;
 const MAX_LISTED_EVENTS: usize = 50;
 
@@ -40,7 +41,7 @@ pub struct Comparison {
     /// The one that the ranges lie around.
     pub event: Option<EngineEvent>,
     pub settings_changed: Vec<SettingChange>,
-    /// Notes, restarts and ejections from the start of one range to the end of the other.
+    /// Notes, actions, starts, reloads, restarts and ejections from the start of one range to the end of the other.
     pub events: Vec<EngineEvent>,
     /// Of every interval.
     pub confidence: f64,
@@ -81,12 +82,13 @@ impl Comparison {
             .iter()
             .map(|figure| &figure.difference)
             .chain(shares.iter().map(|share| &share.difference));
-        let is_listed = |event: &&EngineEvent| {
+        let steps = changes::replay(history);
+        let changes = changes::during(&steps, &before, &after);
+        let listed = steps.iter().filter(|Step { event, .. }| {
             (before.range.from..after.range.to).contains(&event.at)
                 && !matches!(event.kind, EngineEventKind::Seen | EngineEventKind::Changed)
-        };
-        let mut events: Vec<_> =
-            history.iter().filter(is_listed).rev().take(MAX_LISTED_EVENTS).cloned().collect();
+        });
+        let mut events: Vec<_> = listed.rev().take(MAX_LISTED_EVENTS).map(Step::spelled_out).collect();
         events.reverse();
         let mut comparison = Self {
             workload: Workload::of(&sides),
@@ -94,7 +96,7 @@ impl Comparison {
             warnings: Vec::new(),
             filters: BTreeMap::new(),
             event: None,
-            settings_changed: changes::between(history, &before, &after),
+            settings_changed: changes::net(&changes, &before, &after),
             events,
             confidence: estimate::CONFIDENCE,
             buckets: latency::by_bucket(&sides, output_edges),
@@ -103,7 +105,7 @@ impl Comparison {
             before,
             after,
         };
-        comparison.warnings = warnings::about(&comparison, &sides);
+        comparison.warnings = warnings::about(&comparison, &sides, &changes);
         comparison
     }
 }

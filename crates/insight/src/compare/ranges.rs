@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use weir_ledger::{Error, Range, Selection, parse_span};
 use weir_types::{EngineEvent, EngineEventKind};
 
-use super::changes;
+use super::changes::{self, Step};
 
 const DEFAULT_WINDOW: Duration = Duration::from_hours(1);
 
@@ -110,19 +110,29 @@ impl CompareQuery {
 
     fn find_event(&self, history: &[EngineEvent], bounds: Range) -> Result<EngineEvent, Error> {
         let wanted = self.event.as_deref().map(str::to_lowercase).filter(|text| !text.is_empty());
-        let found = changes::with_changes_spelled_out(history).into_iter().rfind(|event| {
-            (bounds.from..bounds.to).contains(&event.at)
-                && match &wanted {
-                    Some(text) => event.kind.as_str() == text || event.text.to_lowercase().contains(text),
-                    None => matches!(event.kind, EngineEventKind::Note | EngineEventKind::Changed),
-                }
-        });
-        match (found, wanted) {
-            (Some(event), _) => Ok(event),
-            (None, Some(text)) => bad(format!("no event has the kind or the text {text:?}")),
-            (None, None) => {
-                bad("there is no note or change of settings to compare around; give a time or two ranges")
+        let mut steps = changes::replay(history);
+        steps.retain(|step| (bounds.from..bounds.to).contains(&step.event.at));
+        let is_news =
+            |step: &&Step<'_>| step.event.kind != EngineEventKind::Config || !step.changes.is_empty();
+        let found = match &wanted {
+            Some(text) => {
+                let mut mentioning = steps.iter().rev().filter(|step| step.mentions(text));
+                // Whoever asks for the config means its last change, and not a later restart.
+                let change =
+                    mentioning.clone().find(is_news).filter(|_| text == EngineEventKind::Config.as_str());
+                change.or_else(|| mentioning.next())
             }
+            None => steps.iter().rfind(|step| {
+                use EngineEventKind::{Action, Changed, Note};
+                matches!(step.event.kind, Note | Action | Changed) || !step.changes.is_empty()
+            }),
+        };
+        match (found, wanted) {
+            (Some(step), _) => Ok(step.spelled_out()),
+            (None, Some(text)) => bad(format!("no event has the kind or the text {text:?}")),
+            (None, None) => bad(
+                "there is no note, action or change of settings to compare around; give a time or two ranges",
+            ),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use weir_types::EngineEventKind;
 
-use super::{Comparison, Coverage, Side};
+use super::{Comparison, Coverage, SettingChange, Side};
 use crate::text::counted;
 
 /// The gateway can take a minute to notice a change, so one this near an edge is not inside the range.
@@ -27,7 +27,8 @@ pub enum WarningKind {
     MissingRows,
 }
 
-pub(super) fn about(comparison: &Comparison, sides: &[Side; 2]) -> Vec<Warning> {
+/// `changes` include those that were undone.
+pub(super) fn about(comparison: &Comparison, sides: &[Side; 2], changes: &[&SettingChange]) -> Vec<Warning> {
     let mut warnings = Vec::new();
     let mut warn = |id, text| warnings.push(Warning { id, text });
 
@@ -41,13 +42,15 @@ pub(super) fn about(comparison: &Comparison, sides: &[Side; 2]) -> Vec<Warning> 
         warn(WarningKind::WorkloadDiffers, text);
     }
 
-    let settings: BTreeSet<_> = comparison.settings_changed.iter().map(|change| &change.name).collect();
-    let notes = comparison.events.iter().filter(|event| event.kind == EngineEventKind::Note).count();
+    let settings =
+        comparison.settings_changed.iter().map(SettingChange::topic).collect::<BTreeSet<_>>().len();
+    let [notes, actions] = [EngineEventKind::Note, EngineEventKind::Action]
+        .map(|kind| comparison.events.iter().filter(|event| event.kind == kind).count());
     // A note often tells of the one setting that changed, so the two do not add up.
-    if settings.len().max(notes) > 1 {
-        let what = match settings.len() {
-            2.. => format!("{} settings changed", settings.len()),
-            _ => format!("{notes} changes were noted"),
+    if notes.max(settings + actions) > 1 {
+        let what = match settings {
+            2.. => format!("{settings} settings changed"),
+            _ => format!("{} changes were made", notes.max(settings + actions)),
         };
         warn(
             WarningKind::SeveralChanges,
@@ -62,9 +65,7 @@ pub(super) fn about(comparison: &Comparison, sides: &[Side; 2]) -> Vec<Warning> 
         let is_inside = |at: jiff::Timestamp| {
             at.duration_since(range.from).min(range.to.duration_since(at)).as_secs_f64() > EDGE_SECONDS
         };
-        if let Some(change) =
-            comparison.settings_changed.iter().find(|change| change.at.is_some_and(is_inside))
-        {
+        if let Some(change) = changes.iter().find(|change| change.at.is_some_and(is_inside)) {
             let text =
                 format!("{} changed inside the {name} range, which so mixes both values.", change.name);
             warn(WarningKind::ChangeInsideRange, text);

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use tempfile::TempDir;
+use weir_config::{Config, Overrides};
 use weir_insight::compare::{
     CompareQuery, Comparison, Measure, ShareKind, Side, Trait, Verdict, WarningKind, compare,
 };
@@ -68,11 +69,6 @@ fn event(second: u64, kind: EngineEventKind, text: &str, settings: &[(&str, &str
 
 /// An engine that comes back 20% slower from an upgrade, which a gateway that restarted with it sees as new.
 fn upgrade() -> (TempDir, Reader) {
-    let dir = tempfile::tempdir().unwrap();
-    let forever = Options { row_age: Duration::MAX, rollup_age: Duration::MAX, ..Options::new(dir.path()) };
-    let ledger = Ledger::open(Options { rows_per_second: 100_000, ..forever });
-    let slower = Traffic { slowness: 1.2, ..USUAL }.records(SECONDS, 2);
-    USUAL.records(0, 1).into_iter().chain(slower).for_each(|record| ledger.submit(record));
     let seen = |second, version, block_size| {
         event(
             second,
@@ -81,9 +77,17 @@ fn upgrade() -> (TempDir, Reader) {
             &[("version", version), ("block_size", block_size), ("models", "m")],
         )
     };
-    ledger.submit_event(seen(0, "0.31", "16"));
-    ledger.submit_event(event(590, EngineEventKind::Note, "Rolling out \x1b[2Jimage 7", &[]));
-    ledger.submit_event(seen(SECONDS, "0.32", "32"));
+    let note = event(590, EngineEventKind::Note, "Rolling out \x1b[2Jimage 7", &[]);
+    slower_from_the_middle([seen(0, "0.31", "16"), note, seen(SECONDS, "0.32", "32")])
+}
+
+fn slower_from_the_middle(events: impl IntoIterator<Item = EngineEvent>) -> (TempDir, Reader) {
+    let dir = tempfile::tempdir().unwrap();
+    let forever = Options { row_age: Duration::MAX, rollup_age: Duration::MAX, ..Options::new(dir.path()) };
+    let ledger = Ledger::open(Options { rows_per_second: 100_000, ..forever });
+    let slower = Traffic { slowness: 1.2, ..USUAL }.records(SECONDS, 2);
+    USUAL.records(0, 1).into_iter().chain(slower).for_each(|record| ledger.submit(record));
+    events.into_iter().for_each(|event| ledger.submit_event(event));
     ledger.close();
     (dir, ledger.reader().unwrap())
 }
@@ -104,6 +108,58 @@ fn an_upgrade_that_made_it_slower() {
     let json = serde_json::to_string(&comparison).unwrap();
     assert_eq!(serde_json::from_str::<Comparison>(&json).unwrap().to_string(), comparison.to_string());
     insta::assert_snapshot!(comparison.to_string());
+}
+
+fn started(second: u64, config: &str) -> EngineEvent {
+    let settings = Config::parse(config, &Overrides::default()).unwrap().recorded();
+    EngineEvent {
+        backend: None,
+        settings,
+        ..event(second, EngineEventKind::Config, "the gateway started", &[])
+    }
+}
+
+#[test]
+fn the_gateways_settings_are_listed_and_an_unchanged_restart_is_no_change() {
+    let (old, new) = ("timeouts.client = '9s'", "observe = true");
+    let (_dir, reader) = slower_from_the_middle([started(0, old), started(SECONDS, new), started(900, new)]);
+    for query in ["", "event=config", "event=changed", "event=Observe"] {
+        let comparison = ask(&reader, query).unwrap();
+        let changes: Vec<_> = comparison.settings_changed.iter().map(ToString::to_string).collect();
+        assert_eq!(changes, ["observe false -> true", r#"timeouts.client "9s" -> (not set)"#]);
+        assert_eq!(comparison.after.range.from, at(SECONDS), "{query}");
+        assert_eq!(warnings(&comparison), [WarningKind::SeveralChanges]);
+    }
+    assert_eq!(ask(&reader, "event=started").unwrap().after.range.from, at(900));
+
+    let (_dir, reader) = slower_from_the_middle([started(0, old), started(SECONDS, old)]);
+    assert!(ask(&reader, "").unwrap_err().contains("no note, action or change"));
+    let restart = ask(&reader, "event=config").unwrap();
+    assert_eq!((warnings(&restart), restart.settings_changed), (vec![], vec![]));
+}
+
+#[test]
+fn a_new_class_is_one_change_and_one_that_was_undone_is_warned_of() {
+    let (_dir, reader) = slower_from_the_middle([started(0, ""), started(SECONDS, "[classes.new]")]);
+    let added = ask(&reader, "").unwrap();
+    assert!(added.settings_changed.len() > 1 && added.warnings.is_empty(), "{added}");
+
+    let (_dir, reader) =
+        slower_from_the_middle([started(0, ""), started(SECONDS, "observe = true"), started(900, "")]);
+    let undone = ask(&reader, &format!("at={}", at(SECONDS))).unwrap();
+    assert_eq!((warnings(&undone), undone.settings_changed), (vec![WarningKind::ChangeInsideRange], vec![]));
+}
+
+#[test]
+fn an_operators_action_splits_the_ranges_and_is_no_setting() {
+    let action = |second, text| event(second, EngineEventKind::Action, text, &[("action", text)]);
+    let (_dir, reader) = slower_from_the_middle([action(10, "resumed"), action(SECONDS, "drained")]);
+    for query in ["window=5m", "window=5m&event=action"] {
+        let comparison = ask(&reader, query).unwrap();
+        assert_eq!((comparison.after.range.from, comparison.verdict), (at(SECONDS), Verdict::Worse));
+        assert_eq!((warnings(&comparison), comparison.settings_changed), (vec![], vec![]));
+    }
+    assert_eq!(warnings(&ask(&reader, "").unwrap()), [WarningKind::SeveralChanges]);
 }
 
 #[test]

@@ -5,10 +5,11 @@ use weir_insight::compare::{CompareQuery, compare};
 use weir_ledger::Range;
 
 use super::reading::{SelectionArgs, Source, print, print_json, span, time};
+use crate::usage;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "With no range, time or event, it compares around the newest note or change of settings.\n\
+    after_help = "With no range, time or event, it compares around the newest note, action or change of settings.\n\
     With --since or --from alone, it compares that range with the one just before it."
 )]
 pub struct Args {
@@ -22,7 +23,7 @@ pub struct Args {
     /// Compare before and after this time
     #[arg(long, value_name = "TIME", value_parser = time, conflicts_with = "event")]
     at: Option<Timestamp>,
-    /// Compare before and after the newest event with this kind (note, changed, restarted) or with this in its text
+    /// Compare before and after the newest event with this kind (note, changed, config, action, restarted) or with this in its text
     #[arg(long, value_name = "TEXT")]
     event: Option<String>,
     /// How much to take on each side of the time or event [default: 1h]
@@ -59,10 +60,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     });
     let query = match query {
         Ok(query) => query,
-        Err(fault) => {
-            eprintln!("error: {fault}");
-            return Ok(ExitCode::from(2));
-        }
+        Err(fault) => return Ok(usage::wrong(fault)),
     };
     let comparison =
         source.ask("compare", &query, |reader| Ok(compare(&reader, &query, Timestamp::now())?))?;
