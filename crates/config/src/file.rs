@@ -52,6 +52,7 @@ pub struct File {
     pub clickhouse: Option<ClickHouse>,
     pub metrics: Metrics,
     pub alerts: WrittenAlerts,
+    pub traces: Option<crate::Traces>,
 }
 
 #[derive(Deserialize)]

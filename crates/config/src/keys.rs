@@ -22,21 +22,28 @@ pub struct KeyError {
 }
 
 impl KeySource {
+    fn fault(&self, cause: &str) -> KeyError {
+        KeyError { source_name: format!("{self:?}"), cause: cause.to_owned() }
+    }
+
+    pub(crate) fn text(&self) -> Result<String, KeyError> {
+        match self {
+            Self::Inline(key) => Ok(key.clone()),
+            Self::Env(name) => std::env::var(name).map_err(|_| self.fault("the variable is not set")),
+            Self::File(path) => crate::text::read(path).map_err(|error| self.fault(&error.to_string())),
+        }
+    }
+
     /// The keys kept there, one a line. There is at least one.
     pub fn read(&self) -> Result<Vec<String>, KeyError> {
-        let fail = |cause: &str| KeyError { source_name: format!("{self:?}"), cause: cause.to_owned() };
-        let text = match self {
-            Self::Inline(key) => key.clone(),
-            Self::Env(name) => std::env::var(name).map_err(|_| fail("the variable is not set"))?,
-            Self::File(path) => crate::text::read(path).map_err(|error| fail(&error.to_string()))?,
-        };
+        let text = self.text()?;
         let keys: Vec<_> =
             text.lines().map(str::trim).filter(|key| !key.is_empty()).map(Into::into).collect();
         if keys.is_empty() {
-            return Err(fail("it is empty"));
+            return Err(self.fault("it is empty"));
         }
         if keys.iter().any(|key: &String| !key.bytes().all(|byte| byte.is_ascii_graphic())) {
-            return Err(fail("a key must be printable ASCII without spaces"));
+            return Err(self.fault("a key must be printable ASCII without spaces"));
         }
         Ok(keys)
     }

@@ -18,6 +18,7 @@ mod rules;
 mod settings;
 mod sharing;
 mod text;
+mod traces;
 mod values;
 
 pub use admission::{Class, Gates, Order, Pool, Tenant};
@@ -35,4 +36,5 @@ pub use settings::{
 };
 pub use sharing::{Cached, Semantic, Sharing};
 pub use text::read as read_text;
+pub use traces::Traces;
 pub use values::{parse_address, parse_backend_url};

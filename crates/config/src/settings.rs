@@ -36,6 +36,7 @@ pub struct Config {
     pub clickhouse: Option<ClickHouse>,
     pub metrics: MetricsSettings,
     pub alerts: AlertSettings,
+    pub traces: Option<crate::Traces>,
     /// More paths to relay without admission.
     pub passthrough: Vec<Pattern>,
     /// Whether streams are asked for their usage.
@@ -68,6 +69,7 @@ impl Default for Config {
             clickhouse: None,
             metrics: MetricsSettings::default(),
             alerts: AlertSettings::default(),
+            traces: None,
             passthrough: Vec::new(),
             ask_usage: true,
             observe: false,

@@ -22,6 +22,7 @@ use crate::ledger_options::ledger_options;
 use crate::metrics::Tallies;
 use crate::sharing::Sharing;
 use crate::stored::StoredResponses;
+use crate::traces::Traces;
 
 pub struct Gateway {
     pub name: Name,
@@ -39,6 +40,7 @@ pub struct Gateway {
     pub stored: StoredResponses,
     pub tallies: Tallies,
     pub alerts: Alerts,
+    pub traces: Traces,
     pub ledger: Ledger,
     pub draining: AtomicBool,
 }
@@ -74,6 +76,7 @@ impl Gateway {
             stored: StoredResponses::default(),
             tallies: Tallies::new(&config),
             alerts: Alerts::new(&config, &ledger)?,
+            traces: Traces::start(&config)?,
             ledger,
             draining: AtomicBool::new(false),
             config,

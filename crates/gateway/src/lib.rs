@@ -12,6 +12,7 @@ mod backend;
 mod batch;
 mod call;
 mod clock;
+mod courier;
 mod data_dir;
 mod degrade;
 mod dispatcher;
@@ -29,6 +30,7 @@ mod response;
 mod routes;
 mod sharing;
 mod stored;
+mod traces;
 mod upkeep;
 mod upstream;
 

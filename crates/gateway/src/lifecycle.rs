@@ -131,7 +131,7 @@ impl Handle {
             }
         };
         let _ = timeout(LAST_WORDS * 5, recorded).await;
-        alerts::close(&gateway).await;
+        tokio::join!(alerts::close(&gateway), gateway.traces.close());
         self.background.shutdown().await;
         upkeep::save_learned(&gateway).await;
         let _ = spawn_blocking(move || gateway.ledger.close()).await;

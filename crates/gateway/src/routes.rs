@@ -47,10 +47,10 @@ pub enum Passed {
 }
 
 /// A call begins here and not in the future, which is never polled if its client has hung up already.
-pub fn answer(gateway: Arc<Gateway>, request: Request<Incoming>) -> impl Future<Output = Response<Body>> {
+pub fn answer(gateway: Arc<Gateway>, mut request: Request<Incoming>) -> impl Future<Output = Response<Body>> {
     let admitted = Route::ALL.into_iter().find(|route| route.as_str() == request.uri().path());
     let call = match admitted.filter(|_| request.method() == Method::POST) {
-        Some(route) => Ok((Client::arrive(gateway, route, request.headers()), route)),
+        Some(route) => Ok((Client::arrive(gateway, route, request.headers_mut()), route)),
         None => Err(gateway),
     };
     async move {

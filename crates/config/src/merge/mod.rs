@@ -92,6 +92,7 @@ fn merge(file: File, overrides: &Overrides, problems: &mut Problems) -> Config {
         clickhouse: file.clickhouse,
         metrics: metrics(file.metrics, problems),
         alerts: alerts::merge(file.alerts, problems),
+        traces: file.traces,
         passthrough: file.passthrough.into_iter().map(|path| path.0).collect(),
         ask_usage: file.ask_usage.unwrap_or(default.ask_usage),
         observe: overrides.observe.or(file.observe).unwrap_or(default.observe),

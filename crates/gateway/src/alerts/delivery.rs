@@ -4,26 +4,27 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::{HeaderMap, StatusCode, header};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 use weir_config::{Receiver, ReceiverKind};
 use weir_insight::alerts::Alert;
 
-use super::client::{Client, Undelivered};
 use super::message::Sender;
+use crate::courier::{Courier, Undelivered, back_off};
 use crate::gateway::Gateway;
 
 const MAX_QUEUED: usize = 256;
 const MAX_TRIES: u32 = 8;
 /// In intervals. The first pause is a tenth of one, and each is twice the one before.
 const LONGEST_PAUSE_INTERVALS: u32 = 6;
-const PAUSE_AT_SHUTDOWN: Duration = Duration::from_millis(250);
+const ALERTMANAGER_ROUTE: &str = "/api/v2/alerts";
 
 pub struct Outlet {
-    client: Client,
+    client: Courier,
     queue: Mutex<VecDeque<Alert>>,
     offered: Notify,
     /// Those in the queue, and the one that is being tried.
@@ -46,7 +47,13 @@ pub struct Delivery {
 
 impl Outlet {
     pub fn new(receiver: &Receiver) -> Result<Self, String> {
-        let client = Client::new(receiver)?;
+        let mut headers = HeaderMap::new();
+        let keys =
+            receiver.api_key.as_ref().map(|key| key.read()).transpose().map_err(|error| error.to_string())?;
+        let bearer = keys.and_then(|keys| format!("Bearer {}", keys.first()?).parse().ok());
+        headers.extend(bearer.map(|bearer: http::HeaderValue| (header::AUTHORIZATION, bearer)));
+        let route = (receiver.kind == ReceiverKind::Alertmanager).then_some(ALERTMANAGER_ROUTE);
+        let client = Courier::new(&receiver.uri()?, route, headers)?;
         let delivery = Delivery {
             kind: receiver.kind,
             origin: client.origin.clone(),
@@ -113,7 +120,7 @@ impl Outlet {
                 Err(Some(asked)) if tries < MAX_TRIES => {
                     let (pause, longest) =
                         (interval / 10 * (1 << (tries - 1)), LONGEST_PAUSE_INTERVALS * interval);
-                    tokio::join!(self.back_off(pause.min(longest)), sleep(asked.min(longest)));
+                    back_off(pause.min(longest), asked.min(longest), self.is_closing.subscribe()).await;
                 }
                 Err(_) => break,
             }
@@ -122,22 +129,21 @@ impl Outlet {
         tracing::error!("gave up telling {} of the alert {}", self.client.origin, alert.id);
     }
 
-    async fn back_off(&self, pause: Duration) {
-        let hurried = async {
-            let _ = self.is_closing.subscribe().wait_for(|is_closing| *is_closing).await;
-            sleep(PAUSE_AT_SHUTDOWN).await;
-        };
-        let _ = timeout(pause, hurried).await;
-    }
-
     /// The error is the least wait before another try, if one is of use.
     async fn try_once(&self, sender: &Sender<'_>, alerts: &[Alert]) -> Result<(), Option<Duration>> {
-        let result = self.client.post(&sender.body(self.delivery().kind, alerts, Timestamp::now())).await;
+        let body = sender.body(self.delivery().kind, alerts, Timestamp::now()).to_string();
+        let result = self.client.post("application/json", body.into()).await.map(drop);
         let cause = result.as_ref().err().map(|failure| failure.cause.clone());
         let before = std::mem::replace(&mut self.delivery.lock().error, cause.clone());
         if let Some(cause) = cause.filter(|cause| before.as_ref() != Some(cause)) {
             tracing::warn!("cannot deliver alerts to {}: {cause}", self.client.origin);
         }
-        result.map_err(|Undelivered { retry_after, .. }| retry_after)
+        let may_pass = |status: StatusCode| {
+            status.is_server_error()
+                || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT)
+        };
+        result.map_err(|Undelivered { status, retry_after, .. }| {
+            status.is_none_or(may_pass).then_some(retry_after)
+        })
     }
 }

@@ -3,7 +3,6 @@
 //! It works from memory, so it goes on when the ledger does not.
 
 mod baselines;
-mod client;
 mod delivery;
 mod message;
 mod observe;
@@ -11,7 +10,6 @@ mod observe;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -24,12 +22,12 @@ use weir_types::Record;
 
 pub use self::delivery::{Delivery, Outlet};
 use crate::StartError;
+use crate::courier::FLUSH_TIME;
 use crate::gateway::Gateway;
 
 const MAX_RECENT: usize = 1000;
 /// The doctor is asked again this often while an alert fires.
 const DIAGNOSE_EVERY_INTERVALS: u64 = 6;
-const FLUSH_TIME: Duration = Duration::from_secs(5);
 
 pub struct Alerts {
     /// Those that ended in the interval under way.

@@ -29,7 +29,7 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn arrive(gateway: Arc<Gateway>, route: Route, headers: &HeaderMap) -> Self {
+    pub fn arrive(gateway: Arc<Gateway>, route: Route, headers: &mut HeaderMap) -> Self {
         let arrived = gateway.clock.now();
         // As the ledger keeps it.
         let arrived_at = Timestamp::from_microsecond(Timestamp::now().as_microsecond()).unwrap_or_default();
@@ -37,6 +37,7 @@ impl Client {
         (record.gateway, record.class) = (gateway.name.clone(), gateway.config.default_class.clone());
         intake::note_headers(&mut record, headers);
         let state = Mutex::new(State {
+            span: gateway.traces.begin(&mut record, headers),
             record: Some(record),
             stopwatch: Stopwatch::start(arrived),
             scheduled: None,

@@ -28,6 +28,7 @@ use crate::dispatcher::wake;
 use crate::failure::{self, Failure};
 use crate::flight::Party;
 use crate::gateway::Gateway;
+use crate::traces::Span;
 use crate::upstream::Head;
 
 /// The engine's head and whether a stream follows it, or our own answer.
@@ -41,6 +42,8 @@ pub struct Call {
 struct State {
     /// `None` once it has been written.
     record: Option<Record>,
+    /// If it is traced.
+    span: Option<Box<Span>>,
     stopwatch: Stopwatch,
     /// From the launch of a flight that it has to itself, to the landing.
     scheduled: Option<CallId>,
@@ -129,10 +132,12 @@ impl Call {
         }
         let expected_wait = settlement.account.as_ref().and_then(|account| account.expected_wait);
         record::settle(&mut record, &state.stopwatch, end.at, settlement, &gateway.config);
+        let span = state.span.take();
         drop(state);
 
         gateway.tallies.count(&record, expected_wait);
         gateway.alerts.count(&record, &gateway.config);
+        gateway.traces.finish(span, &record);
         gateway.ledger.submit(record.clone());
         gateway.calls.retire(self.key, record);
     }

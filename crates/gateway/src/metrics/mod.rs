@@ -18,5 +18,13 @@ pub fn render(gateway: &Gateway) -> Result<String, std::fmt::Error> {
     gauges::write(gateway, &mut page);
     sharing::write(gateway, &mut page);
     alerts::write(gateway, &mut page);
+    for (fate, spans) in gateway.traces.fates() {
+        page.counter(
+            "spans",
+            "Spans of traced requests, by what became of them",
+            &[("fate", fate)],
+            spans as f64,
+        );
+    }
     page.into_text()
 }

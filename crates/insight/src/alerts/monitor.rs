@@ -3,7 +3,7 @@
 use std::mem;
 
 use weir_config::AlertSettings;
-use weir_types::AlertRule;
+use weir_types::{AlertRule, AlertUnit};
 
 use super::alert::{Figures, Trigger};
 use super::baseline::Baseline;
@@ -67,7 +67,12 @@ impl Monitor {
             return self.wait();
         };
         // The worse an incident is, the fewer good requests it takes to show that it is over.
-        let expected = if firing.is_some() { self.last_bad_share / 4.0 } else { 0.0 };
+        let bad_share = |figures: &Figures| match figures.unit {
+            // This one outlives a restart.
+            AlertUnit::Share => figures.value,
+            _ => self.last_bad_share,
+        };
+        let expected = firing.map_or(0.0, bad_share) / 4.0;
         let is_telling = measured.bad.max(measured.samples * measured.tolerated.max(expected)) >= TELLING_BAD;
         if !is_telling && self.intervals + 1 < PATIENCE_INTERVALS {
             return self.wait();

@@ -56,6 +56,7 @@ fn warnings(config: &Config) -> Vec<String> {
     let unread = keys.filter_map(|key| Some(key.read().err()?.to_string()));
     let unread = unread
         .chain(receivers.filter_map(|receiver| receiver.uri().err()))
+        .chain(config.traces.iter().filter_map(|traces| traces.uri().and(traces.headers()).err()))
         .map(|error| format!("{error}; serve will need it"));
     let no_backends =
         config.backends.is_empty().then(|| "no backends; serve will need --upstream".to_owned());
