@@ -18,6 +18,8 @@ const TAIL_BYTES: usize = 16 << 10;
 #[derive(Debug)]
 pub struct BodyReader {
     tally: Tally,
+    /// Vectors may come as bytes, and a stream under another content type.
+    must_be_json: bool,
     head_limit: usize,
     head: Vec<u8>,
     /// Empty until the head is full. Then it ends with at least the last `TAIL_BYTES` of the reply.
@@ -29,6 +31,7 @@ impl BodyReader {
     pub fn new(request: &RequestFields) -> Self {
         Self {
             tally: Tally::new(request),
+            must_be_json: request.route.generates() && !request.streamed,
             head_limit: if request.route.generates() { HEAD_BYTES } else { POOLING_HEAD_BYTES },
             head: Vec::new(),
             tail: Vec::new(),
@@ -54,7 +57,7 @@ impl BodyReader {
         self.tail.extend_from_slice(last(rest, TAIL_BYTES));
     }
 
-    /// A reply that is not JSON counts as complete, since HTTP's framing is then the only judge.
+    /// Where a reply need not be JSON, HTTP's framing is its only judge.
     pub fn finish(mut self) -> ReplySummary {
         let mut facts = Facts::default();
         let head = self.head.strip_prefix(crate::BOM).unwrap_or(&self.head);
@@ -63,7 +66,8 @@ impl BodyReader {
             read_tail(last(&self.tail, TAIL_BYTES), &mut facts);
         }
         self.tally.add(&facts);
-        let is_cut = ends_early && self.tail.is_empty();
+        let is_garbage = self.must_be_json && !head.trim_ascii_start().starts_with(b"{");
+        let is_cut = is_garbage || (ends_early && self.tail.is_empty());
         if !is_cut {
             self.tally.close();
         }

@@ -200,3 +200,14 @@ fn an_unstreamed_success_can_be_cut_short_or_hold_an_error() {
     assert_eq!(ending(r#"{"error":{"message":"x"}}"#), ErrorEvent);
     assert_eq!(ending(r#"{"error":null}"#), Complete);
 }
+
+#[test]
+fn a_success_that_is_not_json_is_no_answer_where_one_must_be() {
+    for body in [&b"<html>Sign in</html>"[..], b"data: \xff", b"null", b" \n"] {
+        for route in [Chat, Completions, Responses, Messages] {
+            assert_eq!(measure(&read(route, "{}"), [body]).ending, EndedEarly);
+        }
+    }
+    assert_eq!(measure(&read(Route::Embeddings, "{}"), [&b"\x00\x01"[..]]).ending, Complete);
+    assert_eq!(measure(&read(Chat, r#"{"stream":true}"#), [DONE.as_bytes()]).ending, Complete);
+}
