@@ -50,7 +50,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Ok(crate::usage::wrong(weir_gateway::StartError::NoBackends));
     }
     let colour = io::stderr().is_terminal();
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).with_ansi(colour).init();
+    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).with_ansi(colour);
+    // It would report a failed write with `eprintln!`, which on a full disk ends the thread that logged.
+    log.log_internal_errors(false).init();
     allow_all_descriptors();
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let served = runtime.block_on(serve(config));
