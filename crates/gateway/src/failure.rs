@@ -157,7 +157,7 @@ pub fn explain(reason: Reason) -> &'static str {
         Reason::TenantConcurrency => "this tenant is at its limit of requests at once",
         Reason::RetryBudget => "this tenant has used up its budget of retries",
         Reason::NoBackend => "no backend for this model is healthy",
-        Reason::GatewayFull => "the gateway holds as many bytes of requests as limits.max_held allows",
+        Reason::GatewayFull => "the gateway is at limits.max_held or its limit on open files",
         Reason::ShuttingDown => "the gateway is shutting down",
         Reason::Cancelled => "an operator cancelled this request",
         Reason::Paused => "an operator has paused this tenant",

@@ -15,6 +15,7 @@ mod clock;
 mod courier;
 mod data_dir;
 mod degrade;
+mod descriptors;
 mod dispatcher;
 mod failure;
 mod flight;

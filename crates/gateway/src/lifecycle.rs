@@ -18,7 +18,7 @@ use weir_types::{Name, Reason};
 
 use crate::gateway::Gateway;
 use crate::listen::{self, Listener};
-use crate::{admin, alerts, backend, routes, upkeep};
+use crate::{admin, alerts, backend, descriptors, routes, upkeep};
 
 /// After the drain, how long clients get to take their error events.
 const LAST_WORDS: Duration = Duration::from_secs(1);
@@ -71,7 +71,8 @@ pub async fn start(config: Config) -> Result<Handle, StartError> {
     }
     // Twice, so that the call is ended first and its record says why.
     let write_timeout = config.timeouts.deliver * 2;
-    let max_connections = config.limits.max_connections;
+    let max_connections =
+        descriptors::connections_that_fit(config.limits.max_connections, config.backends.len());
     let gateway = Arc::new(Gateway::new(config)?);
 
     let mut background = JoinSet::new();

@@ -88,7 +88,7 @@ async fn first_answer(
                     break;
                 }
             }
-            Err(SendError::Connect(_)) => {}
+            Err(error @ SendError::Connect(_)) => last = last.map_err(|_| Failure::of(error.reason())),
             Err(_) => return Err(Failure::of(Reason::ConnectionLost)),
         }
     }

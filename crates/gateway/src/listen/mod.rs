@@ -29,9 +29,9 @@ const MAX_STREAMS: u32 = 4096;
 const BACKLOG: u32 = 4096;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 const TOO_MANY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 1\r\n\
-    retry-after-ms: 1000\r\ncontent-type: application/json\r\ncontent-length: 132\r\n\r\n\
-    {\"error\":{\"message\":\"the gateway is at limits.max_connections\",\"type\":\"overloaded\",\
-    \"code\":\"gateway_full\"},\"queued\":0,\"eta_ms\":1000}\n";
+    retry-after-ms: 1000\r\ncontent-type: application/json\r\ncontent-length: 159\r\n\r\n\
+    {\"error\":{\"message\":\"the gateway is at limits.max_connections or its limit on open files\",\
+    \"type\":\"overloaded\",\"code\":\"gateway_full\"},\"queued\":0,\"eta_ms\":1000}\n";
 
 type BoxError = Box<dyn Error + Send + Sync>;
 

@@ -20,12 +20,15 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use weir_types::Reason;
 
+use crate::descriptors;
+
 pub use reply::{Head, Reply};
 pub use request::Outbound;
 
 /// vLLM, SGLang and llama.cpp close a connection that has been idle for 5 s.
 const IDLE_LIMIT: Duration = Duration::from_secs(4);
 const MAX_IDLE: usize = 1024;
+const DESCRIPTOR_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Debug, thiserror::Error)]
 pub enum SendError {
@@ -40,6 +43,7 @@ pub enum SendError {
 impl SendError {
     pub fn reason(&self) -> Reason {
         match self {
+            Self::Connect(error) if descriptors::have_run_out(error) => Reason::GatewayFull,
             Self::Connect(_) => Reason::ConnectFailed,
             Self::Silent(_) => Reason::ConnectionLost,
             Self::Garbled(_) => Reason::EngineError,
@@ -93,18 +97,27 @@ impl Origin {
         Ok((head, reply))
     }
 
-    /// A whole reply of at most `max_bytes`, for our own polls.
+    /// A whole reply of at most `max_bytes`, for our own polls. It waits for a descriptor if there is none,
+    /// since that says nothing of the server.
     pub async fn get(
         self: &Arc<Self>,
         path: &str,
         max_bytes: usize,
         patience: Duration,
     ) -> io::Result<(Head, Bytes)> {
-        let fetch = async {
-            let (head, reply) = self.send(&Outbound::get(path)).await.map_err(io::Error::other)?;
-            Ok((head, reply.read_whole(max_bytes).await?))
-        };
-        tokio::time::timeout(patience, fetch).await?
+        loop {
+            let fetch = async {
+                match self.send(&Outbound::get(path)).await {
+                    Ok((head, reply)) => Ok(Some((head, reply.read_whole(max_bytes).await?))),
+                    Err(error) if error.reason() == Reason::GatewayFull => Ok(None),
+                    Err(error) => Err(io::Error::other(error)),
+                }
+            };
+            match tokio::time::timeout(patience, fetch).await?? {
+                Some(answer) => return Ok(answer),
+                None => tokio::time::sleep(DESCRIPTOR_PAUSE).await,
+            }
+        }
     }
 
     pub fn close_stale_sockets(&self) {

@@ -67,7 +67,7 @@ fn cause(reason: Reason, record: &Record) -> String {
         Reason::TenantRate => "its tenant was over its rate limit",
         Reason::TenantConcurrency => "its tenant was at its concurrency limit",
         Reason::NoBackend => "no backend that serves its model was healthy",
-        Reason::GatewayFull => "the gateway had no memory left for waiting requests",
+        Reason::GatewayFull => "the gateway had no memory or file descriptors left for it",
         Reason::ShuttingDown => "the gateway was shutting down",
         Reason::Cancelled => "an operator cancelled it",
         Reason::Paused => "an operator had paused its tenant",
