@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use promql_parser::parser::{Expr, ParenExpr};
-use weir_wire::{Engine, MetricKind, Scrape, Signal};
+use weir_wire::{MetricKind, Scrape, Signal};
 
-use super::tree;
+use super::{Exporter, tree};
 
 const MAX_INLINED_RULES: usize = 16;
 
 pub(super) struct Catalog<'a> {
-    pub engine: Engine,
+    pub engine: Exporter,
     pub scrape: Scrape<'a>,
     pub recorded: BTreeMap<&'a str, Expr>,
 }

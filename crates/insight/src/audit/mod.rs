@@ -1,7 +1,8 @@
-//! Checks the PromQL of dashboards and rules against what an engine really exports.
+//! Checks the PromQL of dashboards and rules against what an engine or a gateway really exports.
 
 mod catalog;
 mod checks;
+mod exporter;
 mod history;
 mod report;
 mod sources;
@@ -13,10 +14,11 @@ mod variables;
 use std::collections::BTreeMap;
 
 use promql_parser::parser::Expr;
-use weir_wire::{Engine, MetricsError, Scrape};
+use weir_wire::{MetricsError, Scrape};
 
 use catalog::Catalog;
 use checks::Review;
+pub use exporter::Exporter;
 pub(crate) use report::one_line;
 pub use report::{Audit, Finding, FindingKind, Place, Unknown, Unparsed};
 pub use sources::{Query, SourceError, read_queries};
@@ -25,7 +27,7 @@ use variables::Parsed;
 /// `metrics` is the text of one scrape.
 pub fn audit(queries: &[Query], metrics: &str) -> Result<Audit, MetricsError> {
     let scrape = Scrape::parse(metrics);
-    let engine = Engine::detect(&scrape)?;
+    let engine = Exporter::detect(&scrape)?;
     let (foreign, queries): (Vec<&Query>, Vec<_>) = queries.iter().partition(|query| query.is_foreign);
     let skipped = foreign.iter().map(|query| query.place.clone()).collect();
     let parsed: Vec<_> =

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::Serialize;
-use weir_wire::Engine;
+
+use super::Exporter;
 
 #[derive(Debug, Serialize)]
 pub struct Audit {
-    pub engine: Engine,
+    pub engine: Exporter,
     /// How many were PromQL.
     pub queries: usize,
     pub findings: Vec<Finding>,

@@ -28,6 +28,26 @@ fn corrects(metrics: &str, query: &str, expected: &[FindingKind], corrected: &st
 }
 
 #[test]
+fn a_gateways_own_series_are_checked_against_its_scrape() {
+    const GATEWAY: &str = "# TYPE tokenweir_queue_depth gauge
+tokenweir_queue_depth{class=\"batch\",tenant=\"etl\"} 4
+# TYPE tokenweir_requests_total counter
+tokenweir_requests_total{model=\"m\"} 9
+";
+    corrects(GATEWAY, "tokenweir_queue_dept", &[Renamed], "tokenweir_queue_depth");
+    corrects(GATEWAY, "rate(tokenweir_queue_depth[1m])", &[Type], "deriv(tokenweir_queue_depth[1m])");
+    corrects(
+        GATEWAY,
+        r#"tokenweir_requests_total{model_name="m"}"#,
+        &[Label],
+        r#"tokenweir_requests_total{model="m"}"#,
+    );
+    let audit = of_panel("tokenweir_invented + vllm:num_requests_running", GATEWAY);
+    assert_eq!((json!(audit.engine), audit.unknown.len()), (json!("tokenweir"), 2), "{audit}");
+    assert!(of_panel("tokenweir_invented", VLLM).unknown.is_empty());
+}
+
+#[test]
 fn stale_names_give_way_to_their_successors() {
     corrects(VLLM, "vllm:gpu_cache_usage_perc", &[Renamed], "vllm:kv_cache_usage_perc");
     corrects(VLLM, r#"{__name__="vllm_num_requests_running"}"#, &[Renamed], "vllm:num_requests_running");

@@ -3,6 +3,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
+use weir_insight::audit::Exporter;
 use weir_insight::probe::Probe;
 use weir_wire::{
     Engine, METRICS_PATHS, Model, SETTINGS_PATHS, Scrape, read_models, read_saved_reply, read_settings,
@@ -59,7 +60,7 @@ fn saved_metrics(file: &str) -> anyhow::Result<String> {
         Some(reply) => String::from_utf8_lossy(&reply.body).into_owned(),
         None => text,
     };
-    Engine::detect(&Scrape::parse(&text)).with_context(|| format!("{file} is not an engine's metrics"))?;
+    Exporter::detect(&Scrape::parse(&text)).with_context(|| format!("{file} is not an engine's metrics"))?;
     Ok(text)
 }
 
@@ -118,7 +119,7 @@ impl<'a> Remote<'a> {
         for url in urls {
             let (status, body) = self.get(&url)?;
             let text = String::from_utf8_lossy(&body).into_owned();
-            let failure = match (status, Engine::detect(&Scrape::parse(&text))) {
+            let failure = match (status, Exporter::detect(&Scrape::parse(&text))) {
                 (200, Ok(_)) => return Ok(Scraped::Metrics { url, text }),
                 (200, Err(error)) => format!("{url} answered, but {error}"),
                 (401 | 403, _) if first_failure.is_none() => {

@@ -9,6 +9,7 @@ use weir_wire::Signal;
 use super::Review;
 use super::labels::INSTANCE_LABELS;
 use crate::audit::catalog::split_part;
+use crate::audit::exporter::OUR_PREFIX;
 use crate::audit::tree;
 
 const QUEUE_DEPTH: &str = "tokenweir_queue_depth";
@@ -20,7 +21,7 @@ impl Review<'_> {
     /// What is wrong, and the same alert on the gateway's series.
     pub(super) fn quiet_alert(&self, expr: &Expr) -> Option<(String, Expr)> {
         let mut ours = self.catalog.inlined(expr);
-        let is_covered = tree::series_names(&mut ours).iter().any(|name| name.starts_with("tokenweir_"));
+        let is_covered = tree::series_names(&mut ours).iter().any(|name| name.starts_with(OUR_PREFIX));
         if !self.query.is_alert || is_covered {
             return None;
         }
@@ -36,7 +37,7 @@ impl Review<'_> {
         });
         let name = replaced?;
         tree::each_grouping(&mut ours, |labels, series| {
-            if series.iter().all(|name| name.starts_with("tokenweir_")) {
+            if series.iter().all(|name| name.starts_with(OUR_PREFIX)) {
                 let has_model = series.iter().all(|name| name.starts_with(TTFT));
                 labels.retain_mut(|label| {
                     carries_over(label, has_model) || INSTANCE_LABELS.contains(&&**label)

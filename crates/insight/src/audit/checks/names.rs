@@ -8,6 +8,7 @@ use promql_parser::util::display_duration;
 
 use super::Review;
 use crate::audit::catalog::split_part;
+use crate::audit::exporter::{Exporter, OUR_PREFIX};
 use crate::audit::history::{CHANGES, Change, Successor};
 use crate::audit::report::FindingKind;
 use crate::audit::tree;
@@ -72,7 +73,7 @@ impl Review<'_> {
         let is_known = catalog.exports(name) || catalog.recorded.contains_key(name);
         let Some(bare) = catalog.engine.strip_prefix(name) else {
             let is_ours_or_prometheus =
-                ["tokenweir_", "scrape_", "ALERTS"].iter().any(|known| name.starts_with(known));
+                [OUR_PREFIX, "scrape_", "ALERTS"].iter().any(|known| name.starts_with(known));
             if !is_known && !is_ours_or_prometheus && name != "up" {
                 self.note_unknown(name.into());
             }
@@ -99,11 +100,15 @@ impl Review<'_> {
         }
     }
 
+    fn changes(&self) -> impl Iterator<Item = &'static Change> + Clone {
+        let exporter = self.catalog.engine;
+        CHANGES.iter().filter(move |change| Exporter::Engine(change.engine) == exporter)
+    }
+
     /// With the successors' full names, which are none unless the engine exports them all.
     fn change_of(&self, bare: &str) -> Option<(&'static Change, Vec<String>)> {
         let (stem, part) = split_part(bare);
-        let changes =
-            CHANGES.iter().filter(|change| change.engine == self.catalog.engine && change.old == stem);
+        let changes = self.changes().filter(|change| change.old == stem);
         let exported = |change: &Change| {
             let full = |name: &&str| self.catalog.spelling(&format!("{name}{part}"));
             change.successor.names().iter().map(full).collect::<Option<Vec<_>>>()
@@ -153,9 +158,8 @@ impl Review<'_> {
     /// What an engine that is older than the query calls the series.
     fn older_name(&self, bare: &str) -> Option<String> {
         let (stem, part) = split_part(bare);
-        let renames =
-            CHANGES.iter().filter(|c| c.engine == self.catalog.engine && c.kind != FindingKind::Removed);
-        renames
+        self.changes()
+            .filter(|change| change.kind != FindingKind::Removed)
             .filter(|change| matches!(change.successor, Successor::Name(new) if new == stem))
             .find_map(|change| self.catalog.spelling(&format!("{}{part}", change.old)))
     }
