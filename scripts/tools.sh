@@ -7,6 +7,7 @@ mkdir -p "$cache/bin"
 export PATH="$cache/venv/bin:$cache/bin:$PATH:/usr/sbin"
 export TOKENWEIR_TEST_MODEL=$cache/smollm2-q8.gguf
 export TOKENWEIR_TEST_EMBEDDER=$cache/all-MiniLM-L6-v2
+export TOKENWEIR_TEST_FAKETIME=$cache/libfaketimeMT.so.1
 
 # Unpacks a Debian package, and what it needs that the system lacks, into $cache/debian/PACKAGE.
 unpack_debian() {
@@ -84,6 +85,12 @@ install_alertmanager() {
     install -D -m 644 -t "$templates" "$cache/debian/prometheus-alertmanager$templates"/*.tmpl && return
     echo "Without root, have the package prometheus-alertmanager installed on the system." >&2
     return 1
+}
+
+install_faketime() {
+    [ -f "$TOKENWEIR_TEST_FAKETIME" ] && return
+    unpack_debian libfaketime &&
+        cp "$cache"/debian/libfaketime/usr/lib/*/faketime/libfaketimeMT.so.1 "$TOKENWEIR_TEST_FAKETIME"
 }
 
 install_llama_cpp() {

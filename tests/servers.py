@@ -8,10 +8,10 @@ import subprocess
 import sys
 import time
 import urllib.request
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import anthropic
 import openai
@@ -70,11 +70,25 @@ def free_address() -> str:
         return f"127.0.0.1:{listener.getsockname()[1]}"
 
 
+class HasUrl(Protocol):
+    url: str
+
+
 @dataclass
 class Server:
     process: subprocess.Popen[bytes]
     url: str
     log: Path
+
+    @property
+    def address(self) -> tuple[str, int]:
+        host, _, port = self.url.removeprefix("http://").partition(":")
+        return host, int(port)
+
+    def memory_mib(self, field: str) -> float:
+        """A field of the process's status in /proc, such as VmRSS."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split(f"{field}:")[1].split()[0]) / 1024
 
     def openai(self) -> openai.OpenAI:
         return openai.OpenAI(base_url=f"{self.url}/v1", api_key="-", max_retries=0, timeout=PATIENCE_SECONDS)
@@ -97,6 +111,9 @@ class Gateway(Server):
 
     def api(self, path: str) -> dict[str, Any]:
         return dict(json.loads(fetch(f"{self.admin}/api/v1/{path}")))
+
+    def metric(self, name: str) -> float:
+        return Server(self.process, self.admin, self.log).metric(name)
 
     def record(self, request_id: str) -> dict[str, Any]:
         """Waits until the request has ended."""
@@ -129,6 +146,10 @@ class Servers:
 
         wait_for(f"{command[0]} to start", ready)
         return server
+
+    def restart(self, ended: Server) -> Server:
+        self.started.remove(ended)
+        return self.start(cast(list[str], ended.process.args), ended.url.removeprefix("http://"))
 
     def close(self) -> None:
         for server in reversed(self.started):
@@ -166,7 +187,8 @@ class Servers:
         address = free_address()
         return self.start([TOKENWEIR, "sim-engine", "--listen", address, "--model", MODEL, *flags], address)
 
-    def gateway(self, engine: Server, *flags: str) -> Gateway:
+    def gateway(self, engine: HasUrl, *flags: str, launcher: Sequence[str] = ()) -> Gateway:
+        """`launcher` is a command that goes on to run its arguments, as `env` does."""
         address, admin, data_dir = free_address(), free_address(), self.folder / f"data-{len(self.started)}"
         places = [
             "--upstream",
@@ -178,7 +200,9 @@ class Servers:
             "--data-dir",
             str(data_dir),
         ]
-        server = self.start([TOKENWEIR, "serve", *places, *flags], address, f"http://{admin}/readyz")
+        server = self.start(
+            [*launcher, TOKENWEIR, "serve", *places, *flags], address, f"http://{admin}/readyz"
+        )
         return Gateway(server.process, server.url, server.log, f"http://{admin}", data_dir)
 
     def nginx(self, upstream: Server) -> Server:

@@ -1,0 +1,1 @@
+"""A seeded run of faults over real sockets, against the real binary. docs/limits.md describes it."""

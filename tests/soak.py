@@ -1,0 +1,66 @@
+"""The chaos run for a long time, with the gateway's memory, descriptors and series watched for growth."""
+
+import argparse
+import os
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
+from pathlib import Path
+
+from chaos.run import Chaos
+from servers import Gateway, Servers, fetch
+
+QUARTERS = 4
+SAMPLES = 240
+# Caches and label sets fill during the first half, so the last quarter is held against the third.
+MOST_GROWTH = {"memory_mib": 1.05, "descriptors": 1.15, "series": 1.05}
+
+
+def sample(gateway: Gateway) -> dict[str, float]:
+    lines = fetch(f"{gateway.admin}/metrics").splitlines()
+    return {
+        "memory_mib": gateway.memory_mib("VmRSS"),
+        "descriptors": len(os.listdir(f"/proc/{gateway.process.pid}/fd")),
+        "series": sum(not line.startswith("#") for line in lines),
+    }
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=20)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--rest", type=float, default=0.5, help="a client's mean seconds between requests")
+    args = parser.parse_args()
+    samples = []
+    with tempfile.TemporaryDirectory() as folder, closing(Servers(Path(folder))) as servers:
+        chaos = Chaos(servers, args.seed)
+        with ThreadPoolExecutor() as threads:
+            start, playing = time.monotonic(), threads.submit(chaos.play, args.minutes * 60, args.rest)
+            while not wait([playing], args.minutes * 60 / SAMPLES).done:
+                samples.append(sample(chaos.gateway))
+            playing.result()
+        endings = chaos.settle()
+    seconds = time.monotonic() - start
+    print(
+        f"{endings.total()} requests and {chaos.faults_played} faults in {seconds:.0f} s, and the books agree"
+    )
+    print(dict(endings.most_common()))
+    size, grown = len(samples) // QUARTERS, []
+    for name, most in MOST_GROWTH.items():
+        values = [each[name] for each in samples]
+        medians = [statistics.median(values[at * size : (at + 1) * size]) for at in range(QUARTERS)]
+        print(
+            f"{name}, median by quarter:",
+            *(f"{median:.1f}" for median in medians),
+            f"(peak {max(values):.1f})",
+        )
+        grown += [name] * (medians[-1] > most * medians[-2])
+    print(f"grew: {', '.join(grown)}" if grown else "flat")
+    return bool(grown)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
