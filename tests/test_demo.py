@@ -1,31 +1,106 @@
-"""The demo, run as a user runs it."""
+"""The demo, run as a user runs it, and the Grafana dashboard and rules on a Prometheus that scrapes it."""
 
+import json
 import re
 import signal
 import subprocess
+from dataclasses import dataclass
+from pathlib import Path
 
-from servers import TOKENWEIR, Servers, free_address, wait_for
+import pytest
+from prometheus import Prometheus, stage_troubles
+from servers import TOKENWEIR, Server, Servers, fetch, free_address, program, tokenweir, wait_for
+
+DEPLOY = Path(__file__).resolve().parent.parent / "deploy"
+DASHBOARD, RULES = DEPLOY / "grafana/tokenweir.json", DEPLOY / "prometheus/rules.yml"
+# Nothing fails in the demo, so these show their data on the gateways that are in trouble.
+STAGED_PANELS = {"HTTP errors", "Alerts"}
 
 
-def test_the_story_is_told_and_every_suggested_command_works(servers: Servers) -> None:
-    address = free_address()
-    places = ["--listen", address, "--admin", "127.0.0.1:0", "--data-dir", "the demo's data"]
-    demo = servers.start([TOKENWEIR, "demo", *places], address)
+@dataclass
+class Played:
+    demo: Server
+    admin: str
+    story: str
+    prometheus: Prometheus
+    troubled_scrape: str
+
+
+@pytest.fixture(scope="module")
+def played(shared_servers: Servers) -> Played:
+    address, admin = free_address(), free_address()
+    prometheus = Prometheus(shared_servers, RULES)
+    prometheus.await_alerts("Absent")
+    places = ["--listen", address, "--admin", admin, "--data-dir", "the demo's data"]
+    demo = shared_servers.start([TOKENWEIR, "demo", *places], address)
+    prometheus.scrape("demo", admin)
+    troubled_scrape = stage_troubles(shared_servers, prometheus)
     for milestone in ("2. A flood", "3. Recovery", "Ctrl-C stops it"):
         wait_for(milestone, lambda: milestone in demo.log.read_text() or demo.process.poll() is not None)  # noqa: B023
-    story = demo.log.read_text()
+    return Played(demo, admin, demo.log.read_text(), prometheus, troubled_scrape)
 
-    shares = re.search(r"^flood +>?([\d.]+)%.*? <?([\d.]+)%", story, re.MULTILINE)
-    assert shares, story
+
+def test_every_query_of_the_grafana_dashboard_has_data(played: Played) -> None:
+    dashboard = json.loads(DASHBOARD.read_text())
+    queries = [
+        (panel["title"], one["expr"]) for panel in dashboard["panels"] for one in panel.get("targets", [])
+    ]
+    queries += [(annotation["name"], annotation["expr"]) for annotation in dashboard["annotations"]["list"]]
+    assert len(queries) > 30
+    # Real values, since "All" also matches a series that lacks the label.
+    demo = {"instance": played.admin, "model": "sim", "backend": "gpu-1"}
+    demo |= {"class": "batch|interactive", "tenant": "etl|support", "__rate_interval": "10s"}
+    troubled = dict.fromkeys(demo, ".+") | {"__rate_interval": "10s"}
+
+    def has_data(title: str, query: str) -> bool:
+        values = troubled if title in STAGED_PANELS else demo
+        return bool(played.prometheus.ever(re.sub(r"\$(\w+)", lambda name: values[name[1]], query)))
+
+    assert [query for query in queries if not has_data(*query)] == []
+    for variable in dashboard["templating"]["list"][1:]:
+        series, label = variable["query"].removeprefix("label_values(").removesuffix(")").split(", ")
+        assert label == variable["name"]
+        assert played.prometheus.ever(f'{series}{{job="demo", {label}=~"{demo[label]}"}}'), label
+
+
+def test_every_rule_has_data_and_no_alert_blames_the_demos_gateway(played: Played) -> None:
+    subprocess.run([program("promtool"), "check", "rules", "--lint-fatal", RULES], check=True)
+    rules = played.prometheus.rules()
+    assert [(rule["name"], rule["lastError"]) for rule in rules if rule["health"] != "ok"] == []
+    for rule in rules:
+        if rule["type"] == "recording":
+            assert played.prometheus.ever(f'{rule["name"]}{{job="demo"}}'), rule["name"]
+    alerts = played.prometheus.ever("ALERTS")
+    staged = {alert["alertname"] for alert in alerts if alert.get("job") != "demo"}
+    assert staged == {rule["name"] for rule in rules if rule["type"] == "alerting"}
+    # On a slow machine the demo's flood is a real incident.
+    assert {alert["alertname"] for alert in alerts if alert.get("job") == "demo"} <= {
+        "TokenweirAlert",
+        "TokenweirObjectiveBurn",
+    }
+
+
+def test_the_dashboard_and_the_rules_pass_the_audit(played: Played, tmp_path: Path) -> None:
+    # Some series exist only during an incident.
+    scrape = tmp_path / "scrape.txt"
+    scrape.write_text(fetch(f"http://{played.admin}/metrics") + played.troubled_scrape)
+    audit = json.loads(tokenweir("audit", str(DASHBOARD), str(RULES), "--engine", str(scrape), "--json"))
+    assert audit.pop("queries") > 40
+    assert audit == {"engine": "tokenweir", "findings": [], "unknown": [], "unparsed": [], "skipped": []}
+
+
+def test_the_story_is_told_and_every_suggested_command_works(played: Played, shared_servers: Servers) -> None:
+    shares = re.search(r"^flood +>?([\d.]+)%.*? <?([\d.]+)%", played.story, re.MULTILINE)
+    assert shares, played.story
     assert float(shares[1]) > float(shares[2]), "chat did no better with the gateway than without"
-    commands = re.findall(r"^  \$ (.*)", story, re.MULTILINE)
+    commands = re.findall(r"^  \$ (.*)", played.story, re.MULTILINE)
     assert len(commands) >= 3
     for command in commands:
         done = subprocess.run(
-            command, shell=True, cwd=servers.folder, capture_output=True, text=True, timeout=300
+            command, shell=True, cwd=shared_servers.folder, capture_output=True, text=True, timeout=300
         )
         assert done.returncode == 0, f"{command}\n{done.stderr}"
         assert done.stdout.strip(), command
 
-    demo.process.send_signal(signal.SIGINT)
-    assert demo.process.wait(60) == 0
+    played.demo.process.send_signal(signal.SIGINT)
+    assert played.demo.process.wait(60) == 0
