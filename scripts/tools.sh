@@ -14,25 +14,12 @@ unpack_debian() {
     local root=$cache/debian/$1 deb
     local apt=(apt-get -qq -o "Dir::State::Lists=$cache/debian/lists" -o "Dir::Cache=$root/apt" -o Debug::NoLocking=1)
     mkdir -p "$cache/debian/lists/partial" "$root/apt/archives/partial"
-    "${apt[@]}" update &&
-        "${apt[@]}" install --yes --reinstall --download-only --no-install-recommends "$1" || return
+    local download=("${apt[@]}" install --yes --reinstall --download-only --no-install-recommends "$1")
+    "${download[@]}" 2>/dev/null || { "${apt[@]}" update && "${download[@]}"; } || return
     for deb in "$root"/apt/archives/*.deb; do
         dpkg-deb --extract "$deb" "$root" || return
     done
     rm -r "$root/apt"
-}
-
-install_python_packages() {
-    cmp -s tests/requirements.txt "$cache/venv/requirements.txt" && return
-    local pip=(-m pip)
-    # Debian's own Python comes without the means to put pip in an environment.
-    if ! python3 -m venv "$cache/venv"; then
-        python3 -m venv --without-pip "$cache/venv" && unpack_debian python3-pip-whl || return
-        pip=("$cache"/debian/python3-pip-whl/usr/share/python-wheels/pip-*.whl)
-        pip[0]+=/pip
-    fi
-    "$cache/venv/bin/python" "${pip[@]}" install --quiet -r tests/requirements.txt &&
-        cp tests/requirements.txt "$cache/venv/requirements.txt"
 }
 
 install_uv() {
@@ -44,15 +31,36 @@ install_uv() {
         pip=("$cache"/debian/python3-pip-whl/usr/share/python-wheels/pip-*.whl)
         pip[0]+=/pip
     fi
-    python3 "${pip[@]}" install --quiet --upgrade --target "$cache/uv" "uv==0.13.15" && ln -sf "$cache/uv/bin/uv" "$cache/bin"
+    python3 "${pip[@]}" install --quiet --upgrade --target "$cache/uv" uv==0.13.15 &&
+        ln -sf "$cache/uv/bin/uv" "$cache/bin"
 }
 
-# Gives a program from PyPI an environment of its own. Usage: install_python_program PROGRAM REQUIREMENT...
+# Uses uv, which is much quicker than pip, with pip's index. Usage: install_into ENVIRONMENT ARGUMENT...
+install_into() {
+    local index=${PIP_INDEX_URL:-$(python3 -m pip config get global.index-url 2>/dev/null)}
+    install_uv || return
+    [ -x "$1/bin/python" ] || uv venv --quiet --clear --python python3 "$1" || return
+    uv pip install --quiet --python "$1" ${index:+--default-index "$index"} "${@:2}"
+}
+
+install_python_packages() {
+    cmp -s tests/requirements.txt "$cache/venv/requirements.txt" && return
+    install_into "$cache/venv" -r tests/requirements.txt && cp tests/requirements.txt "$cache/venv/requirements.txt"
+}
+
+# ClickHouse's engine, without the pandas and pyarrow that it asks for and the tests do not use.
+install_chdb() {
+    install_into "$cache/venv" --no-deps chdb-core==26.11.1
+}
+
+# Gives a program from PyPI an environment of its own. Usage: install_python_program PROGRAM REQUIREMENT
 install_python_program() {
-    local home=$cache/programs/$1
     command -v "$1" >/dev/null && return
-    install_uv && uv venv --quiet --clear --python python3 "$home" &&
-        uv pip install --quiet --python "$home" "${@:2}" && ln -sf "$home/bin/$1" "$cache/bin"
+    install_into "$cache/programs/$1" "$2" && ln -sf "$cache/programs/$1/bin/$1" "$cache/bin"
+}
+
+install_litellm() {
+    install_python_program litellm 'litellm[proxy]==1.108.22'
 }
 
 # For compare_proxies.py. Usage: install_peer PROGRAM
@@ -68,13 +76,17 @@ install_peer() {
 install_debian() {
     local program=${2##*/} root=$cache/debian/$1
     command -v "$program" >/dev/null && return
-    unpack_debian "$1" || return
+    [ -x "$root/$2" ] && [ ! -d "$root/apt" ] || unpack_debian "$1" || return
     [ -x "$root/$2" ] || return
     local triplet
     triplet=$(uname -m)-linux-gnu
     printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' \
         "$root/usr/lib/$triplet:$root/lib/$triplet" "$root/$2" >"$cache/bin/$program"
     chmod +x "$cache/bin/$program"
+}
+
+install_prometheus() {
+    install_debian prometheus usr/bin/prometheus && install_debian prometheus usr/bin/promtool
 }
 
 # Debian's build reads its templates from a fixed folder of the system, and will not start without them.
@@ -112,11 +124,14 @@ install_node() {
         ln -sf "$cache"/node/bin/{node,npm} "$cache/bin"
 }
 
-# Usage: install_node_packages FOLDER
+# Usage: install_node_packages FOLDER...
 install_node_packages() {
-    cmp -s "$1/package-lock.json" "$1/node_modules/installed-lock.json" && return
-    npm ci --prefix "$1" --ignore-scripts --no-audit --no-fund &&
-        cp "$1/package-lock.json" "$1/node_modules/installed-lock.json"
+    local folder
+    for folder; do
+        cmp -s "$folder/package-lock.json" "$folder/node_modules/installed-lock.json" && continue
+        npm ci --prefix "$folder" --ignore-scripts --no-audit --no-fund &&
+            cp "$folder/package-lock.json" "$folder/node_modules/installed-lock.json" || return
+    done
 }
 
 # A browser also wants fonts and their config in the system's folders, so CI's root installs it there.

@@ -55,7 +55,8 @@ def nginx(program: str, at: Places) -> list[str]:
     kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
     (at.folder / "nginx.conf").write_text(f"""
         daemon off; master_process off; pid nginx.pid;
-        events {{ worker_connections {2 * at.max_streams + 150}; }}
+        # It starts to close connections while a sixteenth are still free.
+        events {{ worker_connections {3 * at.max_streams}; }}
         http {{
             access_log off; keepalive_requests 1000000000;
             {" ".join(f"{kind}_temp_path {kind};" for kind in kinds)}
@@ -137,7 +138,9 @@ def start(contender: Contender, core: int, upstream: str, max_streams: int) -> I
         port, admin_port = one.getsockname()[1], other.getsockname()[1]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("TOKENWEIR_")}
     chat = {"model": "smollm2", "messages": [{"role": "user", "content": "@@0-0-0"}]}
-    url, kind = f"http://127.0.0.1:{port}/v1/chat/completions", {"content-type": "application/json"}
+    url = f"http://127.0.0.1:{port}/v1/chat/completions"
+    # A stricter class would go on shaping tokenweir's gates during the trial.
+    headers = {"content-type": "application/json", "x-weir-class": "batch"}
     with tempfile.TemporaryDirectory() as folder, (Path(folder) / "log").open("w") as log:
         command = contender.command(Places(port, admin_port, upstream, Path(folder), max_streams))
         # The routers take seconds to leave, and have no ledger to close.
@@ -146,7 +149,7 @@ def start(contender: Contender, core: int, upstream: str, max_streams: int) -> I
             deadline = time.monotonic() + STARTUP_SECONDS
             while True:
                 try:
-                    fetch(Request(url, json.dumps(chat).encode(), kind), timeout=STARTUP_SECONDS).close()
+                    fetch(Request(url, json.dumps(chat).encode(), headers), timeout=STARTUP_SECONDS).close()
                     break
                 except OSError as error:
                     if process.poll() is not None or time.monotonic() > deadline:

@@ -69,6 +69,7 @@ class Plan:
     token_gap_ms: int = 0
     tokens: int = 0
     period_ms: int = 0
+    extra_headers: str = ""
 
 
 @dataclass(frozen=True)

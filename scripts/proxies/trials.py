@@ -4,7 +4,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .contenders import Proxy
@@ -119,8 +119,12 @@ class Trial:
 
     def among(self, count: int) -> Figures:
         """What things cost while `count` streams are open."""
-        idle, alone = resident_kib(self.proxy.pid), self.stream(held(count))
-        both = self.watch(SMALL, beside=held(count))
+        # Admission rightly takes streams this slow for overload, in any class that promises a speed.
+        slow, small = (
+            replace(plan, extra_headers="x-weir-class: batch\r\n") for plan in (held(count), SMALL)
+        )
+        idle, alone = resident_kib(self.proxy.pid), self.stream(slow)
+        both = self.watch(small, beside=slow)
         return {
             "event_cpu": alone.cpu_us_each,
             "stream_memory": (alone.resident_kib - idle) / count,

@@ -25,6 +25,8 @@ pub struct Head {
 impl Connection {
     pub fn new(socket: TcpStream) -> io::Result<Self> {
         socket.set_nodelay(true)?;
+        // Or TIME_WAIT would use up the machine's ports within a few trials of 10,000 streams.
+        socket.set_zero_linger()?;
         Ok(Self { socket, buffer: Vec::new(), taken: 0 })
     }
 

@@ -33,6 +33,8 @@ pub struct Plan {
     tokens: u64,
     /// Each connection sends this often, or with 0 as soon as it is answered.
     period_ms: u64,
+    /// Whole lines.
+    extra_headers: String,
 }
 
 struct Load {
@@ -204,7 +206,7 @@ struct Request {
 
 impl Request {
     fn new(plan: &Plan) -> Self {
-        let (address, stream) = (plan.address, plan.token_gap_ms > 0);
+        let (address, extra_headers, stream) = (plan.address, &plan.extra_headers, plan.token_gap_ms > 0);
         let start =
             format!(r#"{{"model":"smollm2","stream":{stream},"messages":[{{"role":"user","content":""#);
         let mut prompt = format!("{:016} {}", 0, PROSE.repeat(plan.prompt_bytes / PROSE.len()));
@@ -212,7 +214,7 @@ impl Request {
         let end = format!(r#"{}"}}]}}"#, Order { serial: 0, tokens: 0, token_gap_ms: 0 });
         let head = format!(
             "POST /v1/chat/completions HTTP/1.1\r\nhost: {address}\r\nuser-agent: rig\r\naccept: */*\r\n\
-             content-type: application/json\r\ncontent-length: {}\r\n\r\n",
+             {extra_headers}content-type: application/json\r\ncontent-length: {}\r\n\r\n",
             start.len() + prompt.len() + end.len()
         );
         let serial_at = head.len() + start.len();

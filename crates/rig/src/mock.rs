@@ -68,7 +68,7 @@ impl Engine {
                 _ => reply(socket, "404 Not Found", JSON, r#"{"detail":"Not Found"}"#).await,
             }?;
             if head.closes {
-                return Ok(());
+                return socket.shutdown().await;
             }
         }
     }

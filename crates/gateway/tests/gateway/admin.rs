@@ -20,8 +20,7 @@ fn event<'a>(page: &'a Value, kind: &str) -> Option<&'a Value> {
     page["events"].as_array()?.iter().find(|event| event["kind"] == kind)
 }
 
-#[tokio::test]
-async fn labels_that_clients_choose_are_bounded_and_the_page_passes_promtool() {
+async fn metrics_after_many_odd_labels() -> String {
     let (weir, mut engine) = setup("[metrics]\nmax_label_values = 3\n[prices.m]\noutput = 1").await;
     for n in 0..20 {
         let tenant = format!("t\"\\{n}");
@@ -33,7 +32,12 @@ async fn labels_that_clients_choose_are_bounded_and_the_page_passes_promtool() {
         sent.answer().await.text().await;
     }
     weir.wait_until_idle().await;
-    let page = weir.admin("/metrics").await.text().await;
+    weir.admin("/metrics").await.text().await
+}
+
+#[tokio::test]
+async fn labels_that_clients_choose_are_bounded() {
+    let page = metrics_after_many_odd_labels().await;
     let series = |name: &'static str| page.lines().filter(move |line| line.starts_with(name));
     let sum =
         |name| series(name).map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>();
@@ -44,11 +48,14 @@ async fn labels_that_clients_choose_are_bounded_and_the_page_passes_promtool() {
     );
     assert_eq!((sum("tokenweir_output_tokens_total"), sum("tokenweir_ttft_seconds_count")), (60.0, 20.0));
     assert!(page.contains("output_length_bucket=\"0-127\"") && !page.contains("typo"));
+}
 
-    let promtool = Command::new("promtool").args(["check", "metrics"]).stdin(Stdio::piped()).spawn();
-    let Ok(mut promtool) = promtool else {
-        return eprintln!("promtool is not installed, so the page was not linted");
-    };
+#[tokio::test]
+#[ignore = "needs promtool; scripts/test runs it"]
+async fn labels_that_clients_choose_pass_promtool() {
+    let page = metrics_after_many_odd_labels().await;
+    let mut promtool =
+        Command::new("promtool").args(["check", "metrics"]).stdin(Stdio::piped()).spawn().unwrap();
     promtool.stdin.take().unwrap().write_all(page.as_bytes()).unwrap();
     assert!(promtool.wait().unwrap().success());
 }
