@@ -23,6 +23,8 @@ pub struct Class {
     /// No alert counts these as failures.
     pub expected_outcomes: Vec<Outcome>,
     pub degrade: Option<Degrade>,
+    /// In place of the top-level `observe`.
+    pub observe: Option<bool>,
 }
 
 impl Class {
@@ -41,6 +43,7 @@ impl Class {
             order: Order::Arrival,
             expected_outcomes: Vec::new(),
             degrade: None,
+            observe: None,
         };
         let interactive = Self {
             priority: 100,
@@ -95,6 +98,8 @@ pub struct Tenant {
     pub max_concurrency: Option<u32>,
     /// In place of `retries.budget`, if it is given.
     pub retry_budget: Option<Option<f64>>,
+    /// Its requests are refused.
+    pub paused: bool,
 }
 
 impl Default for Tenant {
@@ -107,6 +112,7 @@ impl Default for Tenant {
             tokens_per_minute: None,
             max_concurrency: None,
             retry_budget: None,
+            paused: false,
         }
     }
 }

@@ -112,7 +112,7 @@ fn reword_unknown(message: &str) -> Option<String> {
 }
 
 /// Names the nearest known word, or else all of them.
-pub(crate) fn unknown<'a>(kind: &str, given: &str, known: impl Iterator<Item = &'a str>) -> String {
+pub fn unknown<'a>(kind: &str, given: &str, known: impl Iterator<Item = &'a str>) -> String {
     let known: Vec<_> = known.collect();
     let lowercase = given.to_lowercase();
     let nearest = known

@@ -9,10 +9,13 @@ use serde::Deserialize;
 use toml::Spanned;
 use weir_types::{Name, Outcome, Route};
 
+use crate::access::WrittenAccess;
 use crate::embeddings::WrittenEmbeddings;
+use crate::fleet::WrittenFleet;
 use crate::merge::alerts::WrittenAlerts;
 use crate::merge::overload::{RetryShare, WrittenDegrade, WrittenRetries};
 use crate::sharing::WrittenSharing;
+use crate::tls::WrittenTls;
 use crate::values::{Address, BackendUrl, Money, Share, Size, Url, Valid};
 use crate::{ClickHouse, Dashboard, KeySource, MetricsSource, Order, Pattern, TenantFrom};
 
@@ -35,6 +38,9 @@ pub struct File {
     pub observe: Option<bool>,
     pub ask_usage: Option<bool>,
     pub passthrough: Vec<Valid<Pattern>>,
+    pub access: WrittenAccess,
+    pub tls: Option<Spanned<WrittenTls>>,
+    pub fleet: WrittenFleet,
     pub backends: Vec<Spanned<Backend>>,
     pub gates: Gates,
     pub classes: Tables<Class>,
@@ -68,6 +74,11 @@ pub struct Backend {
     pub metrics: Key<MetricsSource>,
     pub dcgm: Key<Url>,
     #[serde(default)]
+    pub discover: bool,
+    #[serde(default)]
+    pub drain: bool,
+    pub observe: Option<bool>,
+    #[serde(default)]
     pub gates: Gates,
 }
 
@@ -94,6 +105,7 @@ pub struct Class {
     pub order: Option<Order>,
     pub expected_outcomes: Vec<Outcome>,
     pub degrade: Option<Spanned<WrittenDegrade>>,
+    pub observe: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]
@@ -117,6 +129,7 @@ pub struct Tenant {
     pub tokens_per_minute: Key<u64>,
     pub max_concurrency: Key<u32>,
     pub retry_budget: Switch<RetryShare>,
+    pub paused: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -150,6 +163,7 @@ pub struct Timeouts {
     pub connect: Key<Duration>,
     pub receive: Key<Duration>,
     pub deliver: Key<Duration>,
+    pub unready: Switch<Duration>,
     pub drain: Key<Duration>,
 }
 

@@ -76,6 +76,8 @@ impl Recorded {
             let table = table("backends", &backend.name);
             self.put(&table, "url", backend.url.as_str());
             self.put_some(&table, "max_concurrency", backend.max_concurrency);
+            self.put_some(&table, "drain", backend.drain.then_some(true));
+            self.put_some(&table, "observe", backend.observe);
             let Gates { enabled, prefill_tokens_per_second, speed_floor, slots, kv_tokens } = backend.gates;
             self.put_some(&table, "gates.enabled", (!enabled).then_some(false));
             self.put_some(&table, "gates.prefill_tokens_per_second", prefill_tokens_per_second);
@@ -94,6 +96,7 @@ impl Recorded {
             self.put(&table, "refuse_late", class.refuse_late);
             self.put(&table, "queue_timeout", or_off(class.queue_timeout.map(span)));
             self.put(&table, "queue_limit", class.queue_limit);
+            self.put_some(&table, "observe", class.observe);
             self.put(&table, "min_share", class.min_share);
             self.put(&table, "order", if class.order == Order::Shortest { "shortest" } else { "arrival" });
             if let Some(degrade) = &class.degrade {
@@ -122,6 +125,7 @@ impl Recorded {
             self.put_some(&table, "max_class", tenant.max_class.as_deref());
             self.put_some(&table, "tokens_per_minute", tenant.tokens_per_minute.map(u64::cast_signed));
             self.put_some(&table, "max_concurrency", tenant.max_concurrency);
+            self.put_some(&table, "paused", tenant.paused.then_some(true));
             self.put_some(&table, "retry_budget", tenant.retry_budget.map(or_off));
         }
     }

@@ -1,14 +1,15 @@
 //! The settings after defaults, the file, the environment and flags have been merged.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use weir_types::Name;
 
 use crate::{
-    AlertSettings, Class, ClickHouse, Dashboard, Embeddings, Gates, KeySource, Pattern, Pool, Retries, Rule,
-    Sharing, Tenant,
+    Access, AlertSettings, Class, ClickHouse, Dashboard, Embeddings, Fleet, Gates, KeySource, Pattern, Pool,
+    Retries, Rule, Sharing, Tenant, Tls,
 };
 
 /// Each key is described in `docs/config.md`.
@@ -19,6 +20,9 @@ pub struct Config {
     pub listen: String,
     pub admin: String,
     pub data_dir: PathBuf,
+    pub access: Access,
+    pub tls: Tls,
+    pub fleet: Fleet,
     pub backends: Vec<Backend>,
     pub classes: BTreeMap<Name, Class>,
     pub default_class: Name,
@@ -52,6 +56,9 @@ impl Default for Config {
             listen: "127.0.0.1:8400".into(),
             admin: "127.0.0.1:8401".into(),
             data_dir: "./tokenweir-data".into(),
+            access: Access::default(),
+            tls: Tls::default(),
+            fleet: Fleet::default(),
             backends: Vec::new(),
             classes: Class::built_in(),
             default_class: Name::new_static("standard"),
@@ -82,6 +89,27 @@ impl Config {
     pub fn has_keys(&self) -> bool {
         self.tenants.values().any(|tenant| !tenant.keys.is_empty())
     }
+
+    /// For a reload: takes from `running` the keys that are read only at the start, and names those that differed.
+    pub fn keep_startup_keys(&mut self, running: &Self) -> Vec<&'static str> {
+        let mut differing = Vec::new();
+        macro_rules! keep {
+            ($($($part:ident).+),+) => {$(
+                if self.$($part).+ != running.$($part).+ {
+                    self.$($part).+.clone_from(&running.$($part).+);
+                    differing.push(stringify!($($part).+));
+                }
+            )+};
+        }
+        keep!(name, listen, admin, data_dir, ledger, clickhouse, metrics, sharing, fleet, traces);
+        keep!(embeddings.batch_inputs, alerts.receivers, alerts.interval, alerts.external_url);
+        differing
+    }
+
+    /// Whether this class's requests are only recorded.
+    pub fn observes(&self, class: &str) -> bool {
+        self.classes.get(class).and_then(|class| class.observe).unwrap_or(self.observe)
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -102,12 +130,21 @@ pub struct Backend {
     pub metrics: MetricsSource,
     /// The URL of a DCGM exporter's metrics for its GPUs.
     pub dcgm: Option<String>,
+    /// It stands for one backend at each address of its URL's host.
+    pub discover: bool,
+    /// For one that was discovered: where its URL's host is.
+    pub address: Option<IpAddr>,
+    /// It gets no new requests.
+    pub drain: bool,
+    /// For its gates, in place of the top-level `observe`.
+    pub observe: Option<bool>,
 }
 
 impl Backend {
     /// A backend with default settings, named after its address. `url` is as [`crate::parse_backend_url`] gives it.
     pub fn at(url: &str) -> Self {
-        Self { name: url.trim_start_matches("http://").into(), url: url.to_owned(), ..Self::default() }
+        let name = url.split_once("://").map_or(url, |(_, address)| address);
+        Self { name: name.into(), url: url.to_owned(), ..Self::default() }
     }
 }
 
@@ -140,7 +177,9 @@ pub struct Timeouts {
     pub receive: Duration,
     /// How long a client may take nothing of an answer that is waiting for it.
     pub deliver: Duration,
-    /// How long requests may go on after the signal to shut down.
+    /// How long new requests are still taken after the signal to shut down, while readiness fails.
+    pub unready: Option<Duration>,
+    /// How long open requests may go on after that.
     pub drain: Duration,
 }
 
@@ -156,6 +195,7 @@ impl Default for Timeouts {
             connect: Duration::from_secs(5),
             receive: Duration::from_secs(60),
             deliver: Duration::from_secs(60),
+            unready: None,
             drain: Duration::from_secs(25),
         }
     }

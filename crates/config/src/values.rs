@@ -147,14 +147,16 @@ impl FromValue for TenantFrom {
                 .then_some(Self::User)
                 .ok_or_else(|| format!("{from:?} is neither \"user\" nor \"header:NAME\""));
         };
-        let header = header_name(header)?;
-        if ["authorization", "proxy-authorization", "x-api-key", "api-key", "cookie"]
-            .contains(&header.as_str())
-        {
-            return Err(format!("{header} holds a credential, and tenants' names are stored"));
-        }
-        Ok(Self::Header(header))
+        tenant_header(header).map(Self::Header)
     }
+}
+
+pub fn tenant_header(name: &str) -> Result<HeaderName, String> {
+    let header = header_name(name)?;
+    if ["authorization", "proxy-authorization", "x-api-key", "api-key", "cookie"].contains(&header.as_str()) {
+        return Err(format!("{header} holds a credential, and tenants' names are stored"));
+    }
+    Ok(header)
 }
 
 /// A path to pass through.
@@ -206,15 +208,15 @@ fn parse_url(url: &str) -> Result<Uri, String> {
     let full = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
     let malformed = || format!("{url:?} is not a URL like http://127.0.0.1:8000");
     let uri: Uri = full.parse().map_err(|_| malformed())?;
-    if uri.scheme_str() != Some("http") {
-        return Err(format!("{url:?}: only http:// is supported"));
+    if !matches!(uri.scheme_str(), Some("http" | "https")) {
+        return Err(format!("{url:?}: only http:// and https:// are supported"));
     }
     let (Some(host), Some(authority)) = (uri.host(), uri.authority()) else { return Err(malformed()) };
     let port_is_valid = authority.as_str() == host || uri.port_u16().is_some_and(|port| port > 0);
     if host.is_empty() || !port_is_valid { Err(malformed()) } else { Ok(uri) }
 }
 
-/// An engine's base URL, with `http://` and without a trailing `/v1`.
+/// An engine's base URL, with its scheme and without a trailing `/v1`.
 pub fn parse_backend_url(url: &str) -> Result<String, String> {
     let uri = parse_url(url)?;
     if uri.query().is_some() {
@@ -222,7 +224,8 @@ pub fn parse_backend_url(url: &str) -> Result<String, String> {
     }
     let path = uri.path().trim_end_matches('/');
     let authority = uri.authority().map_or("", |authority| authority.as_str());
-    Ok(format!("http://{authority}{}", path.strip_suffix("/v1").unwrap_or(path)))
+    let scheme = uri.scheme_str().unwrap_or_default();
+    Ok(format!("{scheme}://{authority}{}", path.strip_suffix("/v1").unwrap_or(path)))
 }
 
 /// `HOST:PORT` to listen on, where `:PORT` is every interface.

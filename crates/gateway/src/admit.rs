@@ -1,8 +1,11 @@
 //! An admitted route, from the request's headers to the response's.
 
+use std::net::IpAddr;
+
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response};
 use hyper::body::Incoming;
+use weir_config::Config;
 use weir_sched::{Arrival, Attempt, Degradation};
 use weir_types::{Reason, Route};
 use weir_wire::read_request;
@@ -18,9 +21,14 @@ use crate::upstream::Outbound;
 use crate::{batch, degrade};
 
 /// Dropping this future, as a client's leaving does, ends the call.
-pub async fn answer(client: Client, route: Route, request: Request<Incoming>) -> Response<Body> {
+pub async fn answer(
+    client: Client,
+    route: Route,
+    peer: IpAddr,
+    request: Box<Request<Incoming>>,
+) -> Response<Body> {
     // Boxed, so that an open stream does not keep the room that reading its request took.
-    let answer = match Box::pin(take_in(&client, route, request)).await {
+    let answer = match Box::pin(take_in(&client, route, peer, *request)).await {
         Ok(degradation) => client.answer().await.map(|(mut head, is_stream)| {
             degrade::declare(&client, degradation, &mut head);
             (head, is_stream)
@@ -46,11 +54,15 @@ pub async fn answer(client: Client, route: Route, request: Request<Incoming>) ->
 async fn take_in(
     client: &Client,
     route: Route,
+    peer: IpAddr,
     request: Request<Incoming>,
 ) -> Result<Option<Degradation>, Failure> {
     let gateway = client.gateway();
     let (request, body) = request.into_parts();
-    let caller = match gateway.directory.authenticate(&request.headers) {
+    let config = gateway.config();
+    let identified =
+        gateway.credentials.load().directory.identify(&request.headers, config.access.trusts(peer));
+    let caller = match identified {
         Ok(caller) => caller,
         Err(failure) => {
             intake::discard(&request.headers, body);
@@ -58,15 +70,15 @@ async fn take_in(
         }
     };
     // From the headers alone, so that a request whose body is bad is still someone's.
-    let _ = client.describe(|record| gateway.directory.assign(record, &caller, &request.headers));
-    let (body, held) = gateway.bodies.read(&request.headers, body).await?;
+    let _ = client.describe(|record| caller.assign(record, &request.headers, &config));
+    let (body, held) = gateway.bodies.read(&config, &request.headers, body).await?;
     client.mark_received();
-    let (plan, wish, scope) = plan(client, route, &caller, request, body, held)?;
+    let (plan, wish, scope) = plan(client, &config, route, &caller, request, body, held)?;
     // Only a flight of its own can fill the cache.
     if !wish.as_ref().is_some_and(Wish::is_kept) && batch::ride(client, &plan, scope).await {
         return Ok(None);
     }
-    if let Some(degradation) = degrade::decide(gateway, &plan.arrival) {
+    if let Some(degradation) = degrade::decide(gateway, &config, &plan.arrival) {
         let unanswered = match wish {
             Some(wish) => gateway.sharing.serve_if_made(client, plan, wish)?,
             None => Some(plan),
@@ -83,6 +95,7 @@ async fn take_in(
 /// The flight that the request would make by itself, and what it may share in its place.
 fn plan(
     client: &Client,
+    config: &Config,
     route: Route,
     caller: &Caller,
     mut request: http::request::Parts,
@@ -96,20 +109,25 @@ fn plan(
         (record.model, record.user) = (fields.model.clone(), fields.user.clone());
         (record.streamed, record.max_tokens) = (fields.streamed, fields.max_tokens);
         // Only a rule can read the body.
-        if !gateway.config.rules.is_empty() || request.headers.contains_key("x-weir-class") {
-            gateway.directory.assign(record, caller, &request.headers)?;
+        if !config.rules.is_empty() || request.headers.contains_key("x-weir-class") {
+            caller.assign(record, &request.headers, config)?;
         }
         Ok::<_, Failure>((record.id.clone(), record.tenant.clone(), record.class.clone(), record.attempt))
     })?;
     let scope = gateway.sharing.scope(route, &tenant, &class, &request);
-    let wish = gateway.sharing.wish(&scope, &tenant, &request, &fields, &body);
+    let wish = (!config.observes(&class))
+        .then(|| gateway.sharing.wish(&scope, &tenant, &request, &fields, &body))
+        .flatten();
     let fingerprint = scope.fingerprint(&body);
     let repeated = gateway.sharing.is_repeat(client.arrived(), fingerprint);
     client.describe(|record| {
         record.repeated = repeated;
         Ok(())
     })?;
-    let holder = fields.previous_response_id.as_ref().map(|id| gateway.stored.holder(id, caller));
+    let holder = fields
+        .previous_response_id
+        .as_ref()
+        .map(|id| gateway.stored.holder(id, caller.is_vouched_for().then_some(&tenant)));
     let arrival = Arrival {
         arrived: client.arrived(),
         tenant: tenant.clone(),
@@ -128,9 +146,9 @@ fn plan(
     if let Ok(id) = HeaderValue::from_bytes(id.as_bytes()) {
         request.headers.insert(REQUEST_ID, id);
     }
-    let edited = fields.ask_for_usage(&body).filter(|_| gateway.config.ask_usage);
+    let edited = fields.ask_for_usage(&body).filter(|_| config.ask_usage);
     let usage_added = edited.is_some();
     let body = edited.unwrap_or([body, Bytes::new(), Bytes::new()]);
-    let request = Outbound::new(request, body, *caller == Caller::Unchecked);
+    let request = Outbound::new(request, body, caller.key_holder.is_none());
     Ok((Plan { arrival, cargo: Cargo { request, _held: held }, fields, usage_added }, wish, scope))
 }

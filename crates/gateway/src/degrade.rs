@@ -1,6 +1,7 @@
 //! Degraded mode: the scheduler says what a request gives up, and its body, record and answer all show it.
 
 use http::HeaderValue;
+use weir_config::Config;
 use weir_sched::{Arrival, Degradation};
 use weir_wire::{degrade_request, read_request};
 
@@ -9,8 +10,8 @@ use crate::flight::{Flight, Plan};
 use crate::gateway::Gateway;
 use crate::upstream::Head;
 
-pub fn decide(gateway: &Gateway, arrival: &Arrival) -> Option<Degradation> {
-    gateway.config.classes.get(&arrival.class)?.degrade.as_ref()?;
+pub fn decide(gateway: &Gateway, config: &Config, arrival: &Arrival) -> Option<Degradation> {
+    config.classes.get(&arrival.class)?.degrade.as_ref()?;
     gateway.dispatcher.tell(|scheduler, now| scheduler.degradation(now, arrival))
 }
 

@@ -15,6 +15,7 @@ use weir_sched::{
 };
 use weir_types::{Moment, Name, Reason};
 
+use crate::backend::Backend;
 use crate::clock::Clock;
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
@@ -145,11 +146,15 @@ impl Dispatcher {
     }
 
     /// By backend name, without pinned values.
-    pub fn learned(&self, config: &Config) -> BTreeMap<Name, Learned> {
-        let (core, backends) = (self.core.lock(), config.backends.iter().enumerate());
-        backends
-            .map(|(index, backend)| (backend.name.clone(), core.scheduler.learned(BackendId(index))))
-            .collect()
+    pub fn learned(&self, backends: &[Arc<Backend>]) -> BTreeMap<Name, Learned> {
+        let core = self.core.lock();
+        backends.iter().map(|backend| (backend.name.clone(), core.scheduler.learned(backend.id))).collect()
+    }
+
+    pub fn abort(&self, call: CallId, reason: Reason) {
+        if let Some(orders) = self.core.lock().orders.get(call) {
+            orders.give(|pending| pending.abort = Some(reason));
+        }
     }
 
     /// Aborts every call, now and from now on.

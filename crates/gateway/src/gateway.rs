@@ -1,8 +1,9 @@
 //! What every request and background task shares.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
+use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use weir_config::Config;
 use weir_ledger::Ledger;
@@ -11,13 +12,17 @@ use weir_types::{EngineEvent, EngineEventKind, Name};
 
 use crate::StartError;
 use crate::alerts::Alerts;
-use crate::backend::Backend;
+use crate::backend::{Backends, Discovered};
 use crate::batch::Batcher;
 use crate::call::Calls;
 use crate::clock::Clock;
+use crate::control::{self, Control};
+use crate::credentials::Credentials;
 use crate::data_dir;
+use crate::descriptors::connections_that_fit;
 use crate::dispatcher::Dispatcher;
-use crate::intake::{BodyBudget, Directory};
+use crate::fleet::Fleet;
+use crate::intake::BodyBudget;
 use crate::ledger_options::ledger_options;
 use crate::metrics::Tallies;
 use crate::sharing::Sharing;
@@ -26,16 +31,18 @@ use crate::traces::Traces;
 
 pub struct Gateway {
     pub name: Name,
-    pub config: Arc<Config>,
+    /// As it applies now: the file, with the backends that DNS gave and operators' changes.
+    pub(crate) config: ArcSwap<Config>,
+    pub(crate) credentials: ArcSwap<Credentials>,
+    pub control: Control,
+    pub fleet: Fleet,
     pub clock: Clock,
     pub started_at: Timestamp,
-    pub directory: Directory,
     pub batcher: Batcher,
     pub bodies: BodyBudget,
     pub calls: Calls,
     pub dispatcher: Dispatcher,
-    /// In the order of the config.
-    pub backends: Vec<Backend>,
+    pub backends: Backends,
     pub sharing: Sharing,
     pub stored: StoredResponses,
     pub tallies: Tallies,
@@ -43,48 +50,52 @@ pub struct Gateway {
     pub traces: Traces,
     pub ledger: Ledger,
     pub draining: AtomicBool,
+    /// `limits.max_connections`, or as many as there are descriptors for.
+    pub max_connections: AtomicU32,
 }
 
 impl Gateway {
     /// Reads keys and the data directory, so it blocks.
-    pub fn new(config: Config) -> Result<Self, StartError> {
-        let config = Arc::new(config);
-        let backend = |(index, settings)| Backend::new(BackendId(index), settings, &config);
-        let backends = config.backends.iter().enumerate().map(backend).collect::<Result<_, _>>()?;
-        let secret = data_dir::hash_secret(&config.data_dir)?;
-        let directory = Directory::new(config.clone(), secret)?;
+    pub fn new(file: Config, discovered: Discovered) -> Result<Self, StartError> {
+        let secret = data_dir::hash_secret(&file.data_dir)?;
+        let credentials = Credentials::read(&file, secret)?;
+        let config = Arc::new(discovered.expand(&file));
+        let backends = Backends::default();
+        backends.update((0..).map(BackendId), &config, &credentials);
         let ledger = Ledger::open(ledger_options(&config));
-        ledger.submit_event(EngineEvent {
-            at: Timestamp::now(),
-            backend: None,
-            kind: EngineEventKind::Config,
-            text: "the gateway started".into(),
-            settings: config.recorded(),
-        });
+        ledger.submit_event(control::config_event("the gateway started", &config));
         let clock = Clock::start();
         Ok(Self {
             name: config.name.clone().unwrap_or_else(host_name),
             clock,
             started_at: Timestamp::now(),
-            directory,
+            control: Control::new(file, discovered, secret),
+            fleet: Fleet::new(&config)?,
             batcher: Batcher::new(&config),
-            bodies: BodyBudget::new(&config),
+            bodies: BodyBudget::default(),
             calls: Calls::default(),
             dispatcher: Dispatcher::new(&config, clock, data_dir::read_learned(&config.data_dir)),
             backends,
-            sharing: Sharing::new(config.clone(), &secret)?,
+            sharing: Sharing::new(config.clone(), &secret, &credentials.connector)?,
             stored: StoredResponses::default(),
             tallies: Tallies::new(&config),
             alerts: Alerts::new(&config, &ledger)?,
             traces: Traces::start(&config)?,
             ledger,
+            max_connections: connections_that_fit(config.limits.max_connections, config.backends.len())
+                .into(),
             draining: AtomicBool::new(false),
-            config,
+            credentials: ArcSwap::from_pointee(credentials),
+            config: ArcSwap::new(config),
         })
     }
 
-    pub fn backend(&self, id: BackendId) -> Option<&Backend> {
-        self.backends.get(id.0)
+    pub fn config(&self) -> Arc<Config> {
+        self.config.load_full()
+    }
+
+    pub fn credentials(&self) -> Arc<Credentials> {
+        self.credentials.load_full()
     }
 
     pub fn is_draining(&self) -> bool {
@@ -96,7 +107,7 @@ impl Gateway {
         if self.is_draining() {
             return Some("shutting down");
         }
-        (!self.backends.iter().any(Backend::is_ready))
+        (!self.backends.all().iter().any(|backend| backend.is_ready() && !backend.settings().drain))
             .then_some("no backend is healthy with its models known")
     }
 

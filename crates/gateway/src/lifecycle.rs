@@ -1,8 +1,8 @@
 //! Starting the gateway, and stopping it without losing a record.
 
-use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -13,23 +13,27 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
-use weir_config::{Config, KeyError};
+use weir_config::{Config, KeyError, Port};
 use weir_types::{Name, Reason};
 
+use crate::backend::Discovered;
 use crate::gateway::Gateway;
 use crate::listen::{self, Listener};
-use crate::{admin, alerts, backend, descriptors, routes, upkeep};
+use crate::{Reloader, admin, alerts, backend, fleet, routes, upkeep};
 
 /// After the drain, how long clients get to take their error events.
 const LAST_WORDS: Duration = Duration::from_secs(1);
-const MAX_ADMIN_CONNECTIONS: u32 = 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error("there is no backend; give --upstream URL, or [[backends]] in a --config file")]
     NoBackends,
-    #[error("{0:?} is not a URL")]
-    BadUrl(String),
+    #[error("cannot use {key} {}: {cause}", path.display())]
+    Tls { key: &'static str, path: PathBuf, cause: String },
+    #[error("fleet.redis is not a URL like redis://HOST:6379")]
+    BadRedisUrl,
+    #[error("access.admin_token and access.read_token have a token in common")]
+    SharedToken,
     #[error("cannot listen on {address}: {cause}; choose another address with {flag}")]
     Listen { address: String, flag: &'static str, cause: io::Error },
     #[error(transparent)]
@@ -61,42 +65,39 @@ pub async fn start(config: Config) -> Result<Handle, StartError> {
     }
     let (relay_socket, listen) = bind(&config.listen, "--listen").await?;
     let (admin_socket, admin) = bind(&config.admin, "--admin").await?;
-    if !listen.ip().is_loopback() && !config.has_keys() {
+    let access = &config.access;
+    if !listen.ip().is_loopback() && !config.has_keys() && access.trusted_proxies.is_empty() {
         tracing::warn!("listening on {listen} without tenant keys: any caller can claim any class or tenant");
     }
-    if !admin.ip().is_loopback() {
-        tracing::warn!(
-            "the admin port {admin} asks for no credential: whoever reaches it can read the ledger"
-        );
+    let is_exposed = !admin.ip().is_loopback();
+    if is_exposed && access.admin_token.is_none() && access.read_token.is_none() && !access.admin_open {
+        tracing::warn!("{}", admin::NO_TOKEN);
     }
-    // Twice, so that the call is ended first and its record says why.
-    let write_timeout = config.timeouts.deliver * 2;
-    let max_connections =
-        descriptors::connections_that_fit(config.limits.max_connections, config.backends.len());
-    let gateway = Arc::new(Gateway::new(config)?);
+    let discovered = Discovered::default().refreshed(&config).await;
+    let gateway = Arc::new(Gateway::new(config, discovered)?);
 
     let mut background = JoinSet::new();
-    for backend in &gateway.backends {
-        background.spawn(backend::watch(gateway.clone(), backend.id));
-    }
+    background.spawn(backend::watch_all(gateway.clone()));
+    background.spawn(backend::discover(gateway.clone()));
     background.spawn(upkeep::run(gateway.clone()));
+    background.spawn(fleet::run(gateway.clone()));
     background.spawn(alerts::run(gateway.clone(), admin));
-    let service = TowerToHyperService::new(admin::router(gateway.clone()));
-    let listener = Listener { socket: admin_socket, max_connections: MAX_ADMIN_CONNECTIONS, write_timeout };
+    let service = TowerToHyperService::new(admin::router(gateway.clone(), is_exposed));
+    let listener = Listener { socket: admin_socket, port: Port::Admin, gateway: gateway.clone() };
     background.spawn(async move {
         let (_never, closing) = watch::channel(false);
-        listener.serve(service, closing).await;
+        listener.serve(move |_| service.clone(), closing).await;
     });
 
     let shared = gateway.clone();
-    let service = service_fn(move |request| {
-        let answer = routes::answer(shared.clone(), request);
-        async move { Ok::<_, Infallible>(answer.await) }
-    });
+    let service_for = move |peer| {
+        let gateway = shared.clone();
+        service_fn(move |request| routes::answer(gateway.clone(), peer, request))
+    };
     let closing = watch::Sender::new(false);
     let mut relay = JoinSet::new();
-    let listener = Listener { socket: relay_socket, max_connections, write_timeout };
-    relay.spawn(listener.serve(service, closing.subscribe()));
+    let listener = Listener { socket: relay_socket, port: Port::Gateway, gateway: gateway.clone() };
+    relay.spawn(listener.serve(service_for, closing.subscribe()));
     Ok(Handle { listen, admin, gateway, closing, relay, background })
 }
 
@@ -108,7 +109,12 @@ async fn bind(address: &str, flag: &'static str) -> Result<(TcpListener, SocketA
 }
 
 impl Handle {
-    /// Fails readiness, lets requests finish within `timeouts.drain`, ends the rest, and writes every record.
+    pub fn reloader(&self) -> Reloader {
+        Reloader(self.gateway.clone())
+    }
+
+    /// Fails readiness, goes on serving for `timeouts.unready`, lets open requests finish within
+    /// `timeouts.drain`, ends the rest, and writes every record.
     pub async fn shutdown(self) {
         self.shutdown_unless(std::future::pending()).await;
     }
@@ -117,11 +123,17 @@ impl Handle {
     pub async fn shutdown_unless(mut self, hurry: impl Future<Output = ()>) {
         let gateway = self.gateway;
         gateway.draining.store(true, Ordering::Relaxed);
-        self.closing.send_replace(true);
+        let timeouts = gateway.config().timeouts;
+        let drain = async {
+            sleep(timeouts.unready.unwrap_or_default()).await;
+            self.closing.send_replace(true);
+            timeout(timeouts.drain, self.relay.join_next()).await
+        };
         tokio::select! {
-            _ = timeout(gateway.config.timeouts.drain, self.relay.join_next()) => {}
+            _ = drain => {}
             () = hurry => {}
         }
+        self.closing.send_replace(true);
         gateway.dispatcher.close();
         let _ = timeout(LAST_WORDS, self.relay.join_next()).await;
         gateway.calls.all().iter().for_each(|call| call.cut_off(&gateway, Reason::ShuttingDown));

@@ -1,5 +1,7 @@
 //! Routes that are relayed without admission or a record.
 
+use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -20,12 +22,17 @@ use crate::upstream::{Outbound, SendError};
 /// For `/health` and `/v1/models`, which an engine answers at once or not at all.
 const QUICK_ANSWER: Duration = Duration::from_secs(10);
 
-pub async fn answer(gateway: &Gateway, route: Passed, request: Request<Incoming>) -> Response<Body> {
+pub async fn answer(
+    gateway: &Gateway,
+    route: Passed,
+    peer: IpAddr,
+    request: Request<Incoming>,
+) -> Response<Body> {
     let limit = match route {
         Passed::Health | Passed::Models => QUICK_ANSWER,
-        _ => gateway.config.timeouts.total.filter(|_| !gateway.config.observe).unwrap_or(Duration::MAX),
+        _ => gateway.config().timeouts.total.filter(|_| !gateway.config().observe).unwrap_or(Duration::MAX),
     };
-    let relayed = tokio::time::timeout(limit, relay(gateway, route, request)).await;
+    let relayed = tokio::time::timeout(limit, relay(gateway, route, peer, request)).await;
     let late = || Failure::saying(Reason::TotalTimeout, "the engine did not answer in time");
     let response = relayed.unwrap_or_else(|_| Err(late())).unwrap_or_else(|failure| failure.to_response());
     gateway.tallies.count_passthrough(response.status());
@@ -35,35 +42,44 @@ pub async fn answer(gateway: &Gateway, route: Passed, request: Request<Incoming>
 async fn relay(
     gateway: &Gateway,
     route: Passed,
+    peer: IpAddr,
     request: Request<Incoming>,
 ) -> Result<Response<Body>, Failure> {
     let (request, body) = request.into_parts();
-    let caller = match gateway.directory.authenticate(&request.headers) {
+    let config = gateway.config();
+    let caller = match gateway.credentials().directory.identify(&request.headers, config.access.trusts(peer))
+    {
         Ok(caller) => caller,
         // A load balancer's check has no key.
-        Err(_) if route == Passed::Health => Caller::Unchecked,
+        Err(_) if route == Passed::Health => Caller::default(),
         Err(failure) => {
             intake::discard(&request.headers, body);
             return Err(failure);
         }
     };
-    let (body, _held) = gateway.bodies.read(&request.headers, body).await?;
-    let model = named_model(&body);
-    let request = Outbound::new(request, [body, Bytes::new(), Bytes::new()], !gateway.directory.has_keys());
+    let (body, _held) = gateway.bodies.read(&config, &request.headers, body).await?;
+    let (model, tenant) = (named_model(&body), caller.tenant(&request.headers, &config));
+    let request = Outbound::new(request, [body, Bytes::new(), Bytes::new()], !config.has_keys());
 
-    let mut backends: Vec<_> = gateway.backends.iter().collect();
-    backends.sort_by_cached_key(|backend| (!backend.is_ready(), backend.sequences()));
+    let mut backends: Vec<_> = gateway.backends.all();
+    backends
+        .sort_by_cached_key(|backend| (backend.settings().drain, !backend.is_ready(), backend.sequences()));
     match &route {
         Passed::Models => return models(gateway, &request).await,
         Passed::Health if gateway.is_draining() => return Err(Failure::of(Reason::ShuttingDown)),
         Passed::Health => {}
         Passed::StoredResponse(id) => {
-            let holder = gateway.stored.holder(id, &caller)?;
+            let holder = gateway.stored.holder(id, tenant.as_ref().filter(|_| caller.is_vouched_for()))?;
             backends.retain(|backend| holder.is_none_or(|holder| holder == backend.id));
+        }
+        Passed::ByModel
+            if tenant.is_some_and(|name| config.tenants.get(&name).is_some_and(|it| it.paused)) =>
+        {
+            return Err(Failure::of(Reason::Paused));
         }
         Passed::ByModel => {
             // A model that none lists is for an engine to judge.
-            let serves = |backend: &&Backend| model.as_ref().is_some_and(|model| backend.serves(model));
+            let serves = |backend: &Arc<Backend>| model.as_ref().is_some_and(|model| backend.serves(model));
             if backends.iter().any(serves) {
                 backends.retain(serves);
             }
@@ -74,13 +90,13 @@ async fn relay(
 
 /// From the first backend that can be reached. With `searching`, a 404 sends the request on too.
 async fn first_answer(
-    backends: &[&Backend],
+    backends: &[Arc<Backend>],
     request: &Outbound,
     searching: bool,
 ) -> Result<Response<Body>, Failure> {
     let mut last = Err(Failure::of(Reason::ConnectFailed));
     for backend in backends {
-        match backend.origin.send(request).await {
+        match backend.origin().send(request).await {
             Ok((head, reply)) => {
                 let (status, is_stream) = (head.status, head.is_event_stream());
                 last = Ok(response::relayed(head, is_stream, Body::Passthrough(reply)));
@@ -98,11 +114,11 @@ async fn first_answer(
 /// A backend whose list we lack, as when it wants a key, is asked with the caller's credential.
 async fn models(gateway: &Gateway, request: &Outbound) -> Result<Response<Body>, Failure> {
     let (mut lists, mut refusal) = (Vec::new(), None);
-    for backend in &gateway.backends {
+    for backend in gateway.backends.all() {
         if let Some(models) = backend.models() {
             lists.push(models);
         } else if backend.may_answer()
-            && let Ok((head, reply)) = backend.origin.send(request).await
+            && let Ok((head, reply)) = backend.origin().send(request).await
         {
             if !head.status.is_success() {
                 refusal = Some(response::relayed(head, false, Body::Passthrough(reply)));

@@ -1,5 +1,7 @@
 //! Which paths the gateway port serves. Any other is a 404, so an engine's control routes stay private.
 
+use std::convert::Infallible;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
@@ -8,6 +10,7 @@ use weir_config::Pattern;
 use weir_types::{Name, Route};
 
 use crate::call::Client;
+use crate::cors::Site;
 use crate::gateway::Gateway;
 use crate::response::{self, Body};
 use crate::{admit, intake, passthrough};
@@ -47,34 +50,50 @@ pub enum Passed {
 }
 
 /// A call begins here and not in the future, which is never polled if its client has hung up already.
-pub fn answer(gateway: Arc<Gateway>, mut request: Request<Incoming>) -> impl Future<Output = Response<Body>> {
+pub fn answer(
+    gateway: Arc<Gateway>,
+    peer: IpAddr,
+    mut request: Request<Incoming>,
+) -> impl Future<Output = Result<Response<Body>, Infallible>> {
     let admitted = Route::ALL.into_iter().find(|route| route.as_str() == request.uri().path());
-    let call = match admitted.filter(|_| request.method() == Method::POST) {
+    let site = Site::of(request.headers(), &gateway.config.load().access.cors_origins);
+    let call = match admitted.filter(|_| request.method() == Method::POST && site != Site::Unlisted) {
         Some(route) => Ok((Client::arrive(gateway, route, request.headers_mut()), route)),
         None => Err(gateway),
     };
+    // Boxed, so that an open stream does not keep the room that its request took.
+    let request = Box::new(request);
     async move {
-        match call {
-            Ok((client, route)) => admit::answer(client, route, request).await,
-            Err(gateway) => Box::pin(answer_without_call(&gateway, admitted, request)).await,
-        }
+        let mut response = match call {
+            Ok((client, route)) => admit::answer(client, route, peer, request).await,
+            Err(gateway) => Box::pin(answer_without_call(&gateway, admitted, peer, &site, *request)).await,
+        };
+        site.label(response.headers_mut());
+        Ok(response)
     }
 }
 
 async fn answer_without_call(
     gateway: &Gateway,
     admitted: Option<Route>,
+    peer: IpAddr,
+    site: &Site,
     request: Request<Incoming>,
 ) -> Response<Body> {
+    if let Some(response) = site.answer(request.method(), request.headers()) {
+        let (request, body) = request.into_parts();
+        intake::discard(&request.headers, body);
+        return response;
+    }
     let path = request.uri().path();
     let passed = match (admitted, request.method()) {
-        // A browser's preflight is the engine's to answer.
+        // With no list of origins, a browser's preflight is the engine's to answer.
         (Some(_), &Method::OPTIONS) => Some(Passed::ByModel),
         (Some(_), _) => None,
-        (None, _) => passed(path, &gateway.config.passthrough),
+        (None, _) => passed(path, &gateway.config().passthrough),
     };
     if let Some(passed) = passed {
-        return passthrough::answer(gateway, passed, request).await;
+        return passthrough::answer(gateway, passed, peer, request).await;
     }
     let (request, body) = request.into_parts();
     intake::discard(&request.headers, body);

@@ -8,7 +8,6 @@ use weir_sched::BackendId;
 use weir_types::{Name, Reason};
 
 use crate::failure::Failure;
-use crate::intake::Caller;
 
 /// The oldest are forgotten first.
 const MAX_RESPONSES: usize = 100_000;
@@ -35,10 +34,10 @@ impl StoredResponses {
         }
     }
 
-    /// The engine cannot tell keyed tenants apart, so another tenant's response is refused here.
-    pub fn holder(&self, id: &str, caller: &Caller) -> Result<Option<BackendId>, Failure> {
-        match (self.0.lock().holders.get(id), caller) {
-            (Some((_, owner)), Caller::Keyed(tenant)) if owner != tenant => {
+    /// The engine cannot tell tenants apart, so where the caller's is known, another's response is refused here.
+    pub fn holder(&self, id: &str, tenant: Option<&Name>) -> Result<Option<BackendId>, Failure> {
+        match (self.0.lock().holders.get(id), tenant) {
+            (Some((_, owner)), Some(tenant)) if owner != tenant => {
                 let failure =
                     Failure::saying(Reason::BadKey, "this key's tenant has no response with this id");
                 Err(Failure { status: StatusCode::NOT_FOUND, ..failure })

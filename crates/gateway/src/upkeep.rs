@@ -1,5 +1,6 @@
 //! Work that goes by the clock and not by requests.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,7 +28,7 @@ pub async fn run(gateway: Arc<Gateway>) {
 async fn note_changes(gateway: &Gateway) {
     loop {
         for (backend, ejected_for) in gateway.dispatcher.next_changes().await {
-            if let Some(backend) = gateway.backend(backend) {
+            if let Some(backend) = gateway.backends.get(backend) {
                 gateway.note(backend.set_ejected(ejected_for));
             }
         }
@@ -35,23 +36,27 @@ async fn note_changes(gateway: &Gateway) {
 }
 
 async fn tick(gateway: &Gateway) {
-    let mut was_busy = vec![true; gateway.backends.len()];
+    let mut was_busy = HashMap::new();
     for tick in 0_u64.. {
         sleep(TICK).await;
         let now = gateway.clock.now();
+        let longest_unread = gateway.config().timeouts.deliver;
         for call in gateway.calls.all() {
-            if call.unread_for(now) > gateway.config.timeouts.deliver {
+            if call.unread_for(now) > longest_unread {
                 call.cut_off(gateway, Reason::StoppedReading);
             }
         }
         gateway.sharing.tidy(now);
         let snapshot = gateway.dispatcher.snapshot();
-        for ((backend, ours), was_busy) in gateway.backends.iter().zip(snapshot.backends).zip(&mut was_busy) {
-            backend.origin.close_stale_sockets();
-            let sample = backend.sample(now, ours.load);
+        for (backend, ours) in gateway.backends.beside(&snapshot) {
+            backend.origin().close_stale_sockets();
+            let sample = backend.sample(now, ours.load.clone());
             let is_busy = backend.is_busy(now);
             // The first idle sample shows where the work ended.
-            if std::mem::replace(was_busy, is_busy) || is_busy || tick % IDLE_SAMPLE_TICKS == 0 {
+            if was_busy.insert(backend.id, is_busy).unwrap_or(true)
+                || is_busy
+                || tick % IDLE_SAMPLE_TICKS == 0
+            {
                 gateway.ledger.submit_sample(sample);
             }
         }
@@ -59,10 +64,10 @@ async fn tick(gateway: &Gateway) {
 }
 
 async fn keep_learned(gateway: &Gateway) {
-    let mut saved = gateway.dispatcher.learned(&gateway.config);
+    let mut saved = gateway.dispatcher.learned(&gateway.backends.all());
     loop {
         sleep(SAVE_EVERY).await;
-        let learned = gateway.dispatcher.learned(&gateway.config);
+        let learned = gateway.dispatcher.learned(&gateway.backends.all());
         if learned != saved {
             save_learned(gateway).await;
             saved = learned;
@@ -71,7 +76,8 @@ async fn keep_learned(gateway: &Gateway) {
 }
 
 pub async fn save_learned(gateway: &Gateway) {
-    let (directory, learned) = (gateway.config.data_dir.clone(), gateway.dispatcher.learned(&gateway.config));
+    let (directory, learned) =
+        (gateway.config().data_dir.clone(), gateway.dispatcher.learned(&gateway.backends.all()));
     if let Ok(Err(error)) = spawn_blocking(move || data_dir::write_learned(&directory, &learned)).await {
         tracing::warn!("cannot save what the gates have learned: {error}");
     }

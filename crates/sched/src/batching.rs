@@ -13,7 +13,7 @@ const SHARE_OF_A_LIMIT: u32 = 10;
 
 /// How long a request of this class may wait for others; `None` if it goes at once.
 pub fn window(config: &Config, class: &str, patience: Option<Duration>) -> Option<Duration> {
-    let window = config.embeddings.batch_window.filter(|_| !config.observe)?;
+    let window = config.embeddings.batch_window.filter(|_| !config.observes(class))?;
     let (class, timeouts) = (config.classes.get(class)?, config.timeouts);
     let limits = [
         class.objective.ttft,

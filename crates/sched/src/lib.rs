@@ -11,6 +11,7 @@ mod backend;
 pub mod batching;
 mod call;
 mod estimate;
+pub mod fleet;
 mod messages;
 mod queue;
 mod retries;
@@ -22,7 +23,9 @@ pub use messages::{
     Account, Action, Arrival, Attempt, BackendId, CallId, Degradation, Ending, Models, Refusal,
 };
 pub use scheduler::Scheduler;
-pub use snapshot::{BackendSnapshot, DegradeSnapshot, Learned, PoolSnapshot, QueueSnapshot, Snapshot};
+pub use snapshot::{
+    BackendSnapshot, DegradeSnapshot, Learned, ModelDemand, PoolSnapshot, QueueSnapshot, Snapshot,
+};
 
 /// Hashes with a fixed seed, so that a run can be repeated.
 type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;

@@ -10,7 +10,7 @@ slotmap::new_key_type! {
     pub struct CallId;
 }
 
-/// The backend's place in the config's list.
+/// At first the backend's place in the config's list. One that has gone leaves its id to a later one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BackendId(pub usize);
 
@@ -60,6 +60,8 @@ impl Degradation {
 /// What a backend serves. Until it is known, the backend is offered what no other backend lists.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Models {
+    /// The first that it lists. Backends with the same one are scaled together.
+    pub main: Name,
     /// Each name or alias, with its context limit in tokens.
     pub context_limits: std::collections::BTreeMap<Name, Option<u32>>,
 }

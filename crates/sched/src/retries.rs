@@ -92,7 +92,7 @@ impl Failures {
 }
 
 /// One tenant's recent first attempts and retries. Both fade, so a quiet hour banks nothing for a storm.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Budget {
     share: Option<f64>,
     reserve: f64,
@@ -102,8 +102,8 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
-    pub fn new(share: Option<f64>, reserve: u32) -> Self {
-        Self { share, reserve: reserve.into(), firsts: 0.0, retries: 0.0, at: Moment::START }
+    pub fn set(&mut self, share: Option<f64>, reserve: u32) {
+        (self.share, self.reserve) = (share, reserve.into());
     }
 
     fn earn(&mut self, now: Moment) -> Standing {

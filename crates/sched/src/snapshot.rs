@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use weir_types::{HeldBy, Name, OwnLoad};
 
+use crate::BackendId;
+
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Snapshot {
     pub queued: u32,
@@ -10,13 +12,26 @@ pub struct Snapshot {
     /// One for each class and tenant with requests waiting, the most tokens first.
     pub queues: Vec<QueueSnapshot>,
     pub pools: Vec<PoolSnapshot>,
-    /// In the order of the config.
+    /// One that has been removed stays until its requests have ended.
     pub backends: Vec<BackendSnapshot>,
+    pub demand: Vec<ModelDemand>,
     /// One for each class that may degrade.
     pub degrade: Vec<DegradeSnapshot>,
     /// Since our start: retries past their tenant's budget, and failures forgotten for lack of room.
     pub retries_over_budget: u64,
     pub dropped_fingerprints: u64,
+}
+
+/// In uncached prompt and output tokens. `None` is not learned yet.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct ModelDemand {
+    pub model: Name,
+    pub tokens_per_second: f64,
+    /// Of the backends that take requests now.
+    pub capacity_tokens_per_second: Option<f64>,
+    pub ratio: Option<f64>,
+    /// How many backends the demand would fill.
+    pub replicas: Option<f64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -47,8 +62,12 @@ pub struct PoolSnapshot {
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct BackendSnapshot {
+    #[serde(skip)]
+    pub id: BackendId,
     pub name: Name,
     pub healthy: bool,
+    /// It gets no new requests, because it was told to drain or has been removed.
+    pub draining: bool,
     pub load: OwnLoad,
     /// With pinned values in place of learned ones.
     pub learned: Learned,

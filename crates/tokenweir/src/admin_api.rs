@@ -4,12 +4,23 @@ use anyhow::{Context, bail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use weir_config::KeySource;
 use weir_insight::text::printable;
 
 use crate::fetch;
 
 /// It is not a flag, because other users of a machine can read a command line.
 const TOKEN_VARIABLE: &str = "TOKENWEIR_ADMIN_TOKEN";
+
+/// For a gateway that is started here.
+pub fn token_source() -> Option<KeySource> {
+    token().map(|_| KeySource::Env(TOKEN_VARIABLE.into()))
+}
+
+fn token() -> Option<String> {
+    let tokens = std::env::var(TOKEN_VARIABLE).ok()?;
+    tokens.split_whitespace().next().map(Into::into)
+}
 
 pub fn get<T: DeserializeOwned>(admin: &str, route: &str, parameters: &impl Serialize) -> anyhow::Result<T> {
     let url = format!("{}?{}", url(admin, route), serde_urlencoded::to_string(parameters)?);
@@ -28,7 +39,7 @@ fn ask<T: DeserializeOwned>(
     admin: &str,
     send: impl FnOnce(&[(&str, &str)]) -> anyhow::Result<(u16, Vec<u8>)>,
 ) -> anyhow::Result<T> {
-    let bearer = std::env::var(TOKEN_VARIABLE).ok().map(|token| format!("Bearer {}", token.trim()));
+    let bearer = token().map(|token| format!("Bearer {token}"));
     let (status, body) = send(bearer.as_deref().map(|bearer| ("authorization", bearer)).as_slice())?;
     let wrong_port = || format!("{admin} answered {status}, but not as a gateway's admin port does");
     if (200..300).contains(&status) {
@@ -36,7 +47,7 @@ fn ask<T: DeserializeOwned>(
     }
     let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
     let cause = printable(answer["error"]["message"].as_str().with_context(wrong_port)?);
-    if status == 401 {
+    if answer["error"]["code"] == "invalid_token" {
         bail!("{cause}; put the token in {TOKEN_VARIABLE}");
     }
     bail!("{cause}")

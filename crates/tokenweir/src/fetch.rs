@@ -10,6 +10,7 @@ use http::{Method, Request, Uri, header};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
+use weir_gateway::{Connector, Socket};
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
@@ -33,10 +34,15 @@ pub fn post_json(
 fn fetch(method: Method, url: &str, headers: &[(&str, &str)], body: Bytes) -> anyhow::Result<(u16, Vec<u8>)> {
     let full = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
     let uri: Uri = full.parse().with_context(|| format!("{url:?} is not a URL"))?;
-    let (Some("http"), Some(authority)) = (uri.scheme_str(), uri.authority()) else {
-        bail!("{url:?} is not an http:// URL");
+    let (Some(scheme @ ("http" | "https")), Some(authority)) = (uri.scheme_str(), uri.authority()) else {
+        bail!("{url:?} is not an http:// or https:// URL");
     };
-    let address = format!("{}:{}", authority.host(), authority.port_u16().unwrap_or(80));
+    let tls_host = (scheme == "https").then(|| authority.host());
+    let address = format!(
+        "{}:{}",
+        authority.host(),
+        authority.port_u16().unwrap_or(if tls_host.is_some() { 443 } else { 80 })
+    );
     let target = uri.path_and_query().map_or("/", |target| target.as_str());
     let mut request = Request::builder().method(method).uri(target).header(header::HOST, &address);
     for (name, value) in headers {
@@ -46,16 +52,26 @@ fn fetch(method: Method, url: &str, headers: &[(&str, &str)], body: Bytes) -> an
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime
-        .block_on(async { tokio::time::timeout(TIME_LIMIT, exchange(&address, request)).await })
+        .block_on(async { tokio::time::timeout(TIME_LIMIT, exchange(&address, tls_host, request)).await })
         .map_err(|_| anyhow!("{full} did not answer within {} s", TIME_LIMIT.as_secs()))?
 }
 
 /// Socket errors become text, so that a peer's broken pipe is not taken for our own reader leaving.
-async fn exchange(address: &str, request: Request<Full<Bytes>>) -> anyhow::Result<(u16, Vec<u8>)> {
+async fn exchange(
+    address: &str,
+    tls_host: Option<&str>,
+    request: Request<Full<Bytes>>,
+) -> anyhow::Result<(u16, Vec<u8>)> {
     let socket = tokio::time::timeout(CONNECT_LIMIT, TcpStream::connect(address))
         .await
         .map_err(|_| anyhow!("cannot connect to {address}: timed out"))?
         .map_err(|error| anyhow!("cannot connect to {address}: {error}"))?;
+    let socket = match tls_host {
+        None => Socket::Plain(socket),
+        Some(host) => Connector::default().secure(host, socket).await.map_err(|error| {
+            anyhow!("no TLS with {address}: {error}; SSL_CERT_FILE can name a private authority")
+        })?,
+    };
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
     tokio::spawn(connection);
     let response =

@@ -36,6 +36,7 @@ pub fn classes(written: BTreeMap<Valid<Name>, file::Class>, problems: &mut Probl
             order: written.order.unwrap_or(base.order),
             expected_outcomes: written.expected_outcomes,
             degrade: written.degrade.map(|degrade| overload::degrade(&name, degrade, problems)),
+            observe: written.observe,
         };
         if class.refuse_late && class.objective.ttft.is_none() {
             let message =
@@ -112,6 +113,7 @@ pub fn tenants(
             tokens_per_minute: given(written.tokens_per_minute),
             max_concurrency: given(written.max_concurrency),
             retry_budget: overload::retry_budget(written.retry_budget),
+            paused: written.paused,
         };
         tenants.insert(name, tenant);
     }

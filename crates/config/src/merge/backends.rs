@@ -63,6 +63,10 @@ fn backend(written: file::Backend, base: Backend) -> Backend {
         api_key: written.api_key,
         metrics: or(written.metrics, base.metrics),
         dcgm: given(written.dcgm).map(|url| url.0),
+        discover: written.discover,
+        address: None,
+        drain: written.drain,
+        observe: written.observe,
     }
 }
 

@@ -28,6 +28,7 @@ pub struct Overrides {
     pub max_concurrency: Option<u32>,
     pub default_class: Option<Name>,
     pub observe: Option<bool>,
+    pub admin_token: Option<crate::KeySource>,
 }
 
 impl Config {
@@ -75,6 +76,9 @@ fn merge(file: File, overrides: &Overrides, problems: &mut Problems) -> Config {
         listen: overrides.listen.clone().or(given(file.listen).map(|a| a.0)).unwrap_or(default.listen),
         admin: overrides.admin.clone().or(given(file.admin).map(|a| a.0)).unwrap_or(default.admin),
         data_dir: overrides.data_dir.clone().or(file.data_dir).unwrap_or(default.data_dir),
+        access: file.access.merge(overrides.admin_token.clone()),
+        tls: file.tls.map(|tls| crate::tls::merge(tls, problems)).unwrap_or_default(),
+        fleet: file.fleet.into(),
         backends: backends::merge(file.backends, &shared, overrides, problems),
         default_class: overrides.default_class.clone().or(from_file).unwrap_or(default.default_class),
         pools: admission::pools(file.pools, problems),
@@ -126,6 +130,7 @@ fn timeouts(written: file::Timeouts, problems: &mut Problems) -> Timeouts {
         connect: or(written.connect, default.connect),
         receive: or(written.receive, default.receive),
         deliver: or(written.deliver, default.deliver),
+        unready: or(written.unready, default.unready),
         drain: or(written.drain, default.drain),
     };
     for inversion in timeouts.inversions() {

@@ -28,5 +28,5 @@ pub async fn list(State(gateway): Shared, during: Result<Query<During>, QueryRej
     let (firing, recent) =
         gateway.alerts.list(|alert| alert.started_at < range.to && alert.resolved_at >= Some(range.from));
     let receivers = gateway.alerts.outlets.iter().map(|outlet| outlet.delivery()).collect();
-    Ok(Json(Listed { firing, recent, enabled: gateway.config.alerts.enabled, receivers }))
+    Ok(Json(Listed { firing, recent, enabled: gateway.config().alerts.enabled, receivers }))
 }

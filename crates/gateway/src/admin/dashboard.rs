@@ -46,7 +46,7 @@ pub fn routes() -> Router<Arc<Gateway>> {
 
 async fn settings(State(gateway): Shared) -> Answer<Value> {
     off_thread(move || {
-        let config = &gateway.config;
+        let config = gateway.config();
         let weights: BTreeMap<_, _> =
             config.tenants.iter().map(|(name, tenant)| (name, tenant.weight)).collect();
         // The live views work without a ledger, so a broken one is no error here.

@@ -15,8 +15,8 @@ use crate::gateway::Gateway;
 
 pub async fn list(State(gateway): Shared) -> Json<Value> {
     let (snapshot, now) = (gateway.dispatcher.snapshot(), gateway.clock.now());
-    let pairs = gateway.backends.iter().zip(&snapshot.backends);
-    let engines: Vec<_> = pairs.map(|(backend, ours)| describe(backend, ours, now)).collect();
+    let pairs = gateway.backends.beside(&snapshot);
+    let engines: Vec<_> = pairs.map(|(backend, ours)| describe(&backend, ours, now)).collect();
     Json(json!({
         "engines": engines,
         "token_skew": token_skew(&gateway, &snapshot),
@@ -32,11 +32,12 @@ fn describe(backend: &Backend, ours: &BackendSnapshot, now: Moment) -> Value {
     let latencies: BTreeMap<_, _> =
         latencies.map(|(signal, histogram)| (latency_name(*signal), quantiles(histogram))).collect();
     json!({
-        "name": backend.settings.name,
-        "url": backend.settings.url,
+        "name": backend.name,
+        "url": backend.settings().url,
         "engine": view.engine,
         "version": view.version,
         "healthy": ours.healthy && view.health == Some(Ok(())),
+        "draining": ours.draining,
         "health_error": view.health.as_ref().and_then(|health| health.as_ref().err()),
         "ejected_for": view.ejected_for,
         "models": models,
@@ -72,7 +73,7 @@ fn quantiles(histogram: &Histogram) -> Value {
 /// Over the engines whose metrics are fresh. Where their bounds differ there is an `error` and no figure.
 fn merged_latencies(gateway: &Gateway, now: Moment) -> BTreeMap<&'static str, Value> {
     let mut merged = BTreeMap::new();
-    for backend in &gateway.backends {
+    for backend in gateway.backends.all() {
         let view = backend.view();
         let fresh = view.scraped.iter().filter(|_| view.freshness(now) == Freshness::Fresh);
         for (signal, histogram) in fresh.flat_map(|scraped| &scraped.reading.histograms) {
@@ -95,7 +96,7 @@ fn merged_latencies(gateway: &Gateway, now: Moment) -> BTreeMap<&'static str, Va
 /// `None` unless two healthy backends share a model, and one of them has work.
 pub fn token_skew(gateway: &Gateway, snapshot: &Snapshot) -> Option<f64> {
     let mut replicas: BTreeMap<Name, Vec<u64>> = BTreeMap::new();
-    for (backend, ours) in gateway.backends.iter().zip(&snapshot.backends).filter(|(_, ours)| ours.healthy) {
+    for (backend, ours) in gateway.backends.beside(snapshot).filter(|(_, ours)| ours.healthy) {
         for model in backend.models().iter().flat_map(|models| models.iter()) {
             replicas.entry(model.id.clone()).or_default().push(ours.load.tokens_in_flight);
         }

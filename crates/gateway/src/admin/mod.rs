@@ -1,5 +1,6 @@
 //! The admin port: health, metrics, and JSON under `/api/v1/`.
 
+mod actions;
 mod alerts;
 mod compare;
 mod dashboard;
@@ -7,6 +8,7 @@ mod doctor;
 mod during;
 mod engines;
 mod events;
+mod guard;
 mod ledger;
 mod samples;
 mod status;
@@ -15,24 +17,26 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::extract::rejection::{JsonRejection, QueryRejection};
+use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use http::{StatusCode, header};
 use tokio::task::spawn_blocking;
 
 pub use self::doctor::open_sample;
 pub use self::engines::token_skew;
+pub use self::guard::{NO_TOKEN, Tokens};
 use crate::gateway::Gateway;
 use crate::{metrics, response};
 
 type Shared = State<Arc<Gateway>>;
 type Answer<T> = Result<Json<T>, ApiError>;
 
-pub fn router(gateway: Arc<Gateway>) -> Router {
+/// `is_exposed` is whether the port listens beyond loopback.
+pub fn router(gateway: Arc<Gateway>, is_exposed: bool) -> Router {
     Router::new()
-        .route("/healthz", get("ok\n"))
-        .route("/readyz", get(ready))
+        .route("/api/v1/actions", post(actions::take))
         .route("/metrics", get(scrape))
         .route("/api/v1/status", get(status::show))
         .route("/api/v1/alerts", get(alerts::list))
@@ -45,6 +49,10 @@ pub fn router(gateway: Arc<Gateway>) -> Router {
         .merge(ledger::routes())
         .merge(dashboard::routes())
         .fallback(async || ApiError::not_found("there is no such route; the dashboard is at /"))
+        .layer(from_fn_with_state((gateway.clone(), is_exposed), guard::check))
+        // A balancer's checks carry no token, and any host's name.
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(ready))
         .with_state(gateway)
 }
 

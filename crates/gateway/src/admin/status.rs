@@ -20,7 +20,7 @@ pub async fn show(State(gateway): Shared) -> Json<Value> {
         "gateway": gateway.name,
         "version": env!("CARGO_PKG_VERSION"),
         "started_at": gateway.started_at,
-        "observe": gateway.config.observe,
+        "observe": gateway.config().observe,
         "ready": gateway.unready().is_none(),
         "draining": gateway.is_draining(),
         "open": gateway.calls.count(),
@@ -28,6 +28,10 @@ pub async fn show(State(gateway): Shared) -> Json<Value> {
         "queues": snapshot.queues,
         "pools": snapshot.pools,
         "backends": snapshot.backends,
+        "demand": snapshot.demand,
+        "changes": gateway.control.overlay(),
+        "reload_error": gateway.control.reload_error(),
+        "fleet": gateway.fleet.status(),
         "ledger": gateway.ledger.health(),
     }))
 }

@@ -94,7 +94,8 @@ impl Outlet {
     }
 
     pub async fn run(self: Arc<Self>, gateway: Arc<Gateway>) {
-        let sender = Sender { gateway: &gateway.name, settings: &gateway.config.alerts };
+        let config = gateway.config();
+        let sender = Sender { gateway: &gateway.name, settings: &config.alerts };
         let mut resend_at = Instant::now();
         loop {
             let next = self.queue.lock().pop_front();

@@ -92,7 +92,8 @@ impl Board {
 
 /// `admin` is where the admin port is bound.
 pub async fn run(gateway: Arc<Gateway>, admin: SocketAddr) {
-    let (alerts, settings) = (&gateway.alerts, &gateway.config.alerts);
+    let config = gateway.config();
+    let (alerts, settings) = (&gateway.alerts, &config.alerts);
     let mut deliveries = JoinSet::new();
     for outlet in &alerts.outlets {
         deliveries.spawn(Arc::clone(outlet).run(Arc::clone(&gateway)));
@@ -102,13 +103,18 @@ pub async fn run(gateway: Arc<Gateway>, admin: SocketAddr) {
         false => format!("http://{admin}"),
     };
     let base_url = settings.external_url.clone().unwrap_or(own_url);
-    alerts.watch.lock().await.reconfigure(gateway.config.clone(), base_url);
+    alerts.watch.lock().await.reconfigure(config.clone(), base_url.clone());
     let mut ticks = interval(settings.interval);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     ticks.tick().await;
+    let mut followed = config.clone();
     for tick in 1_u64.. {
         ticks.tick().await;
         let mut watch = alerts.watch.lock().await;
+        if !Arc::ptr_eq(&followed, &gateway.config()) {
+            followed = gateway.config();
+            watch.reconfigure(followed.clone(), base_url.clone());
+        }
         // What a drain cuts off is no incident.
         if gateway.is_draining() {
             continue;
@@ -140,7 +146,7 @@ pub async fn close(gateway: &Gateway) {
     let (alerts, deadline) = (&gateway.alerts, Instant::now() + FLUSH_TIME);
     alerts.outlets.iter().for_each(|outlet| outlet.hurry());
     if let Ok(watch) = timeout_at(deadline, alerts.watch.lock()).await {
-        let (directory, usual) = (gateway.config.data_dir.clone(), watch.baselines());
+        let (directory, usual) = (gateway.config().data_dir.clone(), watch.baselines());
         let save = spawn_blocking(move || baselines::write(&directory, Timestamp::now(), usual));
         let _ = timeout_at(deadline, save).await;
     }

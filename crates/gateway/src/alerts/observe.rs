@@ -28,7 +28,7 @@ pub fn window(gateway: &Gateway, requests: Requests) -> Window {
     window
         .degraded
         .extend(snapshot.degrade.into_iter().filter(|class| class.degraded).map(|class| class.class));
-    for backend in &gateway.backends {
+    for backend in gateway.backends.all() {
         let view = backend.view();
         let (signals, unhealthy) = (view.signals(), view.health.clone().and_then(Result::err));
         let state = BackendState {
@@ -38,7 +38,7 @@ pub fn window(gateway: &Gateway, requests: Requests) -> Window {
             kv_usage: signals.kv_usage,
             waiting: signals.waiting,
         };
-        window.backends.insert(backend.settings.name.clone(), state);
+        window.backends.insert(backend.name.clone(), state);
     }
     let ledger = gateway.ledger.health();
     window.ledger_fault = match ledger.state {

@@ -58,7 +58,7 @@ pub async fn follow(gateway: &Gateway, backend: &Backend) {
 
 async fn describe(backend: &Backend, paths: &[&'static str]) -> Option<(&'static str, Settings)> {
     for path in paths {
-        let Ok((head, body)) = backend.origin.get(path, MAX_POLL_BYTES, PATIENCE).await else { continue };
+        let Ok((head, body)) = backend.origin().get(path, MAX_POLL_BYTES, PATIENCE).await else { continue };
         let settings = read_settings(&body);
         if head.status.is_success() && !settings.is_empty() {
             return Some((path, settings));

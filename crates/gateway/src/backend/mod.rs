@@ -1,23 +1,27 @@
 //! One engine: how to reach it, and what we have seen of it.
 
+mod discovery;
 mod identity;
 mod poll;
 mod scrape;
+mod table;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
-use weir_config::Config;
+use tokio::sync::watch;
 use weir_sched::BackendId;
 use weir_types::{
     EngineEvent, EngineEventKind, EngineSample, Freshness, Moment, Name, OwnLoad, Reason, Signals,
 };
 use weir_wire::{Engine, GpuLoad, Model, Reading, Settings};
 
-use crate::StartError;
+pub use self::discovery::{Discovered, discover};
+pub use self::table::{Backends, watch_all};
 use crate::failure::explain;
 use crate::gateway::Gateway;
 use crate::upstream::Origin;
@@ -28,13 +32,17 @@ const BUSY_FOR: Duration = Duration::from_secs(2);
 
 pub struct Backend {
     pub id: BackendId,
-    pub settings: weir_config::Backend,
-    pub origin: Arc<Origin>,
+    pub name: Name,
+    settings: ArcSwap<weir_config::Backend>,
+    origin: ArcSwap<Origin>,
+    /// `false` once it has left the config. It is also sent when its settings are new.
+    is_listed: watch::Sender<bool>,
     view: Mutex<View>,
     /// Ours in the engine now, counting each choice as the engine does.
     sequences: AtomicU32,
-    /// The most since a scrape last took this.
+    /// The most since a scrape, and since a report to other gateways, last took this.
     peak_sequences: AtomicU32,
+    peak_to_report: AtomicU32,
     busy_until_micros: AtomicU64,
 }
 
@@ -85,30 +93,57 @@ impl View {
 }
 
 /// Each poll has its own loop, so that one that blocks holds up no other.
-pub async fn watch(gateway: Arc<Gateway>, id: BackendId) {
-    let Some(backend) = gateway.backend(id) else { return };
-    tokio::join!(
-        poll::health_and_models(&gateway, backend),
-        identity::follow(&gateway, backend),
-        scrape::engine(&gateway, backend),
-        scrape::gpus(&gateway, backend),
-    );
+async fn watch(gateway: Arc<Gateway>, backend: Arc<Backend>) {
+    let (gateway, backend) = (&*gateway, &*backend);
+    let mut is_listed = backend.is_listed.subscribe();
+    let polls = async {
+        while *is_listed.borrow_and_update() {
+            let all = async {
+                tokio::join!(
+                    poll::health_and_models(gateway, backend),
+                    scrape::engine(gateway, backend),
+                    scrape::gpus(backend),
+                )
+            };
+            tokio::select! {
+                biased;
+                _ = is_listed.changed() => {}
+                _ = all => {}
+            }
+        }
+    };
+    tokio::select! {
+        () = polls => {}
+        () = identity::follow(gateway, backend) => {}
+    }
 }
 
 impl Backend {
-    pub fn new(id: BackendId, settings: &weir_config::Backend, config: &Config) -> Result<Self, StartError> {
-        let api_key = settings.api_key.as_ref().map(|key| key.read()).transpose()?;
-        let api_key = api_key.and_then(|keys| keys.into_iter().next());
-        let origin = Origin::new(&settings.url, api_key, config.timeouts.connect);
-        Ok(Self {
+    fn new(id: BackendId, settings: &weir_config::Backend, origin: Arc<Origin>) -> Self {
+        Self {
             id,
-            origin: origin.ok_or_else(|| StartError::BadUrl(settings.url.clone()))?,
-            settings: settings.clone(),
+            name: settings.name.clone(),
+            settings: ArcSwap::from_pointee(settings.clone()),
+            origin: ArcSwap::new(origin),
+            is_listed: watch::Sender::new(true),
             view: Mutex::default(),
             sequences: AtomicU32::new(0),
             peak_sequences: AtomicU32::new(0),
+            peak_to_report: AtomicU32::new(0),
             busy_until_micros: AtomicU64::new(0),
-        })
+        }
+    }
+
+    pub fn settings(&self) -> Arc<weir_config::Backend> {
+        self.settings.load_full()
+    }
+
+    pub fn origin(&self) -> Arc<Origin> {
+        self.origin.load_full()
+    }
+
+    pub fn take_peak_to_report(&self) -> u32 {
+        self.peak_to_report.swap(self.sequences(), Relaxed)
     }
 
     pub fn view(&self) -> MutexGuard<'_, View> {
@@ -146,6 +181,7 @@ impl Backend {
     pub fn take_on(&self, now: Moment, sequences: u32) {
         let total = self.sequences.fetch_add(sequences, Relaxed).wrapping_add(sequences);
         self.peak_sequences.fetch_max(total, Relaxed);
+        self.peak_to_report.fetch_max(total, Relaxed);
         self.busy_until_micros.store((now + BUSY_FOR).micros(), Relaxed);
     }
 
@@ -166,7 +202,7 @@ impl Backend {
         let view = self.view();
         EngineSample {
             at: Timestamp::now(),
-            backend: self.settings.name.clone(),
+            backend: self.name.clone(),
             freshness: view.freshness(now),
             signals: view.signals(),
             ours,
@@ -187,6 +223,6 @@ impl Backend {
     }
 
     fn event(&self, kind: EngineEventKind, text: String, settings: Settings) -> EngineEvent {
-        EngineEvent { at: Timestamp::now(), backend: Some(self.settings.name.clone()), kind, text, settings }
+        EngineEvent { at: Timestamp::now(), backend: Some(self.name.clone()), kind, text, settings }
     }
 }

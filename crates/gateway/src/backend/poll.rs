@@ -17,7 +17,7 @@ const WHILE_UNREADY: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub async fn health_and_models(gateway: &Gateway, backend: &Backend) {
-    if !backend.settings.models.is_empty() {
+    if !backend.settings().models.is_empty() && backend.models().is_none() {
         set_models(gateway, backend, Vec::new());
     }
     loop {
@@ -40,7 +40,7 @@ async fn check_health(backend: &Backend) -> Option<Result<(), String>> {
     if backend.view().engine == Some(Engine::Sglang) {
         return None;
     }
-    match backend.origin.get("/health", MAX_POLL_BYTES, PATIENCE).await {
+    match backend.origin().get("/health", MAX_POLL_BYTES, PATIENCE).await {
         Ok((head, _)) if head.status.is_success() => Some(Ok(())),
         // Ollama has no such route.
         Ok((head, _)) if !head.status.is_server_error() || head.status == 501 => None,
@@ -51,7 +51,7 @@ async fn check_health(backend: &Backend) -> Option<Result<(), String>> {
 
 /// Also gives what the answer says of its health.
 async fn poll_models(gateway: &Gateway, backend: &Backend) -> Option<Result<(), String>> {
-    let (head, body) = match backend.origin.get("/v1/models", MAX_POLL_BYTES, PATIENCE).await {
+    let (head, body) = match backend.origin().get("/v1/models", MAX_POLL_BYTES, PATIENCE).await {
         Ok(answer) => answer,
         Err(error) => return unreachable(&error),
     };
@@ -61,12 +61,12 @@ async fn poll_models(gateway: &Gateway, backend: &Backend) -> Option<Result<(), 
     match read_models(&body) {
         Ok(models) if head.status.is_success() => set_models(gateway, backend, models),
         _ if !std::mem::replace(&mut backend.view().hides_models, true)
-            && backend.settings.models.is_empty() =>
+            && backend.settings().models.is_empty() =>
         {
             tracing::warn!(
                 "{}: /v1/models gives no list ({}), so it is sent any model that no other backend lists; \
                  set its api_key or models",
-                backend.settings.name,
+                backend.name,
                 head.status,
             );
         }
@@ -90,12 +90,13 @@ fn set_health(gateway: &Gateway, backend: &Backend, health: Result<(), String>) 
 
 fn set_models(gateway: &Gateway, backend: &Backend, listed: Vec<Model>) {
     let engine = listed.iter().find_map(|model| Engine::from_owner(model.owned_by.as_ref()?));
-    let models: Arc<[Model]> = as_configured(&backend.settings, listed).into();
+    let models: Arc<[Model]> = as_configured(&backend.settings(), listed).into();
     let names = models.iter().flat_map(|model| {
-        let limit = backend.settings.context_tokens.or(model.context_tokens);
+        let limit = backend.settings().context_tokens.or(model.context_tokens);
         model.aliases.iter().chain([&model.id]).map(move |name| (name.clone(), limit))
     });
-    let known = Models { context_limits: names.collect() };
+    let main = models.first().map(|model| model.id.clone()).unwrap_or_default();
+    let known = Models { main, context_limits: names.collect() };
     // The scheduler first, so that a ready backend is one that requests are routed to.
     gateway.dispatcher.tell(|scheduler, _| scheduler.handle_models(backend.id, known));
     let mut view = backend.view();

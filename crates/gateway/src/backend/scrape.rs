@@ -9,9 +9,10 @@ use tokio::time::sleep;
 use weir_config::MetricsSource;
 use weir_meter::Bypass;
 use weir_types::{EngineEventKind, Moment};
-use weir_wire::{Engine, METRICS_PATHS, MetricsReader, Reading, Settings, read_gpu_load};
+use weir_wire::{Engine, GpuLoad, METRICS_PATHS, MetricsReader, Reading, Settings, read_gpu_load};
 
 use super::{Backend, MAX_POLL_BYTES, Scraped};
+use crate::fleet::Others;
 use crate::gateway::Gateway;
 use crate::upstream::Origin;
 
@@ -23,12 +24,11 @@ const STALE_AFTER: Duration = Duration::from_secs(6);
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub async fn engine(gateway: &Gateway, backend: &Backend) {
-    let (origin, mut paths) = match &backend.settings.metrics {
+    let (origin, mut paths) = match &backend.settings().metrics {
         MetricsSource::Off => return,
-        MetricsSource::Detect => (Some(backend.origin.clone()), METRICS_PATHS.to_vec()),
-        MetricsSource::Url(url) => (Origin::new(url, None, gateway.config.timeouts.connect), vec![""]),
+        MetricsSource::Detect => (backend.origin(), METRICS_PATHS.to_vec()),
+        MetricsSource::Url(url) => (backend.origin().sibling(url), vec![""]),
     };
-    let Some(origin) = origin else { return };
     let mut reader = MetricsReader::default();
     let mut bypass = Bypass::default();
     loop {
@@ -48,7 +48,12 @@ pub async fn engine(gateway: &Gateway, backend: &Backend) {
         match result {
             Ok(reading) => {
                 let ours = peak_before.max(backend.peak_sequences.load(Relaxed));
-                let bypass_requests = bypass.next(reading.load.running, reading.load.waiting, ours);
+                let excess = bypass.next(reading.load.running, reading.load.waiting, ours);
+                let bypass_requests = match gateway.fleet.others_in(&backend.name) {
+                    Others::None => excess,
+                    Others::Have(theirs) => excess.map(|excess| bypass.less_peers(excess, theirs)),
+                    Others::Unknown => None,
+                };
                 accept(gateway, backend, began, reading, bypass_requests);
             }
             Err(cause) => backend.view().scrape_error = Some(cause),
@@ -118,9 +123,9 @@ async fn pause(gateway: &Gateway, backend: &Backend) {
     }
 }
 
-pub async fn gpus(gateway: &Gateway, backend: &Backend) {
-    let url = backend.settings.dcgm.as_ref();
-    let Some(origin) = url.and_then(|url| Origin::new(url, None, gateway.config.timeouts.connect)) else {
+pub async fn gpus(backend: &Backend) {
+    backend.view().gpu = GpuLoad::default();
+    let Some(origin) = backend.settings().dcgm.as_ref().map(|url| backend.origin().sibling(url)) else {
         return;
     };
     loop {

@@ -59,7 +59,7 @@ pub async fn fly(gateway: Arc<Gateway>, mut riders: Vec<Rider>) {
     };
     let left = if backend.is_some() { Reason::LeftBeforeFirstToken } else { Reason::LeftQueue };
     let (result, riders) = (result.unwrap_or(Err(Stop::ForAll(Failure::of(left)))), riders.into_inner());
-    backend.inspect(|backend| backend.let_go(1));
+    backend.iter().for_each(|backend| backend.let_go(1));
 
     let ending = match &result {
         Ok((_, shares)) => {
@@ -134,11 +134,11 @@ async fn all_gone(riders: &Mutex<Vec<Rider>>) {
 }
 
 /// Riders that have left by the dispatch are taken out, so that their inputs never reach the engine.
-async fn exchange<'a>(
-    gateway: &'a Gateway,
+async fn exchange(
+    gateway: &Gateway,
     orders: &Orders,
     riders: &Mutex<Vec<Rider>>,
-    sent_to: &mut Option<&'a Backend>,
+    sent_to: &mut Option<Arc<Backend>>,
 ) -> Result<(Head, Vec<EmbeddingShare>), Stop> {
     let aborted = |reason| match reason {
         Reason::BackendStalled => Stop::Split(reason),
@@ -150,20 +150,20 @@ async fn exchange<'a>(
         Reason::TooLargeForPools | Reason::TenantRate | Reason::UnknownModel => Stop::Split(refusal.reason),
         _ => Stop::ForAll(Failure::refusal(refusal)),
     })?;
-    let backend = gateway.backend(id).ok_or(Stop::Split(Reason::NoBackend))?;
+    let backend = gateway.backends.get(id).ok_or(Stop::Split(Reason::NoBackend))?;
     let (request, parts) = {
         let mut riders = riders.lock();
         riders.retain(|rider| !rider.landing.is_closed());
         let mut request = riders.first().ok_or(Stop::Split(Reason::LeftQueue))?.request.clone();
         request.set_body(Mergeable::merge(&riders.iter().map(|rider| &rider.inputs).collect::<Vec<_>>()));
         let now = gateway.clock.now();
-        riders.iter().for_each(|rider| rider.call.mark_dispatched(now, backend));
-        sent_to.insert(backend).take_on(now, 1);
+        riders.iter().for_each(|rider| rider.call.mark_dispatched(now, &backend));
+        sent_to.insert(backend.clone()).take_on(now, 1);
         let parts: Vec<_> = riders.iter().map(|rider| (rider.inputs.count, rider.prompt_tokens)).collect();
         (request, parts)
     };
     let answer = async {
-        let (head, reply) = backend.origin.send(&request).await.map_err(|error| error.reason())?;
+        let (head, reply) = backend.origin().send(&request).await.map_err(|error| error.reason())?;
         let body = reply.read_whole(MAX_ANSWER_BYTES).await.ok();
         let shares =
             body.filter(|_| head.status.is_success()).and_then(|body| split_embeddings(&body, &parts));

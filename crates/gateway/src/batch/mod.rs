@@ -73,9 +73,9 @@ fn board(client: &Client, plan: &Plan, scope: Scope) -> Option<oneshot::Receiver
     if arrival.route != Route::Embeddings || body.len() > MAX_BODY_BYTES {
         return None;
     }
-    let window = batching::window(&gateway.config, &arrival.class, arrival.patience)?;
+    let window = batching::window(&gateway.config(), &arrival.class, arrival.patience)?;
     let inputs = Mergeable::read(body)
-        .filter(|inputs| inputs.count < gateway.config.embeddings.batch_inputs as usize)?;
+        .filter(|inputs| inputs.count < gateway.config().embeddings.batch_inputs as usize)?;
     // A retry goes alone, where its tenant's budget sees it.
     let prompt_tokens = gateway.dispatcher.tell(|scheduler, _| {
         (!scheduler.is_retry(arrival.attempt)).then(|| scheduler.prompt_tokens(arrival))

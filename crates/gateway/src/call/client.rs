@@ -34,7 +34,7 @@ impl Client {
         // As the ledger keeps it.
         let arrived_at = Timestamp::from_microsecond(Timestamp::now().as_microsecond()).unwrap_or_default();
         let mut record = Record::new(intake::new_uid(arrived_at, fastrand::u64(..)), arrived_at, route);
-        (record.gateway, record.class) = (gateway.name.clone(), gateway.config.default_class.clone());
+        (record.gateway, record.class) = (gateway.name.clone(), gateway.config.load().default_class.clone());
         intake::note_headers(&mut record, headers);
         let state = Mutex::new(State {
             span: gateway.traces.begin(&mut record, headers),

@@ -38,7 +38,7 @@ impl Call {
         let mut state = self.state.lock();
         state.stopwatch.mark_dispatched(now);
         if let Some(record) = &mut state.record {
-            (record.backend, record.engine_version) = (Some(backend.settings.name.clone()), version);
+            (record.backend, record.engine_version) = (Some(backend.name.clone()), version);
         }
     }
 

@@ -79,6 +79,15 @@ impl Call {
         self.end_client(gateway, Some(reason));
     }
 
+    /// A flight of its own is aborted, so that a stream ends with an error event. A shared one goes on for the others.
+    pub fn cancel(&self, gateway: &Gateway) {
+        let scheduled = self.state.lock().scheduled;
+        match scheduled {
+            Some(call) => gateway.dispatcher.abort(call, Reason::Cancelled),
+            None => self.cut_off(gateway, Reason::Cancelled),
+        }
+    }
+
     /// The record so far, of a call that has not ended.
     pub fn peek(&self, gateway: &Gateway) -> Option<Record> {
         let state = self.state.lock();
@@ -131,14 +140,15 @@ impl Call {
                 (failure::outcome(reason, record.status.is_some()), Some(reason));
         }
         let expected_wait = settlement.account.as_ref().and_then(|account| account.expected_wait);
-        record::settle(&mut record, &state.stopwatch, end.at, settlement, &gateway.config);
+        let config = gateway.config.load();
+        record::settle(&mut record, &state.stopwatch, end.at, settlement, &config);
         let span = state.span.take();
         drop(state);
 
         gateway.tallies.count(&record, expected_wait);
-        gateway.alerts.count(&record, &gateway.config);
+        gateway.alerts.count(&record, &config);
         gateway.traces.finish(span, &record);
-        gateway.ledger.submit(record.clone());
+        gateway.ledger.submit(&record);
         gateway.calls.retire(self.key, record);
     }
 }

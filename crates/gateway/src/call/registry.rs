@@ -60,6 +60,13 @@ impl Calls {
         calls.iter().filter_map(|(_, call)| call.peek(gateway)).take(limit).collect()
     }
 
+    /// The open calls with this request id or uid.
+    pub fn named(&self, id: &str) -> Vec<Arc<Call>> {
+        let mut calls = self.all();
+        calls.retain(|call| call.state.lock().record.as_ref().is_some_and(|it| it.id == id || it.uid == id));
+        calls
+    }
+
     /// The newest open or recent call with this request id, uid or trace id.
     pub fn find(&self, gateway: &Gateway, id: &str) -> Option<Record> {
         let named = |record: &Record| {

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::timeout;
-use weir_sched::{Arrival, BackendId, CallId, Ending};
+use weir_sched::{Arrival, CallId, Ending};
 use weir_types::{Moment, Name, Reason, Route};
 use weir_wire::RequestFields;
 
@@ -21,6 +21,7 @@ pub use self::audience::Audience;
 use self::ending::{Progress, Stop};
 pub use self::party::{Listing, Party};
 use self::reader::Reader;
+use crate::backend::Backend;
 use crate::call::Client;
 use crate::dispatcher::Orders;
 use crate::failure::reason_for;
@@ -53,7 +54,7 @@ pub struct Flight {
     fields: RequestFields,
     usage_added: bool,
     /// Where it is now; `None` in the queue.
-    backend: Option<BackendId>,
+    backend: Option<Arc<Backend>>,
     /// `None` until the engine's head has come.
     reader: Option<Reader>,
     /// What dropping it will report.
@@ -121,14 +122,15 @@ impl Flight {
         loop {
             let id =
                 orders.unless_aborted(orders.verdict()).await.map_err(Stop::Cut)?.map_err(Stop::Refused)?;
-            let backend = gateway.backend(id).ok_or(Stop::Cut(Reason::NoBackend))?;
+            let backend = gateway.backends.get(id).ok_or(Stop::Cut(Reason::NoBackend))?;
             let now = gateway.clock.now();
-            self.audience.mark_dispatched(now, backend);
+            self.audience.mark_dispatched(now, &backend);
             backend.take_on(now, self.fields.choices);
-            self.backend = Some(id);
+            let origin = backend.origin();
+            self.backend = Some(backend);
 
             let sent = orders
-                .unless_aborted(backend.origin.send(&cargo.request))
+                .unless_aborted(origin.send(&cargo.request))
                 .await
                 .and_then(|sent| sent.map_err(|error| error.reason()));
             let fault =
@@ -164,9 +166,9 @@ impl Flight {
         let relayed = reader.feed(piece, is_last);
         // Before the client can learn the id and ask for it.
         if self.fields.route == Route::Responses
-            && let (Some(id), Some(backend)) = (reader.new_response_id(), self.backend)
+            && let (Some(id), Some(backend)) = (reader.new_response_id(), &self.backend)
         {
-            self.gateway.stored.remember(id, backend, self.tenant.clone());
+            self.gateway.stored.remember(id, backend.id, self.tenant.clone());
         }
         let tokens = relayed.token_events;
         if tokens > 0 {
@@ -180,7 +182,7 @@ impl Flight {
     }
 
     fn leave_backend(&mut self) {
-        if let Some(backend) = self.backend.take().and_then(|id| self.gateway.backend(id)) {
+        if let Some(backend) = self.backend.take() {
             backend.let_go(self.fields.choices);
         }
     }
@@ -189,7 +191,7 @@ impl Flight {
 /// Frees the capacity exactly once, also if the task is dropped or panics.
 impl Drop for Flight {
     fn drop(&mut self) {
-        let progress = match (self.reader.take(), self.backend) {
+        let progress = match (self.reader.take(), &self.backend) {
             (Some(reader), _) => {
                 let (progress, had_last_token) = reader.finish();
                 if had_last_token {

@@ -12,7 +12,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
-use weir_config::Config;
+use weir_config::{Config, Limits};
 use weir_types::Reason;
 
 use crate::failure::Failure;
@@ -25,11 +25,16 @@ const MAX_RESERVED: usize = 1 << 20;
 /// A body counts against the budget only once it is plain, so few are inflated at a time.
 static INFLATING: Semaphore = Semaphore::const_new(4);
 
+#[derive(Default)]
 pub struct BodyBudget {
-    max_body: usize,
-    max_held: usize,
-    silence: Duration,
     held: Arc<AtomicUsize>,
+}
+
+/// One body being read, under the limits that applied when it began.
+struct Reading {
+    limits: Limits,
+    silence: Duration,
+    held: Held,
 }
 
 /// A body's part of the budget, given back on drop.
@@ -45,41 +50,44 @@ impl Drop for Held {
 }
 
 impl BodyBudget {
-    pub fn new(config: &Config) -> Self {
-        Self {
-            max_body: config.limits.max_body,
-            max_held: config.limits.max_held,
-            silence: config.timeouts.receive,
-            held: Arc::default(),
-        }
-    }
-
     pub fn held_bytes(&self) -> usize {
         self.held.load(Ordering::Relaxed)
     }
 
     /// The whole body, decompressed, since engines take no content coding.
-    pub async fn read(&self, headers: &HeaderMap, mut body: Incoming) -> Result<(Bytes, Held), Failure> {
+    pub async fn read(
+        &self,
+        config: &Config,
+        headers: &HeaderMap,
+        body: Incoming,
+    ) -> Result<(Bytes, Held), Failure> {
+        let held = Held { bytes: 0, total: self.held.clone() };
+        let mut reading = Reading { limits: config.limits, silence: config.timeouts.receive, held };
+        Ok((reading.read(headers, body).await?, reading.held))
+    }
+}
+
+impl Reading {
+    async fn read(&mut self, headers: &HeaderMap, mut body: Incoming) -> Result<Bytes, Failure> {
         let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-        if declared > self.max_body {
+        if declared > self.limits.max_body {
             discard(headers, body);
             return Err(self.too_large());
         }
-        let mut held = Held { bytes: 0, total: self.held.clone() };
-        let bytes = match self.collect(&mut body, declared, &mut held).await {
+        let bytes = match self.collect(&mut body, declared).await {
             Ok(bytes) => bytes,
             Err(failure) => {
                 discard(&HeaderMap::new(), body);
                 return Err(failure);
             }
         };
-        let Some(coding) = headers.get(header::CONTENT_ENCODING) else { return Ok((bytes, held)) };
+        let Some(coding) = headers.get(header::CONTENT_ENCODING) else { return Ok(bytes) };
         let plain = Box::pin(self.decompress(coding.as_bytes().to_ascii_lowercase(), bytes)).await?;
-        self.hold(&mut held, plain.len())?;
-        Ok((plain, held))
+        self.hold(plain.len())?;
+        Ok(plain)
     }
 
-    async fn collect(&self, body: &mut Incoming, declared: usize, held: &mut Held) -> Result<Bytes, Failure> {
+    async fn collect(&mut self, body: &mut Incoming, declared: usize) -> Result<Bytes, Failure> {
         let mut joined = Vec::new();
         while !body.is_end_stream() {
             let piece = match timeout(self.silence, body.frame()).await {
@@ -88,7 +96,7 @@ impl BodyBudget {
                 Ok(Some(Err(error))) => return Err(unreadable(&error)),
                 Err(_) => return Err(Failure::of(Reason::ReceiveTimeout)),
             };
-            self.hold(held, joined.len() + piece.len())?;
+            self.hold(joined.len() + piece.len())?;
             if joined.is_empty() {
                 if piece.len() == declared && declared > 0 {
                     return Ok(piece);
@@ -100,15 +108,15 @@ impl BodyBudget {
         Ok(joined.into())
     }
 
-    /// Raises `held` to `bytes`.
-    fn hold(&self, held: &mut Held, bytes: usize) -> Result<(), Failure> {
-        if bytes > self.max_body {
+    /// Raises its part of the budget to `bytes`.
+    fn hold(&mut self, bytes: usize) -> Result<(), Failure> {
+        if bytes > self.limits.max_body {
             return Err(self.too_large());
         }
-        let more = bytes.saturating_sub(held.bytes);
-        held.bytes += more;
-        let total = self.held.fetch_add(more, Ordering::Relaxed) + more;
-        if total > self.max_held { Err(Failure::of(Reason::GatewayFull)) } else { Ok(()) }
+        let more = bytes.saturating_sub(self.held.bytes);
+        self.held.bytes += more;
+        let total = self.held.total.fetch_add(more, Ordering::Relaxed) + more;
+        if total > self.limits.max_held { Err(Failure::of(Reason::GatewayFull)) } else { Ok(()) }
     }
 
     /// Gives at most one byte more than a body may hold.
@@ -122,7 +130,7 @@ impl BodyBudget {
                 return Err(Failure { status: StatusCode::UNSUPPORTED_MEDIA_TYPE, ..failure });
             }
         };
-        let mut decoder = decoder.take((self.max_body as u64).saturating_add(1));
+        let mut decoder = decoder.take((self.limits.max_body as u64).saturating_add(1));
         let turn = INFLATING.acquire().await;
         let inflate = move || {
             let _turn = turn;
@@ -136,7 +144,8 @@ impl BodyBudget {
     }
 
     fn too_large(&self) -> Failure {
-        let message = format!("the request body is over limits.max_body, which is {} bytes", self.max_body);
+        let message =
+            format!("the request body is over limits.max_body, which is {} bytes", self.limits.max_body);
         Failure::saying(Reason::BodyTooLarge, message)
     }
 }

@@ -1,27 +1,29 @@
 //! Whose a request is, and in which class: from its key, its headers, the rules, or the defaults.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use http::{HeaderMap, header};
-use weir_config::{Config, Match, TenantFrom};
+use weir_config::{Config, Match, Tenant, TenantFrom};
 use weir_types::{Name, Reason, Record};
 
 use super::notes::to_name;
 use crate::StartError;
 use crate::failure::Failure;
 
-/// What the credential says.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Caller {
-    /// It holds this tenant's key.
-    Keyed(Name),
-    /// No keys are configured, so it is whoever it claims to be.
-    Unchecked,
+const TENANT_HEADERS: [&str; 3] =
+    ["x-weir-tenant", "x-llm-d-inference-fairness-id", "x-gateway-inference-fairness-id"];
+
+/// What the credential and the connection say.
+#[derive(Debug, Clone, Default)]
+pub struct Caller {
+    /// The tenant whose key it holds; `None` where no keys are configured.
+    pub key_holder: Option<Name>,
+    /// A hash of a credential that is not ours to check.
+    pseudonym: Option<Name>,
+    is_trusted_proxy: bool,
 }
 
 pub struct Directory {
-    config: Arc<Config>,
     /// Keeps a credential from being guessed from its hash.
     secret: [u8; 32],
     /// By keyed hash, so the time that a lookup takes says nothing of a key. `Hash` compares in constant time.
@@ -29,7 +31,7 @@ pub struct Directory {
 }
 
 impl Directory {
-    pub fn new(config: Arc<Config>, secret: [u8; 32]) -> Result<Self, StartError> {
+    pub fn new(config: &Config, secret: [u8; 32]) -> Result<Self, StartError> {
         let mut keys = HashMap::new();
         for (name, tenant) in &config.tenants {
             for source in &tenant.keys {
@@ -41,61 +43,21 @@ impl Directory {
                 }
             }
         }
-        Ok(Self { config, secret, keys })
+        Ok(Self { secret, keys })
     }
 
-    pub fn has_keys(&self) -> bool {
-        !self.keys.is_empty()
-    }
-
-    pub fn authenticate(&self, headers: &HeaderMap) -> Result<Caller, Failure> {
-        if !self.has_keys() {
-            return Ok(Caller::Unchecked);
+    pub fn identify(&self, headers: &HeaderMap, is_trusted_proxy: bool) -> Result<Caller, Failure> {
+        let mut credentials = self.credentials(headers);
+        if self.keys.is_empty() {
+            return Ok(Caller {
+                key_holder: None,
+                pseudonym: credentials.next().map(pseudonym),
+                is_trusted_proxy,
+            });
         }
-        let tenant = self.credentials(headers).find_map(|hash| self.keys.get(&hash));
-        tenant.map(|tenant| Caller::Keyed(tenant.clone())).ok_or_else(|| Failure::of(Reason::BadKey))
-    }
-
-    /// Sets the record's tenant and class from what it holds so far. An unknown class still leaves both set.
-    pub fn assign(&self, record: &mut Record, caller: &Caller, headers: &HeaderMap) -> Result<(), Failure> {
-        let config = &*self.config;
-        let named = |names: &[&str]| names.iter().find_map(|name| to_name(headers.get(*name)?.as_bytes()));
-        let rule = config.rules.iter().find(|rule| matches(&rule.when, record, headers));
-        let by_rule = || match rule?.tenant.as_ref()? {
-            TenantFrom::Fixed(tenant) => Some(tenant.clone()),
-            TenantFrom::User => to_name(record.user.as_ref()?.as_bytes()),
-            TenantFrom::Header(name) => to_name(headers.get(name)?.as_bytes()),
-        };
-        record.tenant = match caller {
-            Caller::Keyed(tenant) => tenant.clone(),
-            Caller::Unchecked => {
-                named(&["x-weir-tenant", "x-llm-d-inference-fairness-id", "x-gateway-inference-fairness-id"])
-                    .or_else(by_rule)
-                    .or_else(|| Some(pseudonym(self.credentials(headers).next()?)))
-                    .unwrap_or(Name::new_static("default"))
-            }
-        };
-
-        let tenant = config.tenants.get(&record.tenant);
-        let known = |class: &Name| config.classes.contains_key(class);
-        let asked = named(&["x-weir-class"]);
-        let wanted = (asked.clone().filter(known))
-            .or_else(|| {
-                named(&["x-llm-d-inference-objective", "x-gateway-inference-objective"]).filter(known)
-            })
-            .or_else(|| rule?.class.clone())
-            .or_else(|| tenant?.class.clone())
-            .unwrap_or_else(|| config.default_class.clone());
-        let highest = (tenant.and_then(|tenant| tenant.max_class.as_ref().or(tenant.class.as_ref())))
-            .or(self.has_keys().then_some(&config.default_class));
-        let priority = |class: &Name| config.classes.get(class).map(|class| class.priority);
-        record.class =
-            highest.filter(|highest| priority(&wanted) > priority(highest)).cloned().unwrap_or(wanted);
-
-        let Some(unknown) = asked.filter(|asked| !known(asked)) else { return Ok(()) };
-        let classes: Vec<_> = config.classes.keys().map(Name::as_str).collect();
-        let message = format!("x-weir-class {unknown:?} is not one of: {}", classes.join(", "));
-        Err(Failure::saying(Reason::UnknownClass, message))
+        let tenant =
+            credentials.find_map(|hash| self.keys.get(&hash)).ok_or_else(|| Failure::of(Reason::BadKey))?;
+        Ok(Caller { key_holder: Some(tenant.clone()), pseudonym: None, is_trusted_proxy })
     }
 
     /// Hashed, from wherever OpenAI's, Anthropic's and Azure's clients put one.
@@ -109,6 +71,70 @@ impl Directory {
             ["x-api-key", "api-key"].into_iter().filter_map(|name| Some(headers.get(name)?.as_bytes()));
         let given = bearer.into_iter().chain(others).map(<[u8]>::trim_ascii).filter(|key| !key.is_empty());
         given.map(|key| blake3::keyed_hash(&self.secret, key))
+    }
+}
+
+impl Caller {
+    /// Whether its tenant is more than its own claim.
+    pub fn is_vouched_for(&self) -> bool {
+        self.key_holder.is_some() || self.is_trusted_proxy
+    }
+
+    /// The tenant that a header names, if this caller may name one.
+    fn named_tenant(&self, headers: &HeaderMap, config: &Config) -> Option<Name> {
+        let configured = config.access.tenant_header.as_ref().map(|name| name.as_str());
+        let names = configured.into_iter().chain(TENANT_HEADERS).filter(|_| self.may_name_tenant(config));
+        names.into_iter().find_map(|name| to_name(headers.get(name)?.as_bytes()))
+    }
+
+    fn may_name_tenant(&self, config: &Config) -> bool {
+        self.is_trusted_proxy || (self.key_holder.is_none() && config.access.trusted_proxies.is_empty())
+    }
+
+    /// For a request whose body is not read.
+    pub fn tenant(&self, headers: &HeaderMap, config: &Config) -> Option<Name> {
+        self.named_tenant(headers, config).or(self.key_holder.clone()).or(self.pseudonym.clone())
+    }
+
+    /// Sets the record's tenant and class from what it holds so far. An unknown class still leaves both set.
+    pub fn assign(&self, record: &mut Record, headers: &HeaderMap, config: &Config) -> Result<(), Failure> {
+        let named = |names: &[&str]| names.iter().find_map(|name| to_name(headers.get(*name)?.as_bytes()));
+        let rule = config.rules.iter().find(|rule| matches(&rule.when, record, headers));
+        let by_rule = || match rule?.tenant.as_ref()? {
+            _ if self.key_holder.is_some() && !self.is_trusted_proxy => None,
+            TenantFrom::Fixed(tenant) => Some(tenant.clone()),
+            _ if !self.may_name_tenant(config) => None,
+            TenantFrom::User => to_name(record.user.as_ref()?.as_bytes()),
+            TenantFrom::Header(name) => to_name(headers.get(name)?.as_bytes()),
+        };
+        record.tenant = (self.named_tenant(headers, config))
+            .or_else(by_rule)
+            .or_else(|| self.key_holder.clone().or(self.pseudonym.clone()))
+            .unwrap_or(Name::new_static("default"));
+
+        // A tenant that a proxy names, and that has no class of its own, has those of the proxy's key.
+        let holder = || config.tenants.get(self.key_holder.as_ref()?);
+        let has_class = |tenant: &&Tenant| tenant.class.is_some() || tenant.max_class.is_some();
+        let tenant = config.tenants.get(&record.tenant).filter(has_class).or_else(holder);
+        let known = |class: &Name| config.classes.contains_key(class);
+        let asked = named(&["x-weir-class"]);
+        let wanted = (asked.clone().filter(known))
+            .or_else(|| {
+                named(&["x-llm-d-inference-objective", "x-gateway-inference-objective"]).filter(known)
+            })
+            .or_else(|| rule?.class.clone())
+            .or_else(|| tenant?.class.clone())
+            .unwrap_or_else(|| config.default_class.clone());
+        let highest = (tenant.and_then(|tenant| tenant.max_class.as_ref().or(tenant.class.as_ref())))
+            .or(self.key_holder.is_some().then_some(&config.default_class));
+        let priority = |class: &Name| config.classes.get(class).map(|class| class.priority);
+        record.class =
+            highest.filter(|highest| priority(&wanted) > priority(highest)).cloned().unwrap_or(wanted);
+
+        let Some(unknown) = asked.filter(|asked| !known(asked)) else { return Ok(()) };
+        let classes: Vec<_> = config.classes.keys().map(Name::as_str).collect();
+        let message = format!("x-weir-class {unknown:?} is not one of: {}", classes.join(", "));
+        Err(Failure::saying(Reason::UnknownClass, message))
     }
 }
 
@@ -139,18 +165,19 @@ mod tests {
     use super::super::notes::tests::headers;
     use super::*;
 
-    fn directory(config: &str, secret: u8) -> Result<Directory, StartError> {
-        Directory::new(Arc::new(Config::parse(config, &Overrides::default()).unwrap()), [secret; 32])
+    fn directory(config: &str, secret: u8) -> Result<(Directory, Config), StartError> {
+        let config = Config::parse(config, &Overrides::default()).unwrap();
+        Ok((Directory::new(&config, [secret; 32])?, config))
     }
 
     /// `tenant/class`, or the reason for failing, for a request of user `ann` to model `coder`.
-    fn assigned(directory: &Directory, pairs: &[(&'static str, &str)]) -> String {
+    fn assigned((directory, config): &(Directory, Config), pairs: &[(&'static str, &str)]) -> String {
         let mut record = Record::new("uid".into(), jiff::Timestamp::UNIX_EPOCH, Route::Chat);
         (record.model, record.user) = (Some("coder".into()), Some("ann".into()));
         let headers = headers(pairs);
         match directory
-            .authenticate(&headers)
-            .and_then(|caller| directory.assign(&mut record, &caller, &headers))
+            .identify(&headers, config.access.trusts([10, 0, 0, 1].into()))
+            .and_then(|caller| caller.assign(&mut record, &headers, config))
         {
             Ok(()) => format!("{}/{}", record.tenant, record.class),
             Err(failure) => failure.reason.to_string(),
@@ -177,6 +204,30 @@ mod tests {
             (&[("x-weir-class", "gold")], "unknown_class"),
         ] {
             assert_eq!(assigned(&directory, pairs), expected, "{pairs:?}");
+        }
+    }
+
+    #[test]
+    fn only_a_listed_proxy_names_the_tenant() {
+        let keys = "tenants.proxy = { keys = ['k'], max_class = 'interactive' }\ntenants.etl.class = 'batch'";
+        let by_user = "[[rules]]\ntenant_from = 'user'";
+        for (network, rest, team, expected) in [
+            ("10.0.0.0/8", keys, "red", "red/interactive"),
+            ("10.0.0.1", keys, "etl", "etl/batch"),
+            ("10.0.0.0/8", keys, "", "proxy/interactive"),
+            ("10.9.0.0/16", keys, "red", "proxy/interactive"),
+            ("10.0.0.0/8", by_user, "", "ann/interactive"),
+            ("10.9.0.0/16", by_user, "red", "key-"),
+        ] {
+            let config =
+                format!("access = {{ trusted_proxies = ['{network}'], tenant_header = 'x-team' }}\n{rest}");
+            let directory = directory(&config, 0).unwrap();
+            let given = assigned(
+                &directory,
+                &[("x-api-key", "k"), ("x-team", team), ("x-weir-class", "interactive")],
+            );
+            assert!(given.starts_with(expected), "{config}: {given}");
+            assert_eq!(assigned(&directory, &[("x-team", team)]) == "invalid_api_key", rest == keys);
         }
     }
 

@@ -1,11 +1,13 @@
-//! Accepts connections, and serves HTTP/1.1 or cleartext HTTP/2 on each.
+//! Accepts connections, and serves HTTP/1.1 or HTTP/2 on each, with or without TLS.
 
 mod socket;
 
 use std::error::Error;
 use std::io;
+use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use http::{Request, Response};
@@ -16,11 +18,15 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulConnection;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use weir_config::Port;
 
-use socket::ClientSocket;
+use self::socket::ClientSocket;
+use crate::Socket;
+use crate::gateway::Gateway;
 
 /// For a request's headers, and so also between requests. It outlasts the idle limit of common front proxies.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
@@ -28,6 +34,12 @@ const MAX_HEADER_BYTES: u32 = 64 << 10;
 const MAX_STREAMS: u32 = 4096;
 const BACKLOG: u32 = 4096;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+const MAX_ADMIN_CONNECTIONS: u32 = 1024;
+/// Connections past the limit that are being told why, and for how long each. Any more are just closed.
+const MAX_TURNED_AWAY: usize = 1024;
+const FAREWELL: Duration = Duration::from_secs(1);
+const NOT_TLS: &[u8] = b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\ncontent-type: application/json\r\n\r\n\
+    {\"error\":{\"message\":\"this port takes https://\",\"type\":\"invalid_request_error\",\"code\":\"tls_required\"}}\n";
 const TOO_MANY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 1\r\n\
     retry-after-ms: 1000\r\ncontent-type: application/json\r\ncontent-length: 159\r\n\r\n\
     {\"error\":{\"message\":\"the gateway is at limits.max_connections or its limit on open files\",\
@@ -37,9 +49,8 @@ type BoxError = Box<dyn Error + Send + Sync>;
 
 pub struct Listener {
     pub socket: TcpListener,
-    pub max_connections: u32,
-    /// How long a client may take no byte of what we are writing.
-    pub write_timeout: Duration,
+    pub port: Port,
+    pub gateway: Arc<Gateway>,
 }
 
 pub async fn bind(address: &str) -> io::Result<TcpListener> {
@@ -53,39 +64,55 @@ pub async fn bind(address: &str) -> io::Result<TcpListener> {
 
 impl Listener {
     /// Once `closing` is true it accepts no more, and ends when the open requests have. Dropping it cuts them.
-    pub async fn serve<S, B>(self, service: S, mut closing: watch::Receiver<bool>)
+    pub async fn serve<S, B>(self, service_for: impl Fn(IpAddr) -> S, mut closing: watch::Receiver<bool>)
     where
-        S: Service<Request<Incoming>, Response = Response<B>> + Clone + Send + 'static,
+        S: Service<Request<Incoming>, Response = Response<B>> + Send + 'static,
         S::Future: Send + 'static,
         S::Error: Into<BoxError>,
         B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
     {
-        let places = Arc::new(Semaphore::new(self.max_connections as usize));
-        let mut connections = JoinSet::new();
+        let (mut connections, mut turned_away) = (JoinSet::new(), JoinSet::new());
         let mut failing = false;
         loop {
             let accepted = tokio::select! {
-                accepted = self.socket.accept() => accepted,
-                Some(_) = connections.join_next() => continue,
+                biased;
                 _ = closing.changed() => break,
+                Some(_) = connections.join_next() => continue,
+                Some(_) = turned_away.join_next() => continue,
+                accepted = self.socket.accept() => accepted,
             };
             let was_failing = std::mem::replace(&mut failing, accepted.is_err());
-            match (accepted, places.clone().try_acquire_owned()) {
-                (Ok((socket, _)), Ok(place)) => {
-                    let (service, closing) = (service.clone(), closing.clone());
-                    connections.spawn(async move {
-                        let _place = place;
-                        serve_connection(socket, self.write_timeout, service, closing).await;
-                    });
-                }
-                (Ok((socket, _)), Err(_)) => _ = connections.spawn(turn_away(socket)),
+            let (socket, peer) = match accepted {
+                Ok(accepted) => accepted,
                 // Most likely out of descriptors, which frees itself as requests end.
-                (Err(error), _) => {
+                Err(error) => {
                     if !was_failing {
                         tracing::warn!("cannot accept connections for now: {error}");
                     }
                     sleep(ACCEPT_PAUSE).await;
+                    continue;
                 }
+            };
+            let config = self.gateway.config();
+            let tls =
+                self.gateway.credentials().acceptor.clone().filter(|_| config.tls.ports.contains(&self.port));
+            let most = if self.port == Port::Admin {
+                MAX_ADMIN_CONNECTIONS
+            } else {
+                self.gateway.max_connections.load(Relaxed)
+            };
+            if connections.len() < most as usize {
+                // Twice, so that the call is ended first and its record says why.
+                let write_timeout = config.timeouts.deliver * 2;
+                connections.spawn(serve_connection(
+                    socket,
+                    tls,
+                    write_timeout,
+                    service_for(peer.ip()),
+                    closing.clone(),
+                ));
+            } else if turned_away.len() < MAX_TURNED_AWAY {
+                turned_away.spawn(turn_away(socket, tls));
             }
         }
         drop(self.socket);
@@ -95,6 +122,7 @@ impl Listener {
 
 async fn serve_connection<S, B>(
     socket: TcpStream,
+    tls: Option<TlsAcceptor>,
     write_timeout: Duration,
     service: S,
     mut closing: watch::Receiver<bool>,
@@ -104,16 +132,14 @@ async fn serve_connection<S, B>(
     S::Error: Into<BoxError>,
     B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
 {
-    let is_http2 = tokio::select! {
+    let (socket, is_http2) = tokio::select! {
         biased;
-        opening = timeout(HEADER_TIMEOUT, opens_with_http2(&socket)) => match opening {
-            Ok(Ok(is_http2)) => is_http2,
+        opened = Box::pin(timeout(HEADER_TIMEOUT, open(socket, tls))) => match opened {
+            Ok(Ok(opened)) => opened,
             _ => return,
         },
         _ = closing.changed() => return,
     };
-    // Only a socket that is already dead refuses this.
-    let _ = socket.set_nodelay(true);
     let io = TokioIo::new(ClientSocket::new(socket, write_timeout));
     if is_http2 {
         let connection = http2::Builder::new(TokioExecutor::new())
@@ -147,6 +173,24 @@ async fn run(connection: impl GracefulConnection, mut closing: watch::Receiver<b
     let _ = connection.await;
 }
 
+/// Also says whether the client speaks HTTP/2.
+async fn open(socket: TcpStream, tls: Option<TlsAcceptor>) -> io::Result<(Socket, bool)> {
+    socket.set_nodelay(true)?;
+    let Some(tls) = tls else {
+        let is_http2 = opens_with_http2(&socket).await?;
+        return Ok((Socket::Plain(socket), is_http2));
+    };
+    let mut opening = [0];
+    // A handshake starts with a control byte, and a request with a letter.
+    if socket.peek(&mut opening).await? == 1 && opening[0].is_ascii_uppercase() {
+        say_and_close(Socket::Plain(socket), NOT_TLS).await;
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let stream = tls.accept(socket).await?;
+    let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+    Ok((Socket::Tls(Box::new(stream.into())), is_http2))
+}
+
 async fn opens_with_http2(socket: &TcpStream) -> io::Result<bool> {
     let mut opening = [0; 3];
     loop {
@@ -157,12 +201,18 @@ async fn opens_with_http2(socket: &TcpStream) -> io::Result<bool> {
     }
 }
 
+async fn turn_away(socket: TcpStream, tls: Option<TlsAcceptor>) {
+    if let Ok(Ok((socket, _))) = timeout(FAREWELL, open(socket, tls)).await {
+        say_and_close(socket, TOO_MANY).await;
+    }
+}
+
 /// Closing with the request unread would reset the connection, and the client would not see why.
-async fn turn_away(mut socket: TcpStream) {
+async fn say_and_close(mut socket: Socket, response: &[u8]) {
     let explain = async {
-        socket.write_all(TOO_MANY).await?;
+        socket.write_all(response).await?;
         socket.shutdown().await?;
         tokio::io::copy(&mut socket, &mut tokio::io::sink()).await
     };
-    let _ = timeout(Duration::from_secs(1), explain).await;
+    let _ = timeout(FAREWELL, explain).await;
 }

@@ -6,18 +6,19 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep};
 
+use crate::Socket;
+
 pub struct ClientSocket {
-    socket: TcpStream,
+    socket: Socket,
     write_timeout: Duration,
     /// Runs only while a write is blocked.
     blocked: Option<Pin<Box<Sleep>>>,
 }
 
 impl ClientSocket {
-    pub fn new(socket: TcpStream, write_timeout: Duration) -> Self {
+    pub fn new(socket: Socket, write_timeout: Duration) -> Self {
         Self { socket, write_timeout, blocked: None }
     }
 
@@ -61,7 +62,12 @@ impl AsyncWrite for ClientSocket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_flush(cx)
+        // With TLS, this is where a write blocks.
+        match Pin::new(&mut self.socket).poll_flush(cx) {
+            Poll::Pending => self.timed(cx, Poll::Pending).map_ok(drop),
+            flushed if matches!(self.socket, Socket::Plain(_)) => flushed,
+            flushed => self.timed(cx, flushed.map_ok(|()| 0)).map_ok(drop),
+        }
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

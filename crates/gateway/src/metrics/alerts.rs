@@ -7,7 +7,8 @@ use crate::gateway::Gateway;
 
 pub fn write(gateway: &Gateway, page: &mut Page) {
     const FIRING: &str = "1 while an alert fires";
-    let settings = &gateway.config.alerts;
+    let config = gateway.config();
+    let settings = &config.alerts;
     // So that a sum over a quiet rule is 0 and not absent.
     for rule in AlertRule::ALL.into_iter().filter(|rule| settings.enabled && settings.rule(*rule).enabled) {
         page.gauge("alert_firing", FIRING, &[("rule", rule.as_str())], 0.0);

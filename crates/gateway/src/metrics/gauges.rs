@@ -12,27 +12,28 @@ use crate::gateway::Gateway;
 pub fn write(gateway: &Gateway, page: &mut Page) {
     let snapshot = gateway.dispatcher.snapshot();
     page.gauge("build_info", "The gateway's version", &[("version", env!("CARGO_PKG_VERSION"))], 1.0);
-    page.gauge("observing", "1 under --observe", &[], flag(gateway.config.observe));
+    page.gauge("observing", "1 under --observe", &[], flag(gateway.config().observe));
     page.gauge("ready", "1 while /readyz answers 200", &[], flag(gateway.unready().is_none()));
     page.gauge("held_bytes", "Request bodies held in memory", &[], gateway.bodies.held_bytes() as f64);
     let help = "The largest load in tokens over the mean, among replicas";
     page.gauge("replica_skew_ratio", help, &[], token_skew(gateway, &snapshot));
     queue(gateway, &snapshot, page);
     super::overload::write(gateway, &snapshot, page);
-    for (backend, ours) in gateway.backends.iter().zip(&snapshot.backends) {
+    super::operating::write(gateway, &snapshot, page);
+    for (backend, ours) in gateway.backends.beside(&snapshot) {
         gates(ours, page);
-        engine(backend, gateway.clock.now(), page);
+        engine(&backend, gateway.clock.now(), page);
     }
     ledger(&gateway.ledger.health(), page);
 }
 
-fn flag(is_set: bool) -> f64 {
+pub fn flag(is_set: bool) -> f64 {
     u8::from(is_set).into()
 }
 
 fn queue(gateway: &Gateway, snapshot: &Snapshot, page: &mut Page) {
     const DEPTH: &str = "Requests waiting in our queue";
-    for class in gateway.config.classes.keys() {
+    for class in gateway.config().classes.keys() {
         // So that a sum over an empty queue is 0 and not absent.
         page.gauge("queue_depth", DEPTH, &[("class", class), ("tenant", "default")], 0.0);
         let waits =
@@ -66,6 +67,7 @@ fn gates(ours: &BackendSnapshot, page: &mut Page) {
     #[rustfmt::skip]
     let gauges = [
         ("backend_healthy", "1 while it is given requests", Some(flag(ours.healthy))),
+        ("backend_draining", "1 while it is drained, or removed and not yet empty", Some(flag(ours.draining))),
         ("in_flight_requests", "Our requests in the engine", count(load.in_flight)),
         ("in_flight_tokens", "Their prompt and output tokens", tokens(load.tokens_in_flight)),
         ("longest_sequence_tokens", "The longest of them", load.longest_sequence_tokens.and_then(count)),
@@ -95,7 +97,7 @@ fn gates(ours: &BackendSnapshot, page: &mut Page) {
 fn engine(backend: &Backend, now: Moment, page: &mut Page) {
     let view = backend.view();
     let (freshness, signals) = (view.freshness(now), view.signals());
-    let name = ("backend", backend.settings.name.as_str());
+    let name = ("backend", backend.name.as_str());
     for state in Freshness::ALL {
         let help = "1 for the state of the engine's metrics";
         page.gauge(

@@ -3,6 +3,7 @@
 mod alerts;
 mod gauges;
 mod histogram;
+mod operating;
 mod overload;
 mod page;
 mod sharing;

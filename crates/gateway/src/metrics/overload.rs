@@ -18,11 +18,11 @@ pub fn write(gateway: &Gateway, snapshot: &Snapshot, page: &mut Page) {
     page.counter("retries_over_budget", help, &[], snapshot.retries_over_budget as f64);
     let help = "Failed requests forgotten early, whose repeats then pass for first attempts";
     page.counter("retry_fingerprints_dropped", help, &[], snapshot.dropped_fingerprints as f64);
-    for backend in &gateway.backends {
+    for backend in gateway.backends.all() {
         let help = "Requests sent again because a kept connection had closed";
-        page.counter("resends", help, &[("backend", &backend.settings.name)], read(&backend.origin.resends));
+        page.counter("resends", help, &[("backend", &backend.name)], read(&backend.origin().resends));
     }
-    if gateway.config.embeddings.batch_window.is_some() {
+    if gateway.config().embeddings.batch_window.is_some() {
         let batcher = &gateway.batcher;
         for (result, count) in [("answered", &batcher.answered), ("split", &batcher.split)] {
             page.counter("embedding_batches", "Merged requests sent", &[("result", result)], read(count));

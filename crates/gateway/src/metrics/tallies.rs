@@ -87,9 +87,12 @@ struct Latencies {
 }
 
 impl LabelValues {
-    fn new<'a>(configured: impl Iterator<Item = &'a Name>, limit: u32) -> Self {
-        let kept: HashSet<_> = configured.cloned().collect();
-        Self { limit: kept.len() + limit as usize, kept }
+    fn new(limit: u32) -> Self {
+        Self { kept: HashSet::default(), limit: limit as usize }
+    }
+
+    fn keep<'a>(&mut self, configured: impl Iterator<Item = &'a Name>) {
+        self.limit += configured.filter(|&value| self.kept.insert(value.clone())).count();
     }
 
     fn label(&mut self, value: &Name, may_add: bool) -> Name {
@@ -103,10 +106,9 @@ impl LabelValues {
 impl Tallies {
     pub fn new(config: &Config) -> Self {
         let limit = config.metrics.max_label_values;
-        let models = config.backends.iter().flat_map(|backend| &backend.models).chain(config.prices.keys());
         let state = State {
-            tenants: LabelValues::new(config.tenants.keys(), limit),
-            models: LabelValues::new(models, limit),
+            tenants: LabelValues::new(limit),
+            models: LabelValues::new(limit),
             counts: HashMap::default(),
             latencies: HashMap::default(),
             ttft_by_prompt: HashMap::default(),
@@ -116,7 +118,17 @@ impl Tallies {
             overflows: 0,
         };
         let output_edges = LengthEdges::new(config.metrics.output_length_buckets.iter().copied());
-        Self { output_edges, state: Mutex::new(state) }
+        let tallies = Self { output_edges, state: Mutex::new(state) };
+        tallies.keep_labels(config);
+        tallies
+    }
+
+    pub fn keep_labels(&self, config: &Config) {
+        let mut state = self.state.lock();
+        state.tenants.keep(config.tenants.keys());
+        state
+            .models
+            .keep(config.backends.iter().flat_map(|backend| &backend.models).chain(config.prices.keys()));
     }
 
     pub fn count(&self, record: &Record, expected_wait: Option<Duration>) {

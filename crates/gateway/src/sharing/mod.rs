@@ -22,10 +22,10 @@ pub use self::kept::Kept;
 pub use self::key::Scope;
 pub use self::semantic::Lookup;
 use self::semantic::{Query, SemanticCache};
-use crate::StartError;
 use crate::call::Client;
 use crate::failure::Failure;
 use crate::flight::{Audience, Flight, Listing, Party, Plan};
+use crate::{Connector, StartError};
 
 pub struct Sharing {
     config: Arc<Config>,
@@ -49,12 +49,12 @@ impl Wish {
 }
 
 impl Sharing {
-    pub fn new(config: Arc<Config>, secret: &[u8; 32]) -> Result<Self, StartError> {
+    pub fn new(config: Arc<Config>, secret: &[u8; 32], connector: &Connector) -> Result<Self, StartError> {
         Ok(Self {
             secret: blake3::derive_key("tokenweir request keys", secret),
             repeats: Mutex::default(),
             table: Mutex::new(Table::new(&config.sharing)),
-            semantic: SemanticCache::new(&config)?,
+            semantic: SemanticCache::new(&config, connector)?,
             buffered: Buffered::new(config.sharing.max_buffered_bytes),
             config,
         })
@@ -77,9 +77,6 @@ impl Sharing {
         fields: &RequestFields,
         body: &Bytes,
     ) -> Option<Wish> {
-        if self.config.observe {
-            return None;
-        }
         let directive = key::directive(&request.headers);
         let semantic =
             self.semantic.as_ref().filter(|_| !fields.has_side_effect && directive != Directive::NoStore);

@@ -16,9 +16,10 @@ use weir_wire::{RequestFields, last_user_text};
 
 use super::Kept;
 use super::key::Scope;
-use crate::StartError;
 use crate::clock::Clock;
-use crate::upstream::{Origin, Outbound};
+use crate::credentials::first_key;
+use crate::upstream::{Origin, Outbound, Reach};
+use crate::{Connector, StartError};
 
 const MAX_AT_ONCE: usize = 64;
 const MAX_REPLY_BYTES: usize = 1 << 20;
@@ -67,12 +68,12 @@ struct Embedding {
 }
 
 impl SemanticCache {
-    pub fn new(config: &Config) -> Result<Option<Self>, StartError> {
+    pub fn new(config: &Config, connector: &Connector) -> Result<Option<Self>, StartError> {
         let Some(settings) = config.sharing.semantic.clone() else { return Ok(None) };
-        let api_key = settings.api_key.as_ref().map(|source| source.read()).transpose()?;
-        let origin =
-            Origin::new(&settings.url, api_key.and_then(|keys| keys.into_iter().next()), settings.timeout)
-                .ok_or_else(|| StartError::BadUrl(settings.url.clone()))?;
+        let api_key = first_key(settings.api_key.as_ref())?;
+        let reach =
+            Reach { address: None, api_key, connect_timeout: settings.timeout, connector: connector.clone() };
+        let origin = Origin::new(&settings.url, reach);
         let answers = SimilarAnswers::new(&config.sharing, settings.threshold);
         let state = Mutex::new(State { answers, breaker: Breaker::default(), lookups: Default::default() });
         Ok(Some(Self { settings, origin, places: Semaphore::new(MAX_AT_ONCE), state }))

@@ -9,14 +9,17 @@ mod request;
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
+use std::net::IpAddr;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::{Method, Uri};
 use parking_lot::Mutex;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use weir_types::Reason;
 
@@ -24,6 +27,8 @@ use crate::descriptors;
 
 pub use reply::{Head, Reply};
 pub use request::Outbound;
+
+use crate::{Connector, Socket};
 
 /// vLLM, SGLang and llama.cpp close a connection that has been idle for 5 s.
 const IDLE_LIMIT: Duration = Duration::from_secs(4);
@@ -51,34 +56,48 @@ impl SendError {
     }
 }
 
+/// How to reach a server, beyond its URL.
+#[derive(Clone)]
+pub struct Reach {
+    /// In place of looking its host up.
+    pub address: Option<IpAddr>,
+    /// Replaces the caller's credential.
+    pub api_key: Option<String>,
+    pub connect_timeout: Duration,
+    pub connector: Connector,
+}
+
 pub struct Origin {
     /// Clients' requests that were sent again on a fresh socket.
     pub resends: AtomicU64,
-    authority: String,
-    address: String,
+    uri: Uri,
     /// Comes before every request's path.
     base_path: String,
-    /// Replaces the caller's credential.
-    api_key: Option<String>,
-    connect_timeout: Duration,
+    reach: Reach,
     /// Oldest first.
-    idle: Mutex<VecDeque<(TcpStream, Instant)>>,
+    idle: Mutex<VecDeque<(Socket, Instant)>>,
+}
+
+/// Without the brackets of an IPv6 address.
+pub fn host_and_port(uri: &Uri) -> (&str, u16) {
+    let usual_port = if uri.scheme_str() == Some("https") { 443 } else { 80 };
+    (uri.host().unwrap_or_default().trim_matches(['[', ']']), uri.port_u16().unwrap_or(usual_port))
 }
 
 impl Origin {
-    /// `None` if `url` has no host.
-    pub fn new(url: &str, api_key: Option<String>, connect_timeout: Duration) -> Option<Arc<Self>> {
-        let uri: Uri = url.parse().ok()?;
-        let authority = uri.authority()?;
-        Some(Arc::new(Self {
-            resends: AtomicU64::new(0),
-            authority: authority.to_string(),
-            address: format!("{}:{}", authority.host(), authority.port_u16().unwrap_or(80)),
-            base_path: uri.path_and_query()?.as_str().trim_end_matches('/').to_owned(),
-            api_key,
-            connect_timeout,
-            idle: Mutex::default(),
-        }))
+    /// The config has checked `url`. One with no host would fail to connect.
+    pub fn new(url: &str, reach: Reach) -> Arc<Self> {
+        let uri: Uri = url.parse().unwrap_or_default();
+        let base_path =
+            uri.path_and_query().map_or("", |path| path.as_str()).trim_end_matches('/').to_owned();
+        Arc::new(Self { resends: AtomicU64::new(0), uri, base_path, reach, idle: Mutex::default() })
+    }
+
+    /// Another URL of the same backend, such as that of its metrics. It is sent no key.
+    pub fn sibling(&self, url: &str) -> Arc<Self> {
+        let is_same_host = url.parse::<Uri>().is_ok_and(|uri| uri.host() == self.uri.host());
+        let address = self.reach.address.filter(|_| is_same_host);
+        Self::new(url, Reach { address, api_key: None, ..self.reach.clone() })
     }
 
     /// A pooled socket may be closed just as it is reused, so one that gives nothing earns a try on a fresh one.
@@ -124,15 +143,25 @@ impl Origin {
         self.idle.lock().retain(|(_, since)| since.elapsed() < IDLE_LIMIT);
     }
 
-    async fn connect(&self) -> io::Result<TcpStream> {
-        let socket = tokio::time::timeout(self.connect_timeout, TcpStream::connect(&self.address)).await??;
-        socket.set_nodelay(true)?;
-        Ok(socket)
+    async fn connect(&self) -> io::Result<Socket> {
+        let (host, port) = host_and_port(&self.uri);
+        let connect = async {
+            let socket = match self.reach.address {
+                Some(address) => TcpStream::connect((address, port)).await?,
+                None => TcpStream::connect((host, port)).await?,
+            };
+            socket.set_nodelay(true)?;
+            match self.uri.scheme_str() {
+                Some("https") => Box::pin(self.reach.connector.secure(host, socket)).await,
+                _ => Ok(Socket::Plain(socket)),
+            }
+        };
+        tokio::time::timeout(self.reach.connect_timeout, connect).await?
     }
 
     async fn exchange(
         self: &Arc<Self>,
-        mut socket: TcpStream,
+        mut socket: Socket,
         request: &Outbound,
     ) -> Result<(Head, Reply), SendError> {
         // A server may refuse a body before it has read it all, so a failed write still has an answer to read.
@@ -140,19 +169,20 @@ impl Origin {
         Reply::begin(socket, &request.method, sent_whole.then(|| self.clone())).await
     }
 
-    fn take_idle(&self) -> Option<TcpStream> {
+    fn take_idle(&self) -> Option<Socket> {
         loop {
-            let (socket, since) = self.idle.lock().pop_back()?;
+            let (mut socket, since) = self.idle.lock().pop_back()?;
             // No system call, unless the runtime has seen the socket become readable.
-            let quiet =
-                socket.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
+            let quiet = Pin::new(&mut socket)
+                .poll_read(&mut Context::from_waker(Waker::noop()), &mut ReadBuf::new(&mut [0]))
+                .is_pending();
             if quiet && since.elapsed() < IDLE_LIMIT {
                 return Some(socket);
             }
         }
     }
 
-    fn keep_idle(&self, socket: TcpStream) {
+    fn keep_idle(&self, socket: Socket) {
         let mut idle = self.idle.lock();
         if idle.len() < MAX_IDLE {
             idle.push_back((socket, Instant::now()));
@@ -160,7 +190,7 @@ impl Origin {
     }
 }
 
-async fn write(socket: &mut TcpStream, head: Vec<u8>, body: &[Bytes; 3]) -> io::Result<()> {
+async fn write(socket: &mut Socket, head: Vec<u8>, body: &[Bytes; 3]) -> io::Result<()> {
     let mut slices = [&head[..], &body[0], &body[1], &body[2]].map(IoSlice::new);
     let mut rest = &mut slices[..];
     while !rest.is_empty() {
@@ -169,5 +199,5 @@ async fn write(socket: &mut TcpStream, head: Vec<u8>, body: &[Bytes; 3]) -> io::
             written => IoSlice::advance_slices(&mut rest, written),
         }
     }
-    Ok(())
+    socket.flush().await
 }

@@ -11,10 +11,10 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use tokio::io::{AsyncRead, ReadBuf};
-use tokio::net::TcpStream;
 
 use super::framing::{Chunk, Framing};
 use super::{Origin, SendError};
+use crate::Socket;
 use crate::headers::{is_hop_by_hop, lists};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -55,7 +55,7 @@ pub struct Reply {
     /// The request went again, because a kept socket had closed.
     pub was_resent: bool,
     /// `None` once the body has ended.
-    socket: Option<TcpStream>,
+    socket: Option<Socket>,
     framing: Framing,
     /// Body that came with the head.
     first: Bytes,
@@ -72,7 +72,7 @@ struct Parsed {
 
 impl Reply {
     pub(super) async fn begin(
-        mut socket: TcpStream,
+        mut socket: Socket,
         method: &Method,
         pool: Option<Arc<Origin>>,
     ) -> Result<(Head, Self), SendError> {
@@ -157,7 +157,7 @@ impl Reply {
 
 /// Gives `take` one read, which is empty at the end of the stream.
 fn poll_read<T>(
-    socket: &mut TcpStream,
+    socket: &mut Socket,
     cx: &mut Context<'_>,
     take: impl FnOnce(&mut [u8]) -> io::Result<T>,
 ) -> Poll<io::Result<T>> {

@@ -55,14 +55,15 @@ impl Origin {
     pub(super) fn head_for(&self, request: &Outbound) -> Vec<u8> {
         let mut head = Vec::with_capacity(512);
         let mut put = |parts: &[&[u8]]| parts.iter().for_each(|part| head.extend_from_slice(part));
+        let authority = self.uri.authority().map_or("", |authority| authority.as_str());
         let no_target = if self.base_path.is_empty() { "/" } else { "" };
         let target = request.target.as_ref().map_or(no_target, PathAndQuery::as_str);
         put(&[request.method.as_str().as_bytes(), b" ", self.base_path.as_bytes(), target.as_bytes()]);
-        put(&[b" HTTP/1.1\r\nhost: ", self.authority.as_bytes(), b"\r\naccept-encoding: identity\r\n"]);
-        if let Some(key) = &self.api_key {
+        put(&[b" HTTP/1.1\r\nhost: ", authority.as_bytes(), b"\r\naccept-encoding: identity\r\n"]);
+        if let Some(key) = &self.reach.api_key {
             put(&[b"authorization: Bearer ", key.as_bytes(), b"\r\n"]);
         }
-        let forwards_credential = request.forwards_credential && self.api_key.is_none();
+        let forwards_credential = request.forwards_credential && self.reach.api_key.is_none();
         let connection = request.headers.get_all(http::header::CONNECTION);
         for (name, value) in &request.headers {
             let name = name.as_str();

@@ -52,3 +52,68 @@ async fn one_tenant_cannot_read_anothers_stored_response() {
     assert_eq!(follow_up.answer().await.status, 404);
     assert!(engine.has_no_request());
 }
+
+#[tokio::test]
+async fn a_rotated_key_applies_from_the_reload() {
+    let (weir, mut engine) = setup(KEYS).await;
+    let backend = format!("backends = [{{ url = '{}', api_key = 'up' }}]", engine.address);
+    assert!(weir.reload(&format!("{backend}\ntenants.a.keys = ['new']")));
+    assert_eq!(weir.chat_with("old", &[AS_A], CHAT).error().await.0, 401);
+    let _sent = weir.chat_with("new", &[("x-api-key", "new")], CHAT);
+    assert_eq!(engine.next().await.header("authorization"), Some("Bearer up"));
+}
+
+#[tokio::test]
+async fn a_tenant_header_counts_only_from_a_listed_address() {
+    for (listed, expected) in [("127.0.0.0/8", "red"), ("10.0.0.0/8", "default")] {
+        let (weir, mut engine) = setup(&format!("access.trusted_proxies = ['{listed}']")).await;
+        let _sent = weir.chat_with("a", &[("x-weir-tenant", "red"), ("x-forwarded-for", "10.0.0.1")], CHAT);
+        engine.next().await.reply(200, REPLY).await;
+        assert_eq!(weir.record("a").await.tenant, expected);
+    }
+}
+
+#[tokio::test]
+async fn only_listed_pages_may_call_and_they_can_read_our_refusals() {
+    let (weir, engine) = setup(&format!("access.cors_origins = ['https://*.example.com/']\n{KEYS}")).await;
+    let (listed, unlisted) = (("origin", "https://app.example.com"), ("origin", "https://example.com.evil"));
+    let asking = [listed, ("access-control-request-headers", "authorization")];
+    let preflight = weir.send("OPTIONS /v1/chat/completions", &asking, "").answer().await;
+    assert_eq!((preflight.status, preflight.header("access-control-allow-headers")), (204, "authorization"));
+    let keyless = weir.chat_with("a", &[listed], CHAT).answer().await;
+    assert_eq!((keyless.status, keyless.header("access-control-allow-origin")), (401, listed.1));
+    for target in ["OPTIONS /v1/chat/completions", "POST /v1/chat/completions", "POST /tokenize"] {
+        let answer = weir.send(target, &[unlisted, AS_A], CHAT).answer().await;
+        assert!(answer.status == 403 && !answer.headers.contains_key("access-control-allow-origin"));
+    }
+    assert!(engine.has_no_request());
+}
+
+#[tokio::test]
+async fn the_admin_port_judges_token_host_and_site() {
+    let access = "access = { admin_token = 'all', read_token = 'look', admin_hosts = ['*.ops'] }";
+    let weir = Weir::start(access, &[&Engine::serving("m").await]).await;
+    let (all, look) = (("authorization", "Bearer all"), ("authorization", "Bearer look"));
+    let (read, write, own_host) = ("GET /api/v1/status", "POST /api/v1/events", ("host", "weir.ops:8401"));
+    for (target, headers, expected) in [
+        ("GET /healthz", &[("host", "elsewhere")][..], 200),
+        ("GET /", &[], 401),
+        ("GET /metrics", &[], 401),
+        ("GET /no/such/route", &[], 401),
+        (read, &[("authorization", "Bearer al")], 401),
+        (read, &[look], 200),
+        // anyone:look
+        (read, &[("authorization", "Basic YW55b25lOmxvb2s=")], 200),
+        (write, &[look], 403),
+        (write, &[all], 201),
+        (read, &[all, ("host", "rebound.example.com")], 403),
+        (read, &[all, ("host", "[::1]:8401")], 200),
+        (write, &[all, own_host, ("origin", "http://weir.ops:8401")], 201),
+        (write, &[all, own_host, ("origin", "http://weir.ops:9999")], 403),
+        (write, &[all, own_host, ("origin", "null")], 403),
+        (write, &[all, ("sec-fetch-site", "same-site")], 403),
+    ] {
+        let answer = send(weir.handle.admin, target, headers, r#"{"text": "hi"}"#).answer().await;
+        assert_eq!(answer.status, expected, "{target} {headers:?}");
+    }
+}

@@ -11,6 +11,7 @@ mod embeddings;
 mod joining;
 mod leaving;
 mod limits;
+mod operating;
 mod overload;
 mod queue;
 mod requests;

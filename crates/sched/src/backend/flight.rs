@@ -133,7 +133,9 @@ impl Backend {
         if self.flights.is_empty() {
             self.last_advanced = now;
             self.steps.handle_wake(now);
+            self.capacity.handle_wake(now);
         }
+        self.capacity.new_tokens += job.prefill_tokens + f64::from(call.expected_output_tokens);
         if call.request.streamed {
             self.last_stream_sent = Some(now);
         }
@@ -205,6 +207,9 @@ impl Backend {
 
     /// Frees what the flight held.
     pub fn land(&mut self, now: Moment, id: FlightId, prompt: &PromptShape) {
+        if self.flights.len() == 1 {
+            self.measure_capacity(now);
+        }
         self.leave_window(id);
         let Some(mut flight) = self.flights.remove(id) else { return };
         flight.book_output(now, &mut self.work);

@@ -58,8 +58,8 @@ impl Backend {
         if in_flight == 0 {
             return Ok(());
         }
-        require(self.max_concurrency.is_none_or(|max| in_flight < max), HeldBy::MaxConcurrency)?;
-        if !self.gates_enabled {
+        require(self.settings.max_concurrency.is_none_or(|max| in_flight < max), HeldBy::MaxConcurrency)?;
+        if !self.settings.gates.enabled {
             return Ok(());
         }
         require(self.health.concurrency_limit().is_none_or(|max| in_flight < max), HeldBy::NoBackend)?;
@@ -90,6 +90,7 @@ impl Backend {
 
     /// A limit that holds work back is a limit worth probing.
     pub fn handle_held(&mut self, now: Moment, by: HeldBy) {
+        self.capacity.was_held = true;
         match by {
             HeldBy::PrefillWindow => self.window.handle_shut(now),
             HeldBy::Slots | HeldBy::KvCache => self.room.handle_shut(now, by),

@@ -30,6 +30,8 @@ pub(crate) enum Standing {
     /// It gets work only if no replica is healthy, since its own error tells a client more than our silence.
     LastResort,
     Down,
+    /// Not for its health: it is draining, or not in the config.
+    Withdrawn,
 }
 
 #[derive(Debug, Default)]

@@ -43,6 +43,7 @@ impl Backend {
     /// Presumes how far the engine has come with what it does not show.
     pub fn advance(&mut self, now: Moment) {
         let seconds = now.seconds_since(std::mem::replace(&mut self.last_advanced, now));
+        self.measure_capacity(now);
         self.presume_prefill(now, seconds);
         self.notice_passing_over(now);
         self.pace.handle_time(now, self.unacknowledged.is_empty());

@@ -2,6 +2,7 @@
 //!
 //! The first token is the acknowledgement, much as in TCP. Scrapes correct this picture; they never rule it.
 
+mod capacity;
 mod flight;
 mod gates;
 mod health;
@@ -19,7 +20,7 @@ use std::collections::BTreeMap;
 
 use slotmap::DenseSlotMap;
 use weir_meter::{StepLog, WorkLog};
-use weir_types::{Moment, Name};
+use weir_types::Moment;
 
 pub(crate) use flight::{Flight, FlightId, Job};
 pub(crate) use gates::{Demand, PRESENCE_SECONDS};
@@ -27,14 +28,21 @@ pub(crate) use health::{Health, Standing};
 
 use crate::Models;
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Membership {
+    /// Added while we run, and not yet seen healthy.
+    Joining,
+    Member,
+    Removed,
+}
+
 #[derive(Debug)]
 pub(crate) struct Backend {
-    pub name: Name,
+    pub settings: weir_config::Backend,
+    pub membership: Membership,
     pub models: Option<Models>,
     pub health: Health,
     pub work: WorkLog,
-    max_concurrency: Option<u32>,
-    gates_enabled: bool,
 
     flights: DenseSlotMap<FlightId, Flight>,
     /// Flights with no first token yet, seen or presumed, by serial number.
@@ -59,17 +67,17 @@ pub(crate) struct Backend {
     scrape: scrape::Scrape,
     prefixes: prefixes::Prefixes,
     steps: StepLog,
+    capacity: capacity::Capacity,
 }
 
 impl Backend {
     pub fn new(settings: &weir_config::Backend) -> Self {
         Self {
-            name: settings.name.clone(),
+            settings: settings.clone(),
+            membership: Membership::Member,
             models: None,
             health: Health::default(),
             work: WorkLog::default(),
-            max_concurrency: settings.max_concurrency,
-            gates_enabled: settings.gates.enabled,
             flights: DenseSlotMap::default(),
             unacknowledged: BTreeMap::new(),
             unacknowledged_prefill_tokens: 0.0,
@@ -89,7 +97,33 @@ impl Backend {
             scrape: scrape::Scrape::default(),
             prefixes: prefixes::Prefixes::default(),
             steps: StepLog::default(),
+            capacity: capacity::Capacity::default(),
         }
+    }
+
+    pub fn joining(settings: &weir_config::Backend) -> Self {
+        Self { membership: Membership::Joining, ..Self::new(settings) }
+    }
+
+    /// Keeps what has been learned.
+    pub fn reconfigure(&mut self, settings: &weir_config::Backend) {
+        let gates = settings.gates;
+        self.window.pinned_tokens_per_second = gates.prefill_tokens_per_second;
+        self.pace.pinned_floor = gates.speed_floor;
+        self.room.pin(gates.slots, gates.kv_tokens);
+        self.settings = settings.clone();
+    }
+
+    pub fn is_member(&self) -> bool {
+        self.membership == Membership::Member
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.membership == Membership::Removed && self.flights.is_empty()
+    }
+
+    pub fn standing(&self) -> Standing {
+        if self.is_member() && !self.settings.drain { self.health.standing() } else { Standing::Withdrawn }
     }
 
     pub fn in_flight(&self) -> u32 {

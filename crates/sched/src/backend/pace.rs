@@ -25,7 +25,7 @@ const STALE_SECONDS: f64 = 2.5;
 
 #[derive(Debug, Default)]
 pub(super) struct Pace {
-    pinned_floor: Option<f64>,
+    pub pinned_floor: Option<f64>,
     /// Of the strictest class about.
     class_allowance: Option<f64>,
     debt_seconds: f64,
@@ -157,6 +157,20 @@ impl Pace {
         if nothing_to_prefill && now.seconds_since(self.judged_until) > patience {
             self.clear_debt();
         }
+    }
+
+    /// Whether a stream or a scrape has shown the engine's steps lately.
+    pub fn is_watched(&self, now: Moment) -> bool {
+        self.steps > 0.0 && now.seconds_since(self.judged_until) < STALE_SECONDS
+    }
+
+    /// The gap that steps are aimed at.
+    pub fn target_gap(&self) -> Option<f64> {
+        Some(self.target_share() * self.allowance()?)
+    }
+
+    pub fn single_stream_gap(&self) -> Option<f64> {
+        self.single_stream_gap
     }
 
     pub fn handle_stream_end(&mut self, events: u32, tokens: u32) {

@@ -57,6 +57,16 @@ impl Room {
         }
     }
 
+    pub fn pin(&mut self, slots: Option<u32>, kv_tokens: Option<u64>) {
+        (self.slots.pinned, self.kv.pinned) = (slots.map(f64::from), kv_tokens.map(|tokens| tokens as f64));
+    }
+
+    /// The share of the tighter known ceiling that `load` takes.
+    pub fn fill(&self, load: Load) -> f64 {
+        let by_slots = self.slots.pinned.or(self.slots.learned).map_or(0.0, |slots| load.sequences / slots);
+        by_slots.max(self.kv_capacity().map_or(0.0, |capacity| load.kv_tokens / capacity))
+    }
+
     pub fn kv_capacity(&self) -> Option<f64> {
         self.kv.pinned.or(self.kv_by_gauge).or(self.kv.learned)
     }

@@ -2,14 +2,16 @@
 
 use weir_types::{Moment, OwnLoad};
 
-use super::{Backend, Demand, Flight, Standing};
-use crate::{BackendSnapshot, Learned};
+use super::{Backend, Demand, Flight, Membership, Standing};
+use crate::{BackendId, BackendSnapshot, Learned};
 
 impl Backend {
-    pub fn snapshot(&self, now: Moment, demand: Demand) -> BackendSnapshot {
+    pub fn snapshot(&self, now: Moment, id: BackendId, demand: Demand) -> BackendSnapshot {
         BackendSnapshot {
-            name: self.name.clone(),
-            healthy: self.health.standing() == Standing::Healthy,
+            id,
+            name: self.settings.name.clone(),
+            healthy: self.health.standing() == Standing::Healthy && self.membership != Membership::Joining,
+            draining: self.settings.drain || self.membership == Membership::Removed,
             load: self.own_load(now),
             learned: self.learned(),
             unacknowledged_tokens: self.unacknowledged_prefill_tokens as u64,

@@ -18,7 +18,7 @@ const SHUT_RECENTLY_SECONDS: f64 = 1.0;
 
 #[derive(Debug)]
 pub(super) struct Window {
-    pinned_tokens_per_second: Option<f64>,
+    pub pinned_tokens_per_second: Option<f64>,
     fit: LineFit,
     last_sample: Option<Moment>,
     most_sampled_tokens: f64,

@@ -19,6 +19,8 @@ pub(crate) struct ClassId(pub usize);
 pub(crate) struct ClassState {
     pub name: Name,
     pub settings: Class,
+    /// Its requests are only recorded.
+    pub is_observed: bool,
     pub queued: u32,
     /// Tokens that it is owed under its minimum share.
     credit_tokens: f64,
@@ -45,15 +47,28 @@ impl Classes {
         let mut by_urgency: Vec<_> = settings
             .into_iter()
             .map(|(name, settings)| {
-                let degrade = settings.degrade.as_ref().filter(|_| !config.observe);
+                let is_observed = config.observes(&name);
+                let degrade = settings.degrade.as_ref().filter(|_| !is_observed);
                 let strain = degrade.map(|degrade| Strain::new(degrade, settings.objective.ttft));
-                ClassState { name, settings, queued: 0, credit_tokens: 0.0, strain }
+                ClassState { name, settings, is_observed, queued: 0, credit_tokens: 0.0, strain }
             })
             .collect();
         by_urgency.sort_by_key(|class| Reverse(class.settings.priority));
         let mut classes = Self { by_urgency, default: ClassId(0) };
         classes.default = classes.find(&config.default_class);
         classes
+    }
+
+    /// For an empty queue. Ids change, and a class whose settings have not stays as degraded as it was.
+    pub fn reconfigure(&mut self, config: &Config) {
+        for old in std::mem::replace(self, Self::new(config)).by_urgency {
+            let is_same = |new: &&mut ClassState| {
+                (&new.name, &new.settings, new.is_observed) == (&old.name, &old.settings, old.is_observed)
+            };
+            if let Some(new) = self.by_urgency.iter_mut().find(is_same) {
+                *new = old;
+            }
+        }
     }
 
     pub fn find(&self, name: &str) -> ClassId {

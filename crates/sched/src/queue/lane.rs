@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use slotmap::SlotMap;
 use weir_types::{HeldBy, Moment};
 
 use super::{ClassId, PoolId, TenantId, Tenants};
@@ -12,8 +13,9 @@ use crate::{BackendId, CallId, Map};
 /// Seconds for each `HeldBy`.
 type HoldClock = [f64; HeldBy::ALL.len()];
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct LaneId(usize);
+slotmap::new_key_type! {
+    pub(crate) struct LaneId;
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct LaneKey {
@@ -34,7 +36,7 @@ impl LaneKey {
 /// Their number follows from the config and the backends' models, not from what clients send.
 #[derive(Debug, Default)]
 pub(crate) struct Lanes {
-    lanes: Vec<Lane>,
+    lanes: SlotMap<LaneId, Lane>,
     ids: Map<LaneKey, LaneId>,
     occupied: BTreeSet<((ClassId, bool), LaneId)>,
 }
@@ -82,10 +84,15 @@ impl Lanes {
         if let Some(&id) = self.ids.get(&key) {
             return id;
         }
-        let id = LaneId(self.lanes.len());
-        self.lanes.push(Lane::new(id, key.clone()));
+        let id = self.lanes.insert_with_key(|id| Lane::new(id, key.clone()));
         self.ids.insert(key, id);
         id
+    }
+
+    /// Those that go must be empty.
+    pub fn retain(&mut self, keep: impl Fn(LaneId) -> bool) {
+        self.lanes.retain(|id, _| keep(id));
+        self.ids.retain(|_, id| keep(*id));
     }
 
     /// The most urgent class first.
@@ -95,7 +102,7 @@ impl Lanes {
 
     pub fn push(&mut self, now: Moment, id: LaneId, waiter: Waiter, rank: Rank, tokens: u32) -> Ticket {
         let Waiter { call, tenant, tenants } = waiter;
-        let lane = &mut self.lanes[id.0];
+        let lane = &mut self.lanes[id];
         self.occupied.insert((lane.key.urgency(), id));
         lane.drain.set_occupied(now, true);
         lane.queued += 1;
@@ -118,7 +125,7 @@ impl Lanes {
     }
 
     pub fn remove(&mut self, now: Moment, id: LaneId, waiter: Waiter, ticket: &Ticket) {
-        let lane = &mut self.lanes[id.0];
+        let lane = &mut self.lanes[id];
         let Some(line) = lane.lines.get_mut(&waiter.tenant) else { return };
         let Some(tokens) = line.calls.remove(&(ticket.rank, waiter.call)) else { return };
         line.tokens -= u64::from(tokens);
@@ -142,7 +149,7 @@ impl Lanes {
     /// The tenant is under its concurrency limit again.
     pub fn resume(&mut self, tenant: TenantId, tenants: &Tenants) {
         for &(_, id) in &self.occupied {
-            self.lanes[id.0].resume(tenant, tenants);
+            self.lanes[id].resume(tenant, tenants);
         }
     }
 }
@@ -276,12 +283,12 @@ impl std::ops::Index<LaneId> for Lanes {
     type Output = Lane;
 
     fn index(&self, id: LaneId) -> &Lane {
-        &self.lanes[id.0]
+        &self.lanes[id]
     }
 }
 
 impl std::ops::IndexMut<LaneId> for Lanes {
     fn index_mut(&mut self, id: LaneId) -> &mut Lane {
-        &mut self.lanes[id.0]
+        &mut self.lanes[id]
     }
 }

@@ -1,5 +1,6 @@
 //! Who waits, and in what order: classes by priority, tenants by tokens, then each tenant's own order.
 
+mod allowance;
 mod classes;
 mod lane;
 mod pools;

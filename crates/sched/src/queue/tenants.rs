@@ -8,11 +8,13 @@ use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
 use slotmap::SlotMap;
-use weir_config::{Config, Retries};
+use weir_config::{Config, Retries, Tenant as Settings};
 use weir_types::{Moment, Name};
 
 use super::LaneId;
+use super::allowance::Allowance;
 use crate::Map;
+use crate::fleet::{Allotment, TenantUse};
 use crate::retries::Budget;
 
 /// Beyond this many, tenants with no call are forgotten.
@@ -22,11 +24,13 @@ slotmap::new_key_type! {
     pub(crate) struct TenantId;
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Tenant {
     pub name: Name,
     pub weight: f64,
     pub retry_budget: Budget,
+    pub is_paused: bool,
+    /// This gateway's part of its limit.
     max_concurrency: Option<u32>,
     allowance: Option<Allowance>,
     /// Tenants compete within a lane, and lanes move at different speeds.
@@ -37,23 +41,17 @@ pub(crate) struct Tenant {
     limited_seconds: f64,
 }
 
-/// A bucket that holds a minute's tokens. It may be overdrawn, since a request's size is known only later.
-#[derive(Debug)]
-struct Allowance {
-    per_minute: f64,
-    tokens: f64,
-    at: Moment,
-}
-
 #[derive(Debug)]
 pub(crate) struct Tenants {
-    settings: BTreeMap<Name, weir_config::Tenant>,
+    settings: BTreeMap<Name, Settings>,
     retries: Retries,
     tenants: SlotMap<TenantId, Tenant>,
     ids: Map<Name, TenantId>,
     /// The counter of the tenant that was served last, which was the lowest at that time.
     levels: Map<LaneId, f64>,
     forget_at_count: usize,
+    /// How many gateways split the limits evenly, for lack of word from each other.
+    split_between: u32,
 }
 
 impl Tenants {
@@ -65,7 +63,63 @@ impl Tenants {
             ids: Map::default(),
             levels: Map::default(),
             forget_at_count: IDLE_TENANTS_KEPT,
+            split_between: config.fleet.gateways.unwrap_or(1),
         }
+    }
+
+    /// For an empty queue. What each tenant has used still counts.
+    pub fn reconfigure(&mut self, now: Moment, config: &Config) {
+        (self.settings, self.retries) = (config.tenants.clone(), config.retries);
+        self.apply_settings(now);
+    }
+
+    /// Returns whether that is a change.
+    pub fn split_limits(&mut self, now: Moment, gateways: u32) -> bool {
+        let is_change = std::mem::replace(&mut self.split_between, gateways) != gateways;
+        if is_change {
+            self.apply_settings(now);
+        }
+        is_change
+    }
+
+    fn apply_settings(&mut self, now: Moment) {
+        for tenant in self.tenants.values_mut() {
+            tenant.configure(now, self.settings.get(&tenant.name), self.retries, self.split_between);
+        }
+    }
+
+    /// Of each tenant that has a limit, for other gateways.
+    pub fn limited_use(&self, now: Moment) -> BTreeMap<Name, TenantUse> {
+        let known = self.settings.keys().filter_map(|name| Some(&self.tenants[*self.ids.get(name)?]));
+        let limited = known.filter(|tenant| tenant.allowance.is_some() || tenant.max_concurrency.is_some());
+        let used = |tenant: &Tenant| TenantUse {
+            spent_tokens: tenant.allowance.as_ref().map_or(0.0, |allowance| allowance.spent_here),
+            left_tokens: tenant.allowance.as_ref().map(|allowance| allowance.left(now)),
+            calls: tenant.calls,
+            places: tenant.in_flight.max(tenant.max_concurrency.unwrap_or(0)),
+        };
+        limited.map(|tenant| (tenant.name.clone(), used(tenant))).collect()
+    }
+
+    pub fn concurrency_limits(&self) -> impl Iterator<Item = (Name, u32)> {
+        self.settings.iter().filter_map(|(name, settings)| Some((name.clone(), settings.max_concurrency?)))
+    }
+
+    /// `None` for a tenant that this gateway's config does not have.
+    pub fn allot(&mut self, now: Moment, name: &Name, allotment: Allotment) -> Option<TenantId> {
+        self.settings.get(name)?;
+        let id = self.ids.get(name).copied().unwrap_or_else(|| self.add(now, name));
+        let tenant = &mut self[id];
+        if let Some(allowance) = &mut tenant.allowance {
+            allowance.spend_elsewhere(now, allotment.spent_elsewhere, allotment.most_left);
+        }
+        tenant.limit_concurrency(now, allotment.concurrency);
+        Some(id)
+    }
+
+    pub fn retain_lanes(&mut self, keep: impl Fn(LaneId) -> bool) {
+        self.levels.retain(|lane, _| keep(*lane));
+        self.tenants.values_mut().for_each(|tenant| tenant.counters.retain(|lane, _| keep(*lane)));
     }
 
     /// The id stays valid until `handle_end` for this call.
@@ -99,8 +153,9 @@ impl Tenants {
     pub fn handle_landing(&mut self, now: Moment, id: TenantId) -> bool {
         let tenant = &mut self[id];
         tenant.in_flight = tenant.in_flight.saturating_sub(1);
-        tenant.limited_seconds = tenant.seconds_at_limit(now);
-        tenant.limited_since.take().is_some()
+        let was_at_limit = tenant.limited_since.is_some();
+        tenant.limit_concurrency(now, tenant.max_concurrency);
+        was_at_limit
     }
 
     fn add(&mut self, now: Moment, name: &Name) -> TenantId {
@@ -109,30 +164,32 @@ impl Tenants {
             self.ids.retain(|_, id| self.tenants.contains_key(*id));
             self.forget_at_count = 2 * self.tenants.len() + IDLE_TENANTS_KEPT;
         }
-        let settings = self.settings.get(name).cloned().unwrap_or_default();
-        let full =
-            |per_minute: u64| Allowance { per_minute: per_minute as f64, tokens: per_minute as f64, at: now };
-        let id = self.tenants.insert(Tenant {
-            name: name.clone(),
-            weight: settings.weight,
-            retry_budget: Budget::new(
-                settings.retry_budget.unwrap_or(self.retries.budget),
-                self.retries.reserve,
-            ),
-            max_concurrency: settings.max_concurrency,
-            allowance: settings.tokens_per_minute.map(full),
-            counters: Map::default(),
-            calls: 0,
-            in_flight: 0,
-            limited_since: None,
-            limited_seconds: 0.0,
-        });
+        let mut tenant = Tenant { name: name.clone(), ..Tenant::default() };
+        tenant.configure(now, self.settings.get(name), self.retries, self.split_between);
+        let id = self.tenants.insert(tenant);
         self.ids.insert(name.clone(), id);
         id
     }
 }
 
 impl Tenant {
+    fn configure(&mut self, now: Moment, settings: Option<&Settings>, retries: Retries, split_between: u32) {
+        let default = Settings::default();
+        let settings = settings.unwrap_or(&default);
+        (self.weight, self.is_paused) = (settings.weight, settings.paused);
+        self.retry_budget.set(settings.retry_budget.unwrap_or(retries.budget), retries.reserve);
+        self.limit_concurrency(now, settings.max_concurrency.map(|max| max.div_ceil(split_between)));
+        let per_minute = settings.tokens_per_minute.map(|tokens| tokens as f64 / f64::from(split_between));
+        self.allowance =
+            per_minute.map(|per_minute| Allowance::after(self.allowance.take(), now, per_minute));
+    }
+
+    fn limit_concurrency(&mut self, now: Moment, max: Option<u32>) {
+        self.max_concurrency = max;
+        self.limited_seconds = self.seconds_at_limit(now);
+        self.limited_since = self.is_at_limit().then_some(now);
+    }
+
     pub fn counter(&self, lane: LaneId) -> f64 {
         self.counters.get(&lane).copied().unwrap_or(0.0)
     }
@@ -146,16 +203,13 @@ impl Tenant {
     /// Takes tokens from the minute's allowance, or gives some back.
     pub fn spend(&mut self, now: Moment, tokens: f64) {
         if let Some(allowance) = &mut self.allowance {
-            allowance.tokens = (allowance.left(now) - tokens).min(allowance.per_minute);
-            allowance.at = now;
+            allowance.spend(now, tokens);
         }
     }
 
     /// Seconds until the minute's allowance covers these tokens, or is full; `None` if that is so now.
     pub fn seconds_until_allowed(&self, now: Moment, tokens: f64) -> Option<f64> {
-        let allowance = self.allowance.as_ref()?;
-        let short = tokens.min(allowance.per_minute) - allowance.left(now);
-        (short > 0.0).then(|| short * 60.0 / allowance.per_minute)
+        self.allowance.as_ref()?.seconds_until(now, tokens)
     }
 
     pub fn is_at_limit(&self) -> bool {
@@ -164,12 +218,6 @@ impl Tenant {
 
     pub fn seconds_at_limit(&self, now: Moment) -> f64 {
         self.limited_seconds + self.limited_since.map_or(0.0, |since| now.seconds_since(since))
-    }
-}
-
-impl Allowance {
-    fn left(&self, now: Moment) -> f64 {
-        (self.tokens + now.seconds_since(self.at) * self.per_minute / 60.0).min(self.per_minute)
     }
 }
 

@@ -57,23 +57,29 @@ impl Scheduler {
 
     fn admit(&mut self, now: Moment, id: CallId) -> Result<(), Reason> {
         let lane = self.find_lane(now, id)?;
+        let is_observed = self.is_observed(&self.calls[id]);
         let call = &mut self.calls[id];
         let tenant = &mut self.tenants[call.tenant];
-        if !self.observe {
-            call.spent_tokens = call.length_tokens().into();
-            if tenant.seconds_until_allowed(now, call.spent_tokens).is_some() {
-                call.spent_tokens = 0.0;
-                return Err(Reason::TenantRate);
-            }
-            tenant.spend(now, call.spent_tokens);
+        if tenant.is_paused {
+            return Err(Reason::Paused);
         }
-        if self.queued == 0
-            && (self.observe || !tenant.is_at_limit())
-            && self.try_dispatch_alone(now, id, lane)
-        {
+        if !is_observed && tenant.seconds_until_allowed(now, call.length_tokens().into()).is_some() {
+            return Err(Reason::TenantRate);
+        }
+        call.spent_tokens = call.length_tokens().into();
+        tenant.spend(now, call.spent_tokens);
+        let is_at_limit = !is_observed && tenant.is_at_limit();
+        let is_next = is_observed || (self.queued == 0 && !is_at_limit);
+        let has_gone = is_next && self.try_dispatch_alone(now, id, lane);
+        if !has_gone {
+            self.enqueue(now, id, lane);
+        }
+        if !is_at_limit {
+            self.note_offered(now, id);
+        }
+        if has_gone {
             return Ok(());
         }
-        self.enqueue(now, id, lane);
         self.dispatch_waiting(now);
         match self.calls[id].stage {
             Stage::Queued(_) if self.lanes[lane].key.goes_last && self.over_budget == OverBudget::Refuse => {
@@ -84,12 +90,13 @@ impl Scheduler {
         }
     }
 
-    fn find_lane(&mut self, now: Moment, id: CallId) -> Result<LaneId, Reason> {
+    pub(super) fn find_lane(&mut self, now: Moment, id: CallId) -> Result<LaneId, Reason> {
         let backends = self.eligible_backends(&self.calls[id])?;
         let goes_last = self.is_over_budget(&self.calls[id]);
+        let is_observed = self.is_observed(&self.calls[id]);
         let call = &mut self.calls[id];
         call.pool = match self.pools.choose(call.length_tokens()) {
-            Err(_) if self.observe => None,
+            Err(_) if is_observed => None,
             pool => pool?,
         };
         for &backend in &backends {
@@ -130,7 +137,7 @@ impl Scheduler {
         let waiter = Waiter { call: id, tenant: call.tenant, tenants: &mut self.tenants };
         self.lanes.remove(now, lane, waiter, ticket);
         call.stage = Stage::Outside;
-        call.held_by = held_by;
+        call.held_by = held_by.or(call.held_by);
         self.classes.handle_leave(call.class);
         self.queued -= 1;
         if let Some(pool) = call.pool {

@@ -29,8 +29,7 @@ impl Scheduler {
 
         let lowered = request.max_tokens.map(|asked| asked.min(settings.max_tokens.unwrap_or(asked)));
         let is_ready = |model: &Name| {
-            let mut healthy =
-                self.backends.iter().filter(|backend| backend.health.standing() == Standing::Healthy);
+            let mut healthy = self.backends.iter().filter(|backend| backend.standing() == Standing::Healthy);
             healthy.any(|backend| fits(backend, model, lowered.unwrap_or(1)) == Some(true))
         };
         let may_move = |model: &Name| request.backend.is_none() && request.model.as_ref() != Some(model);
@@ -42,9 +41,9 @@ impl Scheduler {
             // The API's own default is 16 there, so a cap would raise it.
             None if request.route == Route::Completions => false,
             // An engine refuses a limit that the context has no room for, where it would take none at all.
-            None => {
-                served.is_none_or(|model| self.backends.iter().all(|b| fits(b, model, cap) != Some(false)))
-            }
+            None => served.is_none_or(|model| {
+                self.members().all(|id| fits(&self.backends[id.0], model, cap) != Some(false))
+            }),
         });
         (model.is_some() || max_tokens.is_some()).then_some(Degradation { max_tokens, model })
     }

@@ -32,7 +32,8 @@ impl Scheduler {
     /// The short way, for a call that finds the queue empty.
     pub(super) fn try_dispatch_alone(&mut self, now: Moment, id: CallId, lane: LaneId) -> bool {
         let call = &self.calls[id];
-        let pool_has_place = self.observe || call.pool.is_none_or(|pool| self.pools.has_place(pool));
+        let pool_has_place =
+            self.is_observed(call) || call.pool.is_none_or(|pool| self.pools.has_place(pool));
         if !pool_has_place {
             return false;
         }
@@ -129,6 +130,9 @@ impl Scheduler {
             self.timeouts.total.map(|total| (self.calls[id].last_arrived + total, Reason::TotalTimeout)),
             self.timeouts.inference.map(|inference| (dispatched + inference, Reason::InferenceTimeout)),
         ];
-        self.set_deadline(id, limits.into_iter().flatten().min().filter(|_| !self.observe));
+        self.set_deadline(
+            id,
+            limits.into_iter().flatten().min().filter(|_| !self.is_observed(&self.calls[id])),
+        );
     }
 }

@@ -16,14 +16,20 @@ impl Scheduler {
     pub fn handle_failure(&mut self, now: Moment, id: CallId, reason: Reason) -> bool {
         let Some(call) = self.calls.get(id) else { return false };
         let (&Stage::Flying { backend, .. }, Some(lane)) = (&call.stage, call.lane) else { return false };
-        let is_backends_fault =
-            !matches!(reason, Reason::TotalTimeout | Reason::InferenceTimeout | Reason::EngineRejected);
-        if self.observe || call.failovers > 0 || !is_backends_fault || self.has_lost_patience(now, call) {
+        let is_backends_fault = !matches!(
+            reason,
+            Reason::TotalTimeout | Reason::InferenceTimeout | Reason::EngineRejected | Reason::Cancelled
+        );
+        if self.is_observed(call)
+            || call.failovers > 0
+            || !is_backends_fault
+            || self.has_lost_patience(now, call)
+        {
             return false;
         }
         let mut others = self.lanes[lane].key.backends.clone();
         others.retain(|&other| other != backend);
-        if !others.iter().any(|other| self.backends[other.0].health.standing() == Standing::Healthy) {
+        if !others.iter().any(|other| self.backends[other.0].standing() == Standing::Healthy) {
             return false;
         }
         // One lane for each backend that can fail keeps their number bounded.

@@ -5,9 +5,12 @@ mod degrading;
 mod dispatch;
 mod ending;
 mod joining;
+mod reconfiguring;
 mod refusal;
 mod retrying;
 mod routing;
+mod scaling;
+mod sharing_limits;
 mod timers;
 mod view;
 
@@ -17,7 +20,7 @@ use slotmap::SlotMap;
 use weir_config::{Config, OverBudget, Timeouts};
 use weir_types::{EngineLoad, Moment, Reason};
 
-use crate::backend::{Backend, Standing};
+use crate::backend::{Backend, Membership, Standing};
 use crate::call::Call;
 use crate::estimate::{OutputEstimator, PromptEstimator};
 use crate::queue::{Classes, Lanes, Pools, Tenants};
@@ -26,7 +29,6 @@ use crate::{Action, BackendId, CallId, Learned, Models};
 
 #[derive(Debug)]
 pub struct Scheduler {
-    observe: bool,
     timeouts: Timeouts,
     over_budget: OverBudget,
     calls: SlotMap<CallId, Call>,
@@ -43,6 +45,9 @@ pub struct Scheduler {
     outputs: OutputEstimator,
     failures: Failures,
     retries_over_budget: u64,
+    offered: scaling::Offered,
+    /// The backends or their models have changed, so calls may belong in other lanes.
+    has_stale_lanes: bool,
 
     deadlines: BTreeSet<(Moment, CallId)>,
     next_sweep: Option<Moment>,
@@ -55,7 +60,6 @@ impl Scheduler {
     pub fn new(config: &Config, seed: u64) -> Self {
         let classes = Classes::new(config);
         Self {
-            observe: config.observe,
             timeouts: config.timeouts,
             over_budget: config.retries.over_budget,
             calls: SlotMap::default(),
@@ -71,6 +75,8 @@ impl Scheduler {
             outputs: OutputEstimator::default(),
             failures: Failures::default(),
             retries_over_budget: 0,
+            offered: scaling::Offered::default(),
+            has_stale_lanes: false,
             deadlines: BTreeSet::new(),
             next_sweep: None,
             last_dispatch_round: Moment::START,
@@ -86,6 +92,7 @@ impl Scheduler {
     /// The models are kept while the backend is down, so that their requests wait rather than get a 404.
     pub fn handle_models(&mut self, backend: BackendId, models: Models) {
         if let Some(backend) = self.backends.get_mut(backend.0) {
+            self.has_stale_lanes |= backend.models.as_ref() != Some(&models);
             backend.models = Some(models);
         }
     }
@@ -96,6 +103,9 @@ impl Scheduler {
         let standing = backend.health.standing();
         let kept_its_traffic = standing == Standing::LastResort && !self.has_replica(id);
         let backend = &mut self.backends[id.0];
+        if passed && backend.membership == Membership::Joining {
+            (backend.membership, self.has_stale_lanes) = (Membership::Member, true);
+        }
         if passed && backend.health.handle_passed_check(now, kept_its_traffic) {
             if standing == Standing::Down {
                 backend.handle_restart();
@@ -115,6 +125,10 @@ impl Scheduler {
             backend.handle_load(now, began, load);
             self.dispatch_waiting(now);
         }
+    }
+
+    fn is_observed(&self, call: &Call) -> bool {
+        self.classes[call.class].is_observed
     }
 
     pub fn learned(&self, backend: BackendId) -> Learned {

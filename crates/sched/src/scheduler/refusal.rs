@@ -19,6 +19,7 @@ const LARGE_FACTOR: f64 = 2.0;
 const LONGEST_ETA_SECONDS: f64 = 86_400.0;
 /// While no backend is healthy there is no rate to go by.
 const OUTAGE_ETA_SECONDS: f64 = 5.0;
+const PAUSE_ETA_SECONDS: f64 = 30.0;
 
 /// What stands between a call and its dispatch.
 #[derive(Debug, Default)]
@@ -56,6 +57,7 @@ impl Scheduler {
                 tenant.seconds_until_allowed(now, call.length_tokens().into()).unwrap_or(0.0)
             }
             Reason::NoBackend => OUTAGE_ETA_SECONDS,
+            Reason::Paused => PAUSE_ETA_SECONDS,
             _ => outlook.seconds,
         };
         let span = |seconds: f64| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::from_secs(1));
@@ -184,7 +186,7 @@ impl Scheduler {
 
     pub(super) fn has_lost_patience(&self, now: Moment, call: &Call) -> bool {
         let patience = [call.request.patience, self.timeouts.client].into_iter().flatten().min();
-        !self.observe && patience.is_some_and(|patience| call.request.arrived + patience <= now)
+        !self.is_observed(call) && patience.is_some_and(|patience| call.request.arrived + patience <= now)
     }
 
     fn has_usable_backend(&self, call: &Call) -> bool {

@@ -26,7 +26,7 @@ impl Scheduler {
     }
 
     pub(super) fn is_over_budget(&self, call: &Call) -> bool {
-        call.standing == Standing::OverBudget && !self.observe
+        call.standing == Standing::OverBudget && !self.is_observed(call)
     }
 
     /// Unless its class refuses what is late, a retry gives way for only half of the time to its first

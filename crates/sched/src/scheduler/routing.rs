@@ -6,7 +6,7 @@ use super::Scheduler;
 use crate::BackendId;
 use crate::backend::{Demand, Job, PRESENCE_SECONDS, Standing};
 use crate::call::Call;
-use crate::queue::{ClassId, LaneId};
+use crate::queue::{ClassId, LaneId, LaneKey};
 
 /// Sizes the prefill window while no class about has a first-token objective.
 const UNHURRIED_TTFT_SECONDS: f64 = 10.0;
@@ -18,6 +18,14 @@ pub(super) struct Presence(Vec<Vec<Option<Moment>>>);
 impl Presence {
     pub fn new(backends: usize, classes: usize) -> Self {
         Self(vec![vec![None; classes]; backends])
+    }
+
+    /// `moved` gives each old class's new id.
+    pub fn rearrange(&mut self, backends: usize, classes: usize, moved: &[ClassId]) {
+        let old = std::mem::replace(self, Self::new(backends, classes));
+        for (old, new) in old.0.iter().zip(&mut self.0) {
+            old.iter().zip(moved).for_each(|(seen, class)| new[class.0] = new[class.0].max(*seen));
+        }
     }
 
     pub fn note(&mut self, now: Moment, backend: BackendId, class: ClassId) {
@@ -37,9 +45,23 @@ impl Presence {
 }
 
 impl Scheduler {
+    pub(super) fn members(&self) -> impl Iterator<Item = BackendId> {
+        (0..self.backends.len()).map(BackendId).filter(|id| self.backends[id.0].is_member())
+    }
+
+    /// Where a class and a backend each have a setting of their own, observing wins.
+    pub(super) fn is_gated(&self, class: ClassId, backend: BackendId) -> bool {
+        let class = &self.classes[class];
+        match self.backends[backend.0].settings.observe {
+            Some(observe) => !observe && class.settings.observe != Some(true),
+            None => !class.is_observed,
+        }
+    }
+
+    /// Empty while there is no backend at all, so that the call waits for one.
     pub(super) fn eligible_backends(&self, call: &Call) -> Result<Vec<BackendId>, Reason> {
-        let all = || (0..self.backends.len()).map(BackendId);
-        if let Some(pinned) = call.request.backend.filter(|pinned| pinned.0 < self.backends.len()) {
+        let all = || self.members();
+        if let Some(pinned) = call.request.backend.filter(|pinned| all().any(|id| id == *pinned)) {
             return Ok(vec![pinned]);
         }
         let models = |id: BackendId| self.backends[id.0].models.as_ref().map(|models| &models.context_limits);
@@ -52,15 +74,15 @@ impl Scheduler {
         if eligible.is_empty() {
             // Some engines answer to any name. Where all serve the same, there is no choice to get wrong.
             let names = |id| models(id).into_iter().flat_map(|models| models.keys());
-            let are_alike = all().all(|id| names(id).eq(names(BackendId(0))));
-            if !(are_alike || self.observe || call.request.model.is_none()) {
+            let are_alike = all().zip(all().skip(1)).all(|(one, next)| names(one).eq(names(next)));
+            if !(are_alike || self.is_observed(call) || call.request.model.is_none()) {
                 return Err(Reason::UnknownModel);
             }
             eligible.extend(all());
         }
         // Our count is an estimate, so a request too long for all goes to the longest, which is the judge.
         let limit = |id: BackendId| context_limit(id).flatten().unwrap_or(u32::MAX);
-        let longest = eligible.iter().copied().map(limit).max().ok_or(Reason::NoBackend)?;
+        let longest = eligible.iter().copied().map(limit).max().unwrap_or(u32::MAX);
         let with_margin = call.prompt_tokens.saturating_add(call.prompt_tokens / 10);
         let needed =
             with_margin.saturating_add(call.request.max_tokens.unwrap_or(call.expected_output_tokens));
@@ -68,11 +90,12 @@ impl Scheduler {
         Ok(eligible)
     }
 
-    /// The lane's backends that are in the best standing, unless that is `Down`.
+    /// The lane's backends that are in the best standing, if that is good enough.
     pub(super) fn usable_backends(&self, lane: LaneId) -> impl Iterator<Item = BackendId> {
-        let backends = &self.lanes[lane].key.backends;
-        let standing = |id: &BackendId| self.backends[id.0].health.standing();
-        let best = backends.iter().map(standing).min().filter(|best| self.observe || *best != Standing::Down);
+        let LaneKey { backends, class, .. } = &self.lanes[lane].key;
+        let standing = |id: &BackendId| self.backends[id.0].standing();
+        let worst = if self.classes[*class].is_observed { Standing::Down } else { Standing::LastResort };
+        let best = backends.iter().map(standing).min().filter(|best| *best <= worst);
         backends.iter().copied().filter(move |id| Some(standing(id)) == best)
     }
 
@@ -93,7 +116,7 @@ impl Scheduler {
             let backend = &self.backends[id.0];
             let job = backend.job_for(call);
             let demand = self.demand(now, id, Some(call.class).filter(|_| !is_owed_a_turn));
-            match if self.observe { Ok(()) } else { backend.check(now, &job, demand) } {
+            match if self.is_gated(call.class, id) { backend.check(now, &job, demand) } else { Ok(()) } {
                 Err(by) => {
                     limit = by;
                     held.push((id, by));

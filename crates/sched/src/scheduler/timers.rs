@@ -23,6 +23,9 @@ impl Scheduler {
             for backend in (0..self.backends.len()).map(BackendId) {
                 self.sweep(now, backend);
             }
+            if self.has_stale_lanes {
+                self.regroup(now, |_| {});
+            }
             self.watch_strain(now);
             self.keep_sweeping(now);
         }
@@ -92,9 +95,7 @@ impl Scheduler {
             self.presence.note(now, id, call.class);
         }
         self.update_gap_allowance(now, id);
-        if !self.observe {
-            self.end_silent_flights(now, id);
-        }
+        self.end_silent_flights(now, id);
     }
 
     fn end_silent_flights(&mut self, now: Moment, id: BackendId) {
@@ -104,11 +105,14 @@ impl Scheduler {
         }
         let is_stalled = backend.is_stalled(now, self.has_replica(id));
         let idle_seconds = self.timeouts.idle.map_or(f64::INFINITY, |idle| idle.as_secs_f64());
-        let doomed = backend.flights().filter(|flight| !flight.aborted).filter(|flight| {
+        let silent = backend.flights().filter(|flight| !flight.aborted).filter(|flight| {
             is_stalled || flight.has_streamed() && backend.silent_seconds(now, flight) >= idle_seconds
         });
+        let calls = silent.map(|flight| flight.call);
+        let doomed: Vec<_> = calls.filter(|&call| self.is_gated(self.calls[call].class, id)).collect();
+        let is_stalled = is_stalled && !doomed.is_empty();
         let reason = if is_stalled { Reason::BackendStalled } else { Reason::IdleTimeout };
-        for call in doomed.map(|flight| flight.call).collect::<Vec<_>>() {
+        for call in doomed {
             self.abort(call, reason);
         }
         if is_stalled && self.backends[id.0].health.handle_stall(now) {
@@ -121,7 +125,7 @@ impl Scheduler {
             |index: usize| self.backends[index].models.iter().flat_map(|models| models.context_limits.keys());
         (0..self.backends.len()).any(|other| {
             other != id.0
-                && self.backends[other].health.standing() == Standing::Healthy
+                && self.backends[other].standing() == Standing::Healthy
                 && models(other).eq(models(id.0))
         })
     }

@@ -50,7 +50,7 @@ impl Scheduler {
 
     pub fn snapshot(&self, now: Moment) -> Snapshot {
         let backend = |(index, backend): (usize, &Backend)| {
-            backend.snapshot(now, self.demand(now, BackendId(index), None))
+            backend.snapshot(now, BackendId(index), self.demand(now, BackendId(index), None))
         };
         let pools = self.pools.iter();
         let degradable = self.classes.iter().filter(|class| class.settings.degrade.is_some());
@@ -65,7 +65,8 @@ impl Scheduler {
                     in_flight: pool.in_flight,
                 })
                 .collect(),
-            backends: self.backends.iter().enumerate().map(backend).collect(),
+            backends: self.backends.iter().enumerate().filter(|(_, it)| !it.is_gone()).map(backend).collect(),
+            demand: self.model_demand(now),
             degrade: degradable
                 .map(|class| DegradeSnapshot { class: class.name.clone(), degraded: class.is_degraded(now) })
                 .collect(),

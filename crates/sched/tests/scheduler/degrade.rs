@@ -19,7 +19,10 @@ fn rig(change: impl FnOnce(&mut Config)) -> Rig {
     change(&mut config);
     let mut rig = Rig::new(config);
     for (backend, model, limit) in [(FIRST, "big", 4000), (SECOND, "small", 1000)] {
-        rig.scheduler.handle_models(backend, Models { context_limits: [(model.into(), Some(limit))].into() });
+        rig.scheduler.handle_models(
+            backend,
+            Models { main: model.into(), context_limits: [(model.into(), Some(limit))].into() },
+        );
     }
     rig
 }

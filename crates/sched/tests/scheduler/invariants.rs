@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use weir_config::{Order, Pool, Tenant};
+use weir_config::{Backend, Config, Order, Pool, Tenant};
 use weir_sched::{Arrival, Attempt, BackendId, CallId, Ending};
 use weir_types::{EngineLoad, Fingerprint, Outcome, Reason, Route, Usage};
 
@@ -15,7 +15,7 @@ const QUEUE_LIMIT: u32 = 12;
 const TENANT_LIMIT: usize = 2;
 const POOL_LIMIT: u32 = 3;
 
-fn rig() -> Rig {
+fn config() -> Config {
     let mut config = backends(2);
     config.backends.iter_mut().for_each(|backend| backend.max_concurrency = Some(CAP));
     config.classes.values_mut().for_each(|class| class.queue_limit = QUEUE_LIMIT);
@@ -31,7 +31,33 @@ fn rig() -> Rig {
         Pool { max_tokens: Some(300), concurrency: Some(POOL_LIMIT), ..Pool::default() },
     );
     config.pools.insert("long".into(), Pool::default());
-    Rig::new(config)
+    config
+}
+
+/// Any part may be missing, renamed, reordered, drained or only observed.
+fn changed_config(random: &mut fastrand::Rng) -> Config {
+    let mut config = config();
+    config.observe = random.u8(..4) == 0;
+    config.backends.push(Backend::at(&format!("pod-{}", random.u8(..3))));
+    config.backends.retain(|_| random.u8(..4) > 0);
+    config
+        .backends
+        .iter_mut()
+        .for_each(|it| (it.drain, it.observe) = (random.u8(..4) == 0, random.bool().then(|| random.bool())));
+    if random.bool() {
+        config.classes.insert("unknown".into(), config.classes["batch"].clone());
+    }
+    config
+        .classes
+        .values_mut()
+        .for_each(|it| (it.priority, it.observe) = (random.i32(0..3), random.bool().then(|| random.bool())));
+    config.pools.retain(|_, _| random.bool());
+    config.tenants.retain(|_, _| random.bool());
+    config
+        .tenants
+        .values_mut()
+        .for_each(|it| (it.paused, it.weight) = (random.u8(..4) == 0, 1.0 + random.f64()));
+    config
 }
 
 fn wild(random: &mut fastrand::Rng) -> u32 {
@@ -72,7 +98,7 @@ fn ending(random: &mut fastrand::Rng) -> Ending {
     }
 }
 
-fn check_limits(rig: &Rig, live: &HashMap<CallId, Arrival>) {
+fn check_limits(rig: &Rig, live: &HashMap<CallId, Arrival>, is_reloaded: bool) {
     let snapshot = rig.scheduler.snapshot(rig.now);
     let accounts: Vec<_> = live.iter().map(|(&call, arrival)| (rig.peek(call), arrival)).collect();
     let flying: Vec<_> = accounts.iter().filter(|(account, _)| account.backend.is_some()).collect();
@@ -80,6 +106,9 @@ fn check_limits(rig: &Rig, live: &HashMap<CallId, Arrival>) {
     let refused = live.keys().filter(|call| rig.refused.contains_key(call)).count();
     assert_eq!((snapshot.in_flight as usize, snapshot.queued as usize), (flying.len(), waiting));
     assert_eq!(flying.len() + waiting + refused, live.len(), "each call is in exactly one place");
+    if is_reloaded {
+        return;
+    }
     assert!(snapshot.backends.iter().all(|backend| backend.load.in_flight <= CAP));
     assert!(flying.iter().filter(|(_, arrival)| arrival.tenant == "0").count() <= TENANT_LIMIT);
     assert!(snapshot.pools[0].in_flight <= POOL_LIMIT);
@@ -94,12 +123,12 @@ fn check_limits(rig: &Rig, live: &HashMap<CallId, Arrival>) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 40, max_shrink_iters: 0, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 70, max_shrink_iters: 0, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn limits_hold_and_everything_is_freed_whatever_happens(seed: u64) {
+    fn limits_hold_and_everything_is_freed_whatever_happens(seed: u64, is_reloaded: bool) {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (mut rig, mut calls, mut live) = (rig(), Vec::new(), HashMap::new());
+        let (mut rig, mut calls, mut live) = (Rig::new(config()), Vec::new(), HashMap::new());
         for _ in 0..400 {
             // Any call, also one that has ended.
             let call = calls.iter().rev().nth(random.usize(..30)).copied().unwrap_or_default();
@@ -124,10 +153,14 @@ proptest! {
                     progressed: Some(random.bool()),
                     restarted: random.u8(..10) == 0,
                 }),
+                14 if is_reloaded => {
+                    let ids = rig.reconfigure(&changed_config(&mut random));
+                    ids.into_iter().filter(|_| random.bool()).for_each(|id| rig.check_health(id, true));
+                }
                 _ => rig.wait(random.f64().powi(4) * 5.0),
             }
             rig.wait(0.0);
-            check_limits(&rig, &live);
+            check_limits(&rig, &live, is_reloaded);
         }
         for call in live.into_keys().collect::<std::collections::BTreeSet<_>>() {
             rig.finish(call);

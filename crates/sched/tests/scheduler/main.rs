@@ -4,10 +4,12 @@
 mod batching;
 mod degrade;
 mod estimates;
+mod fleet;
 mod gates;
 mod health;
 mod invariants;
 mod order;
+mod reconfiguring;
 mod refusals;
 mod retries;
 mod rig;

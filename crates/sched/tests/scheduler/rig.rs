@@ -155,6 +155,12 @@ impl Rig {
         self.now = until;
     }
 
+    pub fn reconfigure(&mut self, config: &Config) -> Vec<BackendId> {
+        let ids = self.scheduler.reconfigure(self.now, config);
+        self.collect();
+        ids
+    }
+
     pub fn latest(&self) -> CallId {
         self.dispatched.last().unwrap().0
     }

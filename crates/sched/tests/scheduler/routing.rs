@@ -10,7 +10,7 @@ fn serving(models: [(&str, u32); 2], cap: Option<u32>) -> Rig {
     for (index, (name, context)) in models.into_iter().enumerate() {
         rig.scheduler.handle_models(
             BackendId(index),
-            Models { context_limits: [(name.into(), Some(context))].into() },
+            Models { main: name.into(), context_limits: [(name.into(), Some(context))].into() },
         );
     }
     rig

@@ -8,7 +8,9 @@ mod cell;
 mod chart;
 mod decision;
 mod disturbance;
+mod fleet;
 mod load;
+mod scaling;
 mod score;
 mod sharing;
 mod storm;
@@ -64,6 +66,9 @@ enum Part {
     Routing,
     Decision,
     Attribution,
+    Fleet,
+    Scaling,
+    Size,
 }
 
 fn main() -> anyhow::Result<ExitCode> {
@@ -90,6 +95,9 @@ fn main() -> anyhow::Result<ExitCode> {
             Part::Fairness => sharing::fairness(&cells, &mut targets),
             Part::Estimate => sharing::wait_estimate(&cells, &mut targets),
             Part::Routing => sharing::routing(&cells, &prefixed, &mut targets),
+            Part::Fleet => fleet::goodput(&cells, &mut targets),
+            Part::Size => fleet::size(&cells[2]),
+            Part::Scaling => scaling::signal(&cells, &mut targets),
             Part::Decision => decision::cost(&mut targets),
             Part::Attribution => attribution::accuracy(&cells, &mut targets),
         }

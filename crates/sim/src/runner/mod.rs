@@ -54,12 +54,13 @@ enum Event {
 struct Runner<'a> {
     scenario: &'a Scenario,
     now: Moment,
-    scheduler: Scheduler,
+    schedulers: Vec<Scheduler>,
     hosts: Vec<Host>,
     events: BinaryHeap<Reverse<(Moment, Event)>>,
     /// By request, while it lasts. A request's place is also its id in the engine, and bypass work comes after.
     calls: Vec<Option<Box<Call>>>,
-    requests_by_call: foldhash::HashMap<CallId, usize>,
+    /// By gateway and call.
+    requests_by_call: foldhash::HashMap<(usize, CallId), usize>,
     played: Vec<Played>,
     samples: Vec<EngineSample>,
     /// Requests whose clients have not finished with them.
@@ -78,14 +79,18 @@ impl Scenario {
         let mut runner = Runner::new(self);
         let mut step = Step::default();
         while runner.unfinished > 0 && runner.advance(&mut step) {
-            watch(runner.now, &runner.scheduler);
+            watch(runner.now, &runner.schedulers[0]);
         }
         Run {
-            last_snapshot: runner.scheduler.snapshot(runner.now),
+            last_snapshot: runner.schedulers[0].snapshot(runner.now),
             played: runner.played,
             samples: runner.samples,
         }
     }
+}
+
+fn in_flight(schedulers: &[Scheduler], backend: BackendId) -> u32 {
+    schedulers.iter().map(|scheduler| scheduler.in_flight(backend)).sum()
 }
 
 /// The start of time is the Unix epoch.
@@ -107,7 +112,9 @@ impl<'a> Runner<'a> {
         Self {
             scenario,
             now: Moment::START,
-            scheduler: Scheduler::new(&scenario.config, random.u64(..)),
+            schedulers: (0..scenario.gateways.max(1))
+                .map(|_| Scheduler::new(&scenario.config, random.u64(..)))
+                .collect(),
             hosts: scenario.engines.iter().map(|profile| Host::new(*profile, random.u64(..))).collect(),
             events: arrivals.chain(bypass).chain(faults).chain(polls).map(Reverse).collect(),
             calls: scenario.requests.iter().map(|_| None).collect(),
@@ -125,7 +132,8 @@ impl<'a> Runner<'a> {
         let never = |at: Option<Moment>| at.unwrap_or(Moment::NEVER);
         let step_ends = self.hosts.iter().map(|host| never(host.engine.next_step_end())).zip(0..);
         let (step_end, host) = step_ends.min().unwrap_or((Moment::NEVER, 0));
-        let timer = never(self.scheduler.poll_timer());
+        let timers = self.schedulers.iter().map(|scheduler| never(scheduler.poll_timer())).zip(0..);
+        let (timer, gateway) = timers.min().unwrap_or((Moment::NEVER, 0));
         let event = never(self.events.peek().map(|Reverse((at, _))| *at));
         let next = step_end.min(timer).min(event);
         if next >= self.scenario.until {
@@ -135,11 +143,11 @@ impl<'a> Runner<'a> {
         if next == step_end {
             self.finish_step(host, step);
         } else if next == timer {
-            self.scheduler.handle_timer(self.now);
+            self.schedulers[gateway].handle_timer(self.now);
         } else if let Some(Reverse((_, event))) = self.events.pop() {
             self.handle_event(event);
         }
-        self.act();
+        (0..self.schedulers.len()).for_each(|gateway| self.act(gateway));
         true
     }
 
@@ -147,11 +155,12 @@ impl<'a> Runner<'a> {
         self.hosts[host].engine.finish_step(step);
         for token in &step.tokens {
             let request = token.id as usize;
+            let gateway = self.gateway_of(request);
             let Some(Some(call)) = self.calls.get_mut(request) else { continue };
             let asked = &self.scenario.requests[request];
             if asked.streamed {
                 call.handle_token(self.now);
-                self.scheduler.handle_output(self.now, call.id, 1);
+                self.schedulers[gateway].handle_output(self.now, call.id, 1);
             }
             if asked.breaks_after_tokens == Some(token.count) {
                 self.fail(request, Reason::ErrorEvent);
@@ -174,6 +183,10 @@ impl<'a> Runner<'a> {
             let outcome = if is_cut { Outcome::Truncated } else { Outcome::Complete };
             self.end(request, Ending { outcome, reason: is_cut.then_some(Reason::LengthLimit), usage });
         }
+    }
+
+    fn gateway_of(&self, request: usize) -> usize {
+        request % self.schedulers.len()
     }
 
     fn schedule(&mut self, at: Moment, event: Event) {
@@ -216,16 +229,20 @@ impl<'a> Runner<'a> {
             Event::Scrape => {
                 let Some(interval) = self.scenario.scrape_interval else { return };
                 for (index, host) in self.hosts.iter_mut().enumerate() {
-                    if let Some(load) = host.scrape(now, self.scheduler.in_flight(BackendId(index))) {
-                        self.scheduler.handle_load(now, BackendId(index), now, &load);
+                    if let Some(load) = host.scrape(now, in_flight(&self.schedulers, BackendId(index))) {
+                        self.schedulers
+                            .iter_mut()
+                            .for_each(|it| it.handle_load(now, BackendId(index), now, &load));
                     }
                 }
                 self.schedule(now + interval, event);
             }
             Event::HealthCheck => {
                 for (index, host) in self.hosts.iter_mut().enumerate() {
-                    self.scheduler.handle_health(now, BackendId(index), host.is_up);
-                    let ours = self.scheduler.own_load(now, BackendId(index));
+                    self.schedulers
+                        .iter_mut()
+                        .for_each(|it| it.handle_health(now, BackendId(index), host.is_up));
+                    let ours = self.schedulers[0].own_load(now, BackendId(index));
                     self.samples.extend(host.sample(now, &self.scenario.config.backends[index].name, ours));
                 }
                 self.schedule(now + HEALTH_INTERVAL, event);
@@ -245,16 +262,18 @@ impl<'a> Runner<'a> {
             }
         };
         self.arrivals += 1;
+        let gateway = self.gateway_of(index);
         let arrived = Moment::START + (self.now - Moment::START).saturating_sub(request.prepare);
         let known_by = Attempt { number: attempt, fingerprint: Some(Fingerprint(index as u64)) };
         let mut arrival = call::arrival(request, arrived, known_by, backend, &mut self.random);
         // Simulated engines list no models, so there is none to fall back on.
-        let cap_tokens =
-            self.scheduler.degradation(self.now, &arrival).and_then(|degradation| degradation.max_tokens);
+        let cap_tokens = self.schedulers[gateway]
+            .degradation(self.now, &arrival)
+            .and_then(|degradation| degradation.max_tokens);
         arrival.max_tokens = cap_tokens.or(arrival.max_tokens);
-        let id = self.scheduler.handle_arrival(self.now, arrival);
+        let id = self.schedulers[gateway].handle_arrival(self.now, arrival);
         self.calls[index].insert(Box::new(Call::new(id, attempt, arrived, self.now))).cap_tokens = cap_tokens;
-        self.requests_by_call.insert(id, index);
+        self.requests_by_call.insert((gateway, id), index);
         if let Some(after) = request.leaves_after {
             self.schedule(arrived + after, Event::Leave(index, attempt));
         }
@@ -263,9 +282,9 @@ impl<'a> Runner<'a> {
         }
     }
 
-    fn act(&mut self) {
-        while let Some(action) = self.scheduler.poll_action() {
-            let request = |call| self.requests_by_call.get(&call).copied();
+    fn act(&mut self, gateway: usize) {
+        while let Some(action) = self.schedulers[gateway].poll_action() {
+            let request = |call| self.requests_by_call.get(&(gateway, call)).copied();
             match action {
                 Action::Dispatch { call, backend } => {
                     if let Some(request) = request(call) {
@@ -298,7 +317,7 @@ impl<'a> Runner<'a> {
             asked.job.output_tokens.min(call.cap_tokens.or(asked.max_tokens).unwrap_or(u32::MAX));
         let job = Job { output_tokens, ..asked.job.clone() };
         let host = &mut self.hosts[backend.0];
-        host.note_in_flight(self.scheduler.in_flight(backend));
+        host.note_in_flight(in_flight(&self.schedulers, backend));
         if !host.is_up {
             self.fail(request, Reason::ConnectFailed);
         } else if host.engine.submit(self.now, request as u64, &job).is_err() {
@@ -308,10 +327,11 @@ impl<'a> Runner<'a> {
 
     fn fail(&mut self, request: usize, reason: Reason) {
         self.cancel(request);
+        let gateway = self.gateway_of(request);
         let Some(Some(call)) = self.calls.get_mut(request) else { return };
         if call.tokens_received > 0 {
             self.cut_short(request, Outcome::StreamBroken, reason);
-        } else if self.scheduler.handle_failure(self.now, call.id, reason) {
+        } else if self.schedulers[gateway].handle_failure(self.now, call.id, reason) {
             call.handle_requeue();
         } else {
             self.cut_short(request, Outcome::UpstreamError, reason);
@@ -333,7 +353,8 @@ impl<'a> Runner<'a> {
 
     fn end(&mut self, request: usize, ending: Ending) {
         let Some(call) = self.calls[request].take() else { return };
-        self.requests_by_call.remove(&call.id);
+        let gateway = self.gateway_of(request);
+        self.requests_by_call.remove(&(gateway, call.id));
         let asked = &self.scenario.requests[request];
         match asked.client.pause_after(&call.as_seen_by_client(&ending), &mut self.random) {
             Some(pause) => {
@@ -341,7 +362,7 @@ impl<'a> Runner<'a> {
             }
             None => self.unfinished -= 1,
         }
-        let Some(account) = self.scheduler.handle_end(self.now, call.id, &ending) else { return };
+        let Some(account) = self.schedulers[gateway].handle_end(self.now, call.id, &ending) else { return };
         self.played.push(Played {
             request,
             truth: call.truth,

@@ -44,3 +44,15 @@ fn chat_keeps_its_objective_through_a_batch_flood() {
         }
     }
 }
+
+#[test]
+fn the_demand_ratio_follows_the_load_below_capacity_and_above_it() {
+    let capacity = weir_sim::Capacity::of(Profile::A100, &Workload::Chat.jobs(1000, 1), 100.0).requests;
+    for load in [0.5, 1.5] {
+        let chat = requests(Workload::Chat, load * capacity, 90.0, "interactive", 1);
+        let scenario =
+            Scenario { until: Moment::from_seconds(89.0), ..Scenario::new(&[Profile::A100], chat, 1) };
+        let ratio = scenario.run().last_snapshot.demand[0].ratio.unwrap();
+        assert!((0.7..1.4).contains(&(ratio / load)), "{ratio} at {load}");
+    }
+}

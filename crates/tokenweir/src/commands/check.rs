@@ -58,7 +58,12 @@ fn warnings(config: &Config) -> Vec<String> {
         .chain(receivers.filter_map(|receiver| receiver.uri().err()))
         .chain(config.traces.iter().filter_map(|traces| traces.uri().and(traces.headers()).err()))
         .map(|error| format!("{error}; serve will need it"));
+    let mut unread: Vec<_> = unread.collect();
+    // It stops at its first fault, which may be one of those above.
+    let fault =
+        weir_gateway::check_credentials(config).err().map(|error| format!("{error}; serve will need it"));
+    unread.extend(fault.filter(|fault| !unread.contains(fault)));
     let no_backends =
         config.backends.is_empty().then(|| "no backends; serve will need --upstream".to_owned());
-    unread.chain(no_backends).collect()
+    unread.into_iter().chain(no_backends).collect()
 }

@@ -4,6 +4,7 @@ mod audit;
 mod check;
 mod compare;
 mod completions;
+mod control;
 mod demo;
 mod doctor;
 mod export;
@@ -52,6 +53,8 @@ pub enum Command {
     Load(load::Args),
     /// Serve a simulated engine
     SimEngine(sim_engine::Args),
+    /// Drain a backend, pause or throttle a tenant, cancel a request, or switch between observing and enforcing
+    Control(control::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
 }
@@ -74,6 +77,7 @@ impl Command {
             Self::Audit(args) => audit::run(args),
             Self::Load(args) => load::run(args),
             Self::SimEngine(args) => sim_engine::run(args),
+            Self::Control(args) => control::run(args),
             Self::Completions(args) => completions::run(args),
         }
     }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::builder::BoolishValueParser;
 use tokio::signal::unix::{SignalKind, signal};
-use weir_config::{Config, Overrides, parse_address, parse_backend_url};
+use weir_config::{Config, ConfigError, Overrides, Port, parse_address, parse_backend_url};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,6 +44,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         max_concurrency: args.max_concurrency,
         default_class: args.default_class.map(Into::into),
         observe: args.observe,
+        admin_token: crate::admin_api::token_source(),
     };
     let config = Config::load(args.config.as_deref(), &overrides)?;
     if config.backends.is_empty() {
@@ -55,13 +56,17 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     log.log_internal_errors(false).init();
     allow_all_descriptors();
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-    let served = runtime.block_on(serve(config));
+    let served = runtime.block_on(serve(config, move || Config::load(args.config.as_deref(), &overrides)));
     // The ledger is closed. A slow query or name lookup that is still running has nothing to save.
     runtime.shutdown_background();
     served.map(|()| ExitCode::SUCCESS)
 }
 
-async fn serve(config: Config) -> anyhow::Result<()> {
+async fn serve(
+    config: Config,
+    load: impl Fn() -> Result<Config, ConfigError> + Clone + Send + 'static,
+) -> anyhow::Result<()> {
+    let mut hangup = signal(SignalKind::hangup())?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut stop = async || {
         tokio::select! {
@@ -70,16 +75,28 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         }
     };
     let mode = if config.observe { " (observing only)" } else { "" };
-    let (data_dir, drain) = (config.data_dir.clone(), humantime::format_duration(config.timeouts.drain));
+    let data_dir = config.data_dir.clone();
+    let scheme = |port| if config.tls.ports.contains(&port) { "https" } else { "http" };
+    let (scheme, admin_scheme) = (scheme(Port::Gateway), scheme(Port::Admin));
     let gateway = weir_gateway::start(config).await?;
     let (listen, admin, data_dir) = (gateway.listen, gateway.admin, data_dir.display());
     // A closed stdout is no reason to stop serving.
     let _ = writeln!(
         io::stdout(),
-        "gateway  http://{listen}/v1{mode}\nadmin    http://{admin}\nledger   {data_dir}"
+        "gateway  {scheme}://{listen}/v1{mode}\nadmin    {admin_scheme}://{admin}\nledger   {data_dir}"
     );
-    stop().await;
-    tracing::info!("draining for up to {drain}; signal again to stop now");
+    let reloads = async {
+        while hangup.recv().await.is_some() {
+            let (reloader, load) = (gateway.reloader(), load.clone());
+            let _ = tokio::task::spawn_blocking(move || reloader.reload(load())).await;
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = stop() => {}
+        () = reloads => {}
+    }
+    tracing::info!("draining; signal again to stop now");
     gateway.shutdown_unless(stop()).await;
     Ok(())
 }

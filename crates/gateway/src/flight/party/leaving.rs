@@ -60,7 +60,7 @@ impl Party {
                 .map_err(Stop::Refused)?,
             None => Moment::NEVER,
         };
-        match self.gateway.config.timeouts.total.map_or(Moment::NEVER, |total| member.arrived + total) {
+        match self.gateway.config().timeouts.total.map_or(Moment::NEVER, |total| member.arrived + total) {
             in_all if in_all <= now && is_queued => Err(Stop::Cut(Reason::QueueTimeout)),
             in_all if in_all <= now => Err(Stop::Cut(Reason::TotalTimeout)),
             in_all => Ok(in_all.min(in_queue)),

@@ -116,7 +116,7 @@ impl Party {
     /// Takes the plan, and brings the client up to where the others are. `false` if it is too late.
     pub fn join(self: &Arc<Self>, client: &Client, ask: &Ask, plan: &mut Option<Plan>) -> bool {
         let state = &mut *self.state.lock();
-        let silence = self.gateway.config.timeouts.idle.unwrap_or(LONGEST_SILENCE);
+        let silence = self.gateway.config().timeouts.idle.unwrap_or(LONGEST_SILENCE);
         let is_stuck = state.dispatched.is_some() && self.gateway.clock.now() - state.last_heard > silence;
         let is_open = !is_stuck && state.stop.is_none() && (state.answer.is_none() || state.replay.is_some());
         let has_room = |listing: &&mut Listing| listing.aliases.len().max(state.members.len()) < MAX_MEMBERS;
@@ -133,8 +133,8 @@ impl Party {
         let (call, now) = (client.call(), member.joined);
         call.enter(now, self.clone());
         call.mark_shared(Some((CacheUse::Joined, state.leader.clone())));
-        if let Some(backend) = state.dispatched.and_then(|(id, _)| self.gateway.backend(id)) {
-            call.mark_dispatched(now, backend);
+        if let Some(backend) = state.dispatched.and_then(|(id, _)| self.gateway.backends.get(id)) {
+            call.mark_dispatched(now, &backend);
         }
         match (state.answer, &mut state.replay) {
             (Some(answer), Some(replay)) => {

@@ -53,7 +53,7 @@ impl Party {
         let fault = reason_for(head.status);
         state.answer = Some(Answering { is_stream, fault, token_events: 0, has_ended: false });
         // An unstreamed answer is finished when it begins, so only the cache has a use for it.
-        let is_wanted = (is_stream && self.gateway.config.sharing.join) || state.is_to_be_kept();
+        let is_wanted = (is_stream && self.gateway.config().sharing.join) || state.is_to_be_kept();
         if is_wanted && fault.is_none() {
             state.replay = Some(Replay::new(head.for_another_client()));
         }
@@ -76,7 +76,8 @@ impl Party {
         token_events: u32,
         is_end: bool,
     ) -> bool {
-        let (settings, buffered) = (&self.gateway.config.sharing, &self.gateway.sharing.buffered);
+        let config = self.gateway.config();
+        let (settings, buffered) = (&config.sharing, &self.gateway.sharing.buffered);
         let mut guard = self.state.lock();
         let state = &mut *guard;
         state.last_heard = now;
@@ -131,7 +132,7 @@ impl Party {
     fn kept(&self, state: &State, summary: ReplySummary, mut replay: Replay, last: &Bytes) -> Option<Kept> {
         replay.push(last);
         let directives = replay.head.headers.get_all(header::CACHE_CONTROL);
-        if replay.bytes > self.gateway.config.sharing.max_answer_bytes
+        if replay.bytes > self.gateway.config().sharing.max_answer_bytes
             || lists(directives.iter().map(|value| value.as_bytes()), "no-store")
         {
             return None;

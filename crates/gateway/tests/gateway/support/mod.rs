@@ -125,6 +125,15 @@ impl Weir {
         socket
     }
 
+    /// `config` must list the backends.
+    pub fn reload(&self, config: &str) -> bool {
+        self.handle.reloader().reload(Config::parse(config, &Overrides::default()))
+    }
+
+    pub async fn act(&self, action: Value) -> Answer {
+        send(self.handle.admin, "POST /api/v1/actions", &[], action.to_string()).answer().await
+    }
+
     pub async fn admin(&self, path: &str) -> Answer {
         send(self.handle.admin, &format!("GET {path}"), &[], "").answer().await
     }

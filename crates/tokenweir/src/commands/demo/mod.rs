@@ -31,8 +31,13 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Args { listen, admin, data_dir, exit } = args;
-    let mut stage =
-        Stage::open(Overrides { listen, admin, data_dir: Some(data_dir), ..Overrides::default() })?;
+    let mut stage = Stage::open(Overrides {
+        listen,
+        admin,
+        data_dir: Some(data_dir),
+        admin_token: crate::admin_api::token_source(),
+        ..Overrides::default()
+    })?;
     let played = story::tell(&mut stage).and_then(|waited_id| {
         suggest(&stage, &waited_id, !exit)?;
         if exit { Ok(()) } else { Ok(stage.pause(Duration::MAX)?) }

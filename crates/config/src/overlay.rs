@@ -1,0 +1,105 @@
+//! What operators have changed on a running gateway, laid over its config.
+
+use std::mem::discriminant;
+
+use serde::Serialize;
+use weir_types::Name;
+
+use crate::Config;
+
+const MAX_CHANGES: usize = 1000;
+
+/// One key of the config, with its new value.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(tag = "key", content = "value", rename_all = "snake_case")]
+pub enum Change {
+    Observe(bool),
+    ClassObserve { class: Name, observe: Option<bool> },
+    BackendObserve { backend: Name, observe: Option<bool> },
+    Drain { backend: Name, drain: bool },
+    Paused { tenant: Name, paused: bool },
+    Limits { tenant: Name, tokens_per_minute: Option<u64>, max_concurrency: Option<u32> },
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+pub struct Overlay(Vec<Change>);
+
+impl Overlay {
+    /// A change that only says what `base` does clears its key. Returns `false` if there is no room.
+    pub fn set(&mut self, change: Change, base: &Config) -> bool {
+        self.0.retain(|old| (discriminant(old), old.subject()) != (discriminant(&change), change.subject()));
+        let has_room = self.0.len() < MAX_CHANGES;
+        if has_room && change.as_in(base).as_ref() != Some(&change) {
+            self.0.push(change);
+        }
+        has_room
+    }
+
+    /// The switch for the whole gateway also undoes those for its parts.
+    pub fn clear_observing(&mut self) {
+        self.0
+            .retain(|change| !matches!(change, Change::ClassObserve { .. } | Change::BackendObserve { .. }));
+    }
+
+    /// An edit of the same key is the newer word, and a backend or class that has gone takes its changes along.
+    pub fn rebase(&mut self, old: &Config, new: &Config) {
+        self.0.retain(|change| change.as_in(old) == change.as_in(new));
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn apply(&self, config: &mut Config) {
+        self.0.iter().for_each(|change| _ = change.apply(config));
+    }
+}
+
+impl Change {
+    /// The same key with the value that it has in `config`; `None` if its class or backend is not there.
+    pub fn as_in(&self, config: &Config) -> Option<Self> {
+        let name = self.subject().cloned().unwrap_or_default();
+        let backend = config.backends.iter().find(|backend| backend.name == name);
+        let tenant = config.tenants.get(&name).cloned().unwrap_or_default();
+        Some(match self {
+            Self::Observe(_) => Self::Observe(config.observe),
+            Self::ClassObserve { .. } => {
+                Self::ClassObserve { observe: config.classes.get(&name)?.observe, class: name }
+            }
+            Self::BackendObserve { .. } => Self::BackendObserve { observe: backend?.observe, backend: name },
+            Self::Drain { .. } => Self::Drain { drain: backend?.drain, backend: name },
+            Self::Paused { .. } => Self::Paused { paused: tenant.paused, tenant: name },
+            Self::Limits { .. } => Self::Limits {
+                tenant: name,
+                tokens_per_minute: tenant.tokens_per_minute,
+                max_concurrency: tenant.max_concurrency,
+            },
+        })
+    }
+
+    fn subject(&self) -> Option<&Name> {
+        match self {
+            Self::Observe(_) => None,
+            Self::ClassObserve { class, .. } => Some(class),
+            Self::BackendObserve { backend, .. } | Self::Drain { backend, .. } => Some(backend),
+            Self::Paused { tenant, .. } | Self::Limits { tenant, .. } => Some(tenant),
+        }
+    }
+
+    fn apply(&self, config: &mut Config) -> Option<()> {
+        let name = self.subject().cloned().unwrap_or_default();
+        let backend = config.backends.iter_mut().find(|backend| backend.name == name);
+        match *self {
+            Self::Observe(observe) => config.observe = observe,
+            Self::ClassObserve { observe, .. } => config.classes.get_mut(&name)?.observe = observe,
+            Self::BackendObserve { observe, .. } => backend?.observe = observe,
+            Self::Drain { drain, .. } => backend?.drain = drain,
+            Self::Paused { paused, .. } => config.tenants.entry(name).or_default().paused = paused,
+            Self::Limits { tokens_per_minute, max_concurrency, .. } => {
+                let tenant = config.tenants.entry(name).or_default();
+                (tenant.tokens_per_minute, tenant.max_concurrency) = (tokens_per_minute, max_concurrency);
+            }
+        }
+        Some(())
+    }
+}

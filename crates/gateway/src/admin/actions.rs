@@ -1,0 +1,175 @@
+//! `/api/v1/actions`: what an operator can do to a running gateway. Each is an event in the ledger.
+
+use std::num::{NonZeroU32, NonZeroU64};
+
+use axum::Json;
+use axum::extract::State;
+use axum::extract::rejection::JsonRejection;
+use jiff::Timestamp;
+use serde::Deserialize;
+use weir_config::{Change, Config, Overlay};
+use weir_types::{EngineEvent, EngineEventKind, Name};
+
+use super::{Answer, ApiError, Shared, off_thread};
+use crate::gateway::Gateway;
+use crate::intake::to_name;
+
+#[derive(Deserialize)]
+#[serde(tag = "action", rename_all = "snake_case", deny_unknown_fields)]
+pub enum Action {
+    Drain { backend: Name },
+    Pause { tenant: Name },
+    Throttle { tenant: Name, tokens_per_minute: Option<NonZeroU64>, max_concurrency: Option<NonZeroU32> },
+    Resume { backend: Option<Name>, tenant: Option<Name> },
+    Cancel { id: Name },
+    Observe { class: Option<Name>, backend: Option<Name> },
+    Enforce { class: Option<Name>, backend: Option<Name> },
+}
+
+pub async fn take(
+    State(gateway): Shared,
+    action: Result<Json<Action>, JsonRejection>,
+) -> Answer<EngineEvent> {
+    let Json(action) = action?;
+    off_thread(move || {
+        let before = gateway.config().recorded();
+        let (text, backend) = carry_out(&gateway, action)?;
+        let mut settings = gateway.config().recorded();
+        // A key that is no longer set has changed too.
+        let unset: Vec<_> = before.keys().filter(|key| !settings.contains_key(*key)).cloned().collect();
+        settings.retain(|key, value| before.get(key) != Some(value));
+        settings.extend(unset.into_iter().map(|key| (key, String::new())));
+        let event =
+            EngineEvent { at: Timestamp::now(), backend, kind: EngineEventKind::Action, text, settings };
+        gateway.note(event.clone());
+        Ok(Json(event))
+    })
+    .await
+}
+
+/// Says what was done, and to which backend.
+fn carry_out(gateway: &Gateway, action: Action) -> Result<(String, Option<Name>), ApiError> {
+    let change = |change| gateway.change_overlay(|overlay, base| set(overlay, change, base));
+    match action {
+        Action::Drain { backend } => {
+            change(Change::Drain { backend: backend.clone(), drain: true })?;
+            Ok((format!("draining the backend {backend}"), Some(backend)))
+        }
+        Action::Pause { tenant } => {
+            change(Change::Paused { tenant: tenant.clone(), paused: true })?;
+            Ok((format!("paused the tenant {tenant}"), None))
+        }
+        Action::Throttle { tenant, tokens_per_minute, max_concurrency } => {
+            Ok((throttle(gateway, tenant, tokens_per_minute, max_concurrency)?, None))
+        }
+        Action::Resume { backend: Some(backend), tenant: None } => {
+            change(Change::Drain { backend: backend.clone(), drain: false })?;
+            Ok((format!("resumed the backend {backend}"), Some(backend)))
+        }
+        Action::Resume { backend: None, tenant: Some(tenant) } => {
+            gateway.change_overlay(|overlay, base| {
+                let limits =
+                    Change::Limits { tenant: tenant.clone(), tokens_per_minute: None, max_concurrency: None };
+                limits.as_in(base).map_or(Ok(()), |configured| set(overlay, configured, base))?;
+                set(overlay, Change::Paused { tenant: tenant.clone(), paused: false }, base)
+            })?;
+            Ok((format!("resumed the tenant {tenant}, with the config's limits"), None))
+        }
+        Action::Resume { .. } => Err(ApiError::bad_request("resume takes either a backend or a tenant")),
+        Action::Cancel { id } => {
+            let calls = gateway.calls.named(&id);
+            calls.iter().for_each(|call| call.cancel(gateway));
+            match calls.len() {
+                0 => Err(ApiError::not_found(format!("no open request has the id {id:?}"))),
+                1 => Ok((format!("cancelled the request {id}"), None)),
+                count => Ok((format!("cancelled {count} requests with the id {id}"), None)),
+            }
+        }
+        Action::Observe { class, backend } => switch(gateway, true, class, backend),
+        Action::Enforce { class, backend } => switch(gateway, false, class, backend),
+    }
+}
+
+/// A limit that is not given stays as it is.
+fn throttle(
+    gateway: &Gateway,
+    tenant: Name,
+    tokens_per_minute: Option<NonZeroU64>,
+    max_concurrency: Option<NonZeroU32>,
+) -> Result<String, ApiError> {
+    let limits = [
+        tokens_per_minute.map(|tokens| format!("{tokens} tokens a minute")),
+        max_concurrency.map(|requests| format!("{requests} at once")),
+    ];
+    let limits = limits.into_iter().flatten().collect::<Vec<_>>().join(" and ");
+    if limits.is_empty() {
+        return Err(ApiError::bad_request("throttle takes tokens_per_minute, max_concurrency or both"));
+    }
+    let config = gateway.config();
+    let present = config.tenants.get(&tenant).cloned().unwrap_or_default();
+    let change = Change::Limits {
+        tenant: tenant.clone(),
+        tokens_per_minute: tokens_per_minute.map(u64::from).or(present.tokens_per_minute),
+        max_concurrency: max_concurrency.map(u32::from).or(present.max_concurrency),
+    };
+    gateway.change_overlay(|overlay, base| set(overlay, change, base))?;
+    let is_observing = config.classes.keys().any(|class| config.observes(class));
+    let caveat = if is_observing { ", except in classes that are only observed" } else { "" };
+    Ok(format!("throttled the tenant {tenant} to {limits}{caveat}"))
+}
+
+fn switch(
+    gateway: &Gateway,
+    observe: bool,
+    class: Option<Name>,
+    backend: Option<Name>,
+) -> Result<(String, Option<Name>), ApiError> {
+    let (subject, change) = match (class, backend.clone()) {
+        (None, None) => (String::new(), Change::Observe(observe)),
+        (Some(class), None) => {
+            (format!(" the class {class}"), Change::ClassObserve { class, observe: Some(observe) })
+        }
+        (None, Some(backend)) => {
+            (format!(" on the backend {backend}"), Change::BackendObserve { backend, observe: Some(observe) })
+        }
+        (Some(_), Some(_)) => return Err(ApiError::bad_request("give a class or a backend, not both")),
+    };
+    gateway.change_overlay(|overlay, base| {
+        if subject.is_empty() {
+            overlay.clear_observing();
+        }
+        set(overlay, change, base)
+    })?;
+    Ok((format!("{}{subject}", if observe { "observing" } else { "enforcing" }), backend))
+}
+
+fn set(overlay: &mut Overlay, change: Change, base: &Config) -> Result<(), ApiError> {
+    let unknown = |kind, name: &Name, known: Vec<&str>| {
+        Err(ApiError::not_found(weir_config::unknown(kind, name, known.into_iter())))
+    };
+    let is_known = change.as_in(base).is_some();
+    match &change {
+        Change::ClassObserve { class, .. } if !is_known => {
+            unknown("class", class, base.classes.keys().map(Name::as_str).collect())
+        }
+        Change::BackendObserve { backend, .. } | Change::Drain { backend, .. } if !is_known => {
+            unknown("backend", backend, base.backends.iter().map(|backend| backend.name.as_str()).collect())
+        }
+        Change::Paused { tenant, .. } | Change::Limits { tenant, .. } => {
+            // Otherwise callers name their own tenants, and one may be stopped before it is seen.
+            let only_keys_name = base.has_keys() && base.access.trusted_proxies.is_empty();
+            if only_keys_name && !base.tenants.contains_key(tenant) {
+                unknown("tenant", tenant, base.tenants.keys().map(Name::as_str).collect())
+            } else if to_name(tenant.as_bytes()).as_ref() != Some(tenant) {
+                Err(ApiError::bad_request(
+                    "a tenant's name is 1 to 256 bytes of text, with no space at either end",
+                ))
+            } else {
+                Ok(())
+            }
+        }
+        _ => Ok(()),
+    }?;
+    let is_full = || ApiError::bad_request("too many changes are in force; move some into the config");
+    overlay.set(change, base).then_some(()).ok_or_else(is_full)
+}

@@ -1,0 +1,192 @@
+//! What gateways in front of the same engines tell each other, and what each makes of it.
+//!
+//! Each posts a [`Report`] a few times a second and reads the others', so no request waits for another
+//! gateway. No clocks are compared: a gateway is there for as long as its report keeps changing.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+use weir_types::{Moment, Name};
+
+const SILENT_SECONDS: f64 = 3.0;
+const FORGOTTEN_SECONDS: f64 = 60.0;
+/// Longer than an idle engine goes between scrapes.
+const PEAK_SECONDS: f64 = 3.0;
+const MAX_PEERS: usize = 256;
+
+/// Gateways of different versions read this, so a field may be added but never changed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    pub serial: u64,
+    /// Its allowances are still only its own share, and say nothing of the whole.
+    pub is_joining: bool,
+    pub tenants: BTreeMap<Name, TenantUse>,
+    /// The most that it had in each backend since its last report.
+    pub sequences: BTreeMap<Name, u32>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TenantUse {
+    /// Since the gateway's start, so that a missed report loses nothing.
+    pub spent_tokens: f64,
+    pub left_tokens: Option<f64>,
+    /// Waiting or in flight.
+    pub calls: u32,
+    /// In use or kept ready. No other gateway takes them until they are given up.
+    pub places: u32,
+}
+
+/// What the others' reports mean for one tenant here.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Allotment {
+    pub spent_elsewhere: f64,
+    /// A gateway that has just started would else give the tenant a fresh minute.
+    pub most_left: Option<f64>,
+    pub concurrency: Option<u32>,
+}
+
+/// The other gateways, as one of them knows them.
+#[derive(Debug)]
+pub struct Peers {
+    own_id: Name,
+    known: BTreeMap<Name, Peer>,
+    /// Whether the last exchange worked.
+    in_touch: bool,
+    /// By tenant, until the scheduler takes it.
+    news: BTreeMap<Name, Allotment>,
+    sequences: VecDeque<(Moment, BTreeMap<Name, u32>)>,
+}
+
+#[derive(Debug)]
+struct Peer {
+    report: Report,
+    /// `None` until its report has been seen to change, since a dead gateway leaves its last one behind.
+    changed_at: Option<Moment>,
+    seen_at: Moment,
+}
+
+impl Peers {
+    /// `own_id` must differ with each start.
+    pub fn new(own_id: Name) -> Self {
+        Self {
+            own_id,
+            known: BTreeMap::new(),
+            in_touch: false,
+            news: BTreeMap::new(),
+            sequences: VecDeque::new(),
+        }
+    }
+
+    pub fn is_in_touch(&self) -> bool {
+        self.in_touch
+    }
+
+    /// With this one.
+    pub fn gateways(&self, now: Moment) -> u32 {
+        1 + self.live(now).count() as u32
+    }
+
+    /// What was spent meanwhile came from each gateway's own share, so it is not charged again later.
+    pub fn handle_outage(&mut self) {
+        *self = Self::new(self.own_id.clone());
+    }
+
+    /// Takes every report that is posted, and returns the ids of those that should be deleted.
+    pub fn handle_reports(&mut self, now: Moment, mut reports: BTreeMap<Name, Report>) -> Vec<Name> {
+        self.in_touch = true;
+        reports.remove(&self.own_id);
+        self.known.retain(|id, _| reports.contains_key(id));
+        for (id, report) in reports {
+            if let Some(peer) = self.known.get_mut(&id) {
+                if peer.report.serial != report.serial {
+                    peer.follow(now, report, &mut self.news);
+                }
+            } else if self.known.len() < MAX_PEERS {
+                self.known.insert(id, Peer { report, changed_at: None, seen_at: now });
+            }
+        }
+        let mut sums = BTreeMap::<Name, u32>::new();
+        let lately_heard = self.known.values().filter(|peer| peer.silent_seconds(now) < SILENT_SECONDS);
+        for (backend, sequences) in lately_heard.flat_map(|peer| &peer.report.sequences) {
+            let sum = sums.entry(backend.clone()).or_default();
+            *sum = sum.saturating_add(*sequences);
+        }
+        self.sequences.retain(|(at, _)| now.seconds_since(*at) < PEAK_SECONDS);
+        self.sequences.push_back((now, sums));
+        let forgotten = self.known.iter().filter(|(_, peer)| peer.silent_seconds(now) > FORGOTTEN_SECONDS);
+        forgotten.map(|(id, _)| id.clone()).collect()
+    }
+
+    /// The most that the others have lately had in a backend; `None` while they cannot be heard.
+    pub fn sequences(&self, backend: &str) -> Option<u32> {
+        self.sequences.iter().map(|(_, sums)| sums.get(backend).copied().unwrap_or(0)).max()
+    }
+
+    /// For each tenant with news, or with one of the `limits` on concurrency. Places that do not divide evenly move on with `turn`.
+    pub(crate) fn take_allotments(
+        &mut self,
+        now: Moment,
+        own: &BTreeMap<Name, TenantUse>,
+        limits: impl Iterator<Item = (Name, u32)>,
+        turn: usize,
+    ) -> BTreeMap<Name, Allotment> {
+        let mut allotments = std::mem::take(&mut self.news);
+        let mut gateways: Vec<_> = self.live(now).map(|(id, peer)| (id, &peer.report.tenants)).collect();
+        gateways.push((&self.own_id, own));
+        gateways.sort_by_key(|(id, _)| *id);
+        let first = turn % gateways.len();
+        gateways.rotate_left(first);
+        let own_place = gateways.iter().position(|(id, _)| **id == self.own_id).unwrap_or(0);
+        for (name, limit) in limits {
+            let uses = gateways.iter().map(|(_, tenants)| tenants.get(&name).copied().unwrap_or_default());
+            let concurrency = places(limit, &Vec::from_iter(uses), own_place);
+            allotments.entry(name).or_default().concurrency = Some(concurrency);
+        }
+        allotments
+    }
+
+    fn live(&self, now: Moment) -> impl Iterator<Item = (&Name, &Peer)> {
+        let is_live =
+            move |peer: &Peer| peer.changed_at.is_some() && peer.silent_seconds(now) < SILENT_SECONDS;
+        self.known.iter().filter(move |(_, peer)| is_live(peer))
+    }
+}
+
+impl Peer {
+    fn silent_seconds(&self, now: Moment) -> f64 {
+        now.seconds_since(self.changed_at.unwrap_or(self.seen_at))
+    }
+
+    fn follow(&mut self, now: Moment, report: Report, news: &mut BTreeMap<Name, Allotment>) {
+        let is_first = self.changed_at.replace(now).is_none() || self.report.is_joining;
+        for (name, used) in &report.tenants {
+            let before = self.report.tenants.get(name).map_or(0.0, |before| before.spent_tokens);
+            let news = news.entry(name.clone()).or_default();
+            news.spent_elsewhere += used.spent_tokens - before;
+            let left = used.left_tokens.filter(|_| is_first && !report.is_joining);
+            news.most_left = news.most_left.into_iter().chain(left).reduce(f64::min);
+        }
+        self.report = report;
+    }
+}
+
+/// One gateway's part of a limit. Each gets what it asks for up to a fair part, and they split what is left.
+fn places(limit: u32, uses: &[TenantUse], own: usize) -> u32 {
+    let mut modest_first: Vec<_> = uses.iter().enumerate().collect();
+    modest_first.sort_by_key(|(_, used)| used.calls);
+    // Those that ask for more than an even part keep their order, so that the turn decides between them.
+    let even = limit / uses.len() as u32;
+    modest_first.sort_by_key(|(index, used)| (used.calls > even).then_some(*index));
+    let (mut left, mut granted) = (limit, 0);
+    for (served, (index, used)) in modest_first.into_iter().enumerate() {
+        let part = used.calls.min(left.div_ceil((uses.len() - served) as u32));
+        left -= part;
+        granted += if index == own { part } else { 0 };
+    }
+    let gateways = uses.len() as u32;
+    let spare = left / gateways + u32::from((own as u32) < left % gateways);
+    let elsewhere = uses.iter().enumerate().filter(|(index, _)| *index != own);
+    (granted + spare).min(elsewhere.fold(limit, |free, (_, used)| free.saturating_sub(used.places)))
+}

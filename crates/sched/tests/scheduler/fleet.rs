@@ -1,0 +1,158 @@
+//! Gateways that swap reports five times a second.
+
+use std::collections::BTreeMap;
+
+use weir_config::Tenant;
+use weir_sched::CallId;
+use weir_sched::fleet::{Peers, Report};
+use weir_types::{Name, Usage};
+
+use crate::rig::*;
+
+const TICK: f64 = 0.2;
+
+struct Gateway {
+    id: Name,
+    rig: Rig,
+    peers: Peers,
+    open: Vec<CallId>,
+}
+
+#[derive(Default)]
+struct Fleet {
+    gateways: Vec<Gateway>,
+    posted: BTreeMap<Name, Report>,
+    ticks: u64,
+}
+
+impl Fleet {
+    fn of(count: usize, tenant: &Tenant) -> Self {
+        let mut fleet = Self::default();
+        (0..count).for_each(|_| fleet.add(tenant));
+        (0..6).for_each(|_| fleet.tick());
+        fleet
+    }
+
+    fn add(&mut self, tenant: &Tenant) {
+        let mut config = backends(1);
+        (config.backends[0].gates.enabled, config.fleet.gateways) = (false, Some(3));
+        config.tenants.insert("a".into(), tenant.clone());
+        let id = Name::from(format!("{}-{}", self.ticks, self.gateways.len()));
+        self.gateways.push(Gateway {
+            peers: Peers::new(id.clone()),
+            id,
+            rig: Rig::new(config),
+            open: Vec::new(),
+        });
+    }
+
+    fn tick(&mut self) {
+        self.ticks += 1;
+        for Gateway { id, rig, peers, .. } in &mut self.gateways {
+            let tenants = rig.scheduler.limited_use(rig.now);
+            let report =
+                Report { serial: self.ticks, is_joining: !peers.is_in_touch(), tenants, ..Report::default() };
+            self.posted.insert(id.clone(), report);
+            peers
+                .handle_reports(rig.now, self.posted.clone())
+                .iter()
+                .for_each(|dead| _ = self.posted.remove(dead));
+            rig.scheduler.handle_peers(rig.now, peers, self.ticks as usize / 25);
+            rig.wait(TICK);
+        }
+    }
+
+    /// Offers each gateway this many requests of 100 tokens a tick, and returns the tokens that each let through.
+    fn offer(&mut self, counts: &[usize], seconds: f64) -> Vec<f64> {
+        let mut served = vec![0.0; counts.len()];
+        for _ in 0..(seconds / TICK) as usize {
+            for ((Gateway { rig, .. }, count), served) in
+                self.gateways.iter_mut().zip(counts).zip(&mut served)
+            {
+                for call in rig.send_many(*count, request("a", "standard", 90)) {
+                    *served += if rig.refusal(call).is_none() { 100.0 } else { 0.0 };
+                    rig.finish_with(call, Usage { output_tokens: Some(10), ..Usage::default() });
+                }
+            }
+            self.tick();
+        }
+        served
+    }
+
+    fn in_flight(&self) -> Vec<u32> {
+        self.gateways.iter().map(|gateway| gateway.rig.scheduler.in_flight(FIRST)).collect()
+    }
+}
+
+fn rated() -> Tenant {
+    Tenant { tokens_per_minute: Some(30_000), ..Tenant::default() }
+}
+
+#[test]
+fn a_rate_is_held_however_the_traffic_is_spread() {
+    for counts in [[2, 2, 2], [6, 0, 0], [4, 1, 1]] {
+        // The minute's tokens that it starts with, and another minute's.
+        let served: f64 = Fleet::of(3, &rated()).offer(&counts, 60.0).iter().sum();
+        assert!((0.95..1.05).contains(&(served / 60_000.0)), "{counts:?}: {served}");
+    }
+}
+
+#[test]
+fn a_gateway_that_joins_brings_no_fresh_minute() {
+    let mut fleet = Fleet::of(2, &rated());
+    fleet.offer(&[3, 3], 30.0);
+    fleet.add(&rated());
+    let served = fleet.offer(&[2, 2, 2], 60.0);
+    assert!((0.9..1.1).contains(&(served.iter().sum::<f64>() / 30_000.0)), "{served:?}");
+}
+
+#[test]
+fn out_of_touch_each_keeps_to_its_share() {
+    let mut fleet = Fleet::default();
+    fleet.add(&rated());
+    let rig = &mut fleet.gateways[0].rig;
+    let calls = rig.send_many(300, request("a", "standard", 90));
+    assert_eq!(calls.iter().filter(|call| rig.is_sent(**call)).count(), 100);
+}
+
+#[test]
+fn places_go_where_the_requests_are_and_never_exceed_the_limit() {
+    for seed in 0..20 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let limit = random.u32(1..12);
+        let mut fleet = Fleet::of(3, &Tenant { max_concurrency: Some(limit), ..Tenant::default() });
+        let counts = [(); 3].map(|()| random.usize(..3) * random.usize(..8));
+        for (gateway, count) in fleet.gateways.iter_mut().zip(counts) {
+            gateway.open = gateway.rig.send_many(count, small());
+        }
+        for _ in 0..8 {
+            assert!(fleet.in_flight().iter().sum::<u32>() <= limit, "seed {seed}");
+            fleet.tick();
+        }
+        assert_eq!(
+            fleet.in_flight().iter().sum::<u32>(),
+            limit.min(counts.iter().sum::<usize>() as u32),
+            "seed {seed}"
+        );
+        while fleet.gateways.iter().any(|gateway| !gateway.open.is_empty()) {
+            for Gateway { rig, open, .. } in &mut fleet.gateways {
+                open.retain(|&call| !rig.is_sent(call) || rig.finish(call).backend.is_none());
+            }
+            fleet.tick();
+            assert!(fleet.ticks < 500, "seed {seed}: a gateway is starved");
+        }
+    }
+}
+
+#[test]
+fn a_dead_gateways_places_are_freed_and_its_report_deleted() {
+    let mut fleet = Fleet::of(2, &Tenant { max_concurrency: Some(4), ..Tenant::default() });
+    fleet.gateways.iter_mut().for_each(|gateway| _ = gateway.rig.send_many(9, small()));
+    fleet.tick();
+    assert_eq!(fleet.in_flight(), [2, 2]);
+    fleet.gateways.pop();
+    (0..20).for_each(|_| fleet.tick());
+    assert_eq!(fleet.in_flight(), [4]);
+    (0..300).for_each(|_| fleet.tick());
+    assert_eq!(fleet.posted.len(), 1);
+}
