@@ -141,5 +141,5 @@ fn named_model(body: &[u8]) -> Option<Name> {
     }
     let field = body.get(memmem::find(body, b"; name=\"model\"\r\n")?..)?;
     let value = field.get(memmem::find(field, b"\r\n\r\n")? + 4..)?;
-    intake::to_name(value.get(..memmem::find(value, b"\r\n")?)?)
+    weir_wire::to_name(value.get(..memmem::find(value, b"\r\n")?)?)
 }

@@ -1,6 +1,7 @@
-//! Reads bytes: request fields, stream events and engine metrics.
+//! Reads bytes: HTTP, request fields, stream events and engine metrics.
 
 mod embeddings;
+mod http;
 mod json;
 mod metrics;
 mod models;
@@ -9,6 +10,7 @@ mod request;
 mod saved;
 
 pub use embeddings::{EmbeddingSettings, EmbeddingShare, Mergeable, split_embeddings};
+pub use http::*;
 pub use metrics::*;
 pub use models::{Model, ModelListError, merge_models, read_models};
 pub use reply::{BodyReader, Ending, Relayed, ReplySummary, StreamReader, error_event};

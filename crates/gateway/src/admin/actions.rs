@@ -9,10 +9,10 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use weir_config::{Change, Config, Overlay};
 use weir_types::{EngineEvent, EngineEventKind, Name};
+use weir_wire::to_name;
 
 use super::{Answer, ApiError, Shared, off_thread};
 use crate::gateway::Gateway;
-use crate::intake::to_name;
 
 #[derive(Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case", deny_unknown_fields)]

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use http::{HeaderMap, header};
 use weir_config::{Config, Match, Tenant, TenantFrom};
 use weir_types::{Name, Reason, Record};
+use weir_wire::to_name;
 
-use super::notes::to_name;
 use crate::StartError;
 use crate::failure::Failure;
 

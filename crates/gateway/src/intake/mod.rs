@@ -6,4 +6,4 @@ mod notes;
 
 pub use body::{BodyBudget, Held, discard};
 pub use identity::{Caller, Directory};
-pub use notes::{new_uid, note_headers, patience, to_name};
+pub use notes::{new_uid, note_headers, patience};

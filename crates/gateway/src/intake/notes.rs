@@ -5,14 +5,12 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderValue};
 use jiff::Timestamp;
 use weir_types::{Name, Reason, Record};
+use weir_wire::{TraceParent, network_ms, tags, to_name};
 
 use crate::failure::Failure;
 use crate::headers::REQUEST_ID;
 
-const MAX_NAME_BYTES: usize = 256;
 const MAX_TAGS: usize = 16;
-/// Beyond this, the sender's clock is wrong.
-const MAX_NETWORK_MS: f64 = 3_600_000.0;
 
 /// 22 characters that sort by time: the millisecond, then 60 random bits.
 pub fn new_uid(at: Timestamp, random: u64) -> Name {
@@ -22,34 +20,25 @@ pub fn new_uid(at: Timestamp, random: u64) -> Name {
     Name::new_inline(str::from_utf8(&digits).unwrap_or_default())
 }
 
-/// Bounded, and free of control characters. `None` if nothing is left.
-pub fn to_name(bytes: &[u8]) -> Option<Name> {
-    let text = String::from_utf8_lossy(bytes.trim_ascii());
-    let text = &text[..text.floor_char_boundary(MAX_NAME_BYTES)];
-    let name: Name = if text.contains(char::is_control) {
-        text.replace(char::is_control, " ").into()
-    } else {
-        text.into()
-    };
-    (!name.is_empty()).then_some(name)
-}
-
 pub fn note_headers(record: &mut Record, headers: &HeaderMap) {
     for (name, value) in headers {
         match name.as_str() {
             name if name == REQUEST_ID => record.id = to_name(value.as_bytes()).unwrap_or(record.uid.clone()),
-            "traceparent" => record.trace_id = text(value).and_then(trace_id),
+            "traceparent" => {
+                let parent = TraceParent::read(value.as_bytes());
+                record.trace_id = parent.map(|parent| format!("{:032x}", parent.trace_id).into());
+            }
             "x-stainless-retry-count" => {
                 record.attempt = text(value).and_then(|n| n.parse().ok()).unwrap_or(0);
                 record.retry = record.attempt > 0;
             }
             "x-request-start" => {
-                record.network_ms = text(value).and_then(|start| network_ms(start, record.arrived_at));
+                record.network_ms =
+                    text(value).and_then(|start| network_ms(start, record.arrived_at.as_microsecond()));
             }
             "x-weir-tags" => {
-                let tags = value.as_bytes().split(|&byte| byte == b',').filter_map(tag);
                 let room = MAX_TAGS - record.tags.len();
-                record.tags.extend(tags.take(room));
+                record.tags.extend(tags(value.as_bytes()).take(room));
             }
             _ => {}
         }
@@ -81,26 +70,6 @@ pub fn patience(headers: &HeaderMap) -> Result<Option<Duration>, Failure> {
 
 fn text(value: &HeaderValue) -> Option<&str> {
     value.to_str().ok().map(str::trim)
-}
-
-fn tag(pair: &[u8]) -> Option<(Name, Name)> {
-    let mut parts = pair.splitn(2, |&byte| byte == b'=');
-    Some((to_name(parts.next()?)?, to_name(parts.next()?)?))
-}
-
-fn trace_id(traceparent: &str) -> Option<Name> {
-    let id = traceparent.split('-').nth(1)?;
-    let is_valid =
-        id.len() == 32 && id.bytes().all(|b| b.is_ascii_hexdigit()) && id.bytes().any(|b| b != b'0');
-    is_valid.then(|| id.to_ascii_lowercase().into())
-}
-
-/// The unit is whichever puts the start near now. Small differences between clocks count as no time.
-fn network_ms(start: &str, arrived_at: Timestamp) -> Option<f64> {
-    let start: f64 = start.strip_prefix("t=").unwrap_or(start).parse().ok()?;
-    let now_us = arrived_at.as_microsecond() as f64;
-    let spans_ms = [1e6, 1e3, 1.0, 1e-3].map(|micros| (now_us - start * micros).round() / 1e3);
-    spans_ms.into_iter().find(|span| span.abs() < MAX_NETWORK_MS).map(|span| span.max(0.0))
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
 //! W3C trace context: the caller's `traceparent` in, and ours out to the engine.
 
 use fastrand::Rng;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName};
+use weir_wire::TraceParent;
 
 const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
@@ -24,12 +25,13 @@ pub struct Span {
 /// Rewrites `headers` for the engine. The caller's choice to sample holds; without one, `sample` is the chance.
 pub fn join(headers: &mut HeaderMap, sample: f64, random: &mut Rng) -> Option<Span> {
     let mut given = headers.get_all(TRACEPARENT).iter();
-    let caller = given.next().filter(|_| given.next().is_none()).and_then(parse);
+    let caller =
+        given.next().filter(|_| given.next().is_none()).and_then(|one| TraceParent::read(one.as_bytes()));
     let id = random.u64(1..);
     let span = match caller {
         // With no span of ours, the engine's parent stays the caller's.
-        Some((.., flags)) if flags & SAMPLED == 0 => return None,
-        Some((trace_id, parent_id, flags)) => Span {
+        Some(TraceParent { flags, .. }) if flags & SAMPLED == 0 => return None,
+        Some(TraceParent { trace_id, parent_id, flags }) => Span {
             trace_id,
             id,
             parent_id: Some(parent_id),
@@ -46,21 +48,6 @@ pub fn join(headers: &mut HeaderMap, sample: f64, random: &mut Rng) -> Option<Sp
     // Only a map that is already at its limit has no room.
     let _ = headers.try_insert(TRACEPARENT, ours.try_into().ok()?);
     (span.flags & SAMPLED != 0).then_some(span)
-}
-
-/// The trace, the parent and the flags.
-fn parse(traceparent: &HeaderValue) -> Option<(u128, u64, u8)> {
-    let mut fields = traceparent.to_str().ok()?.trim().split('-');
-    let mut hex = |digits: usize| {
-        let is_digit = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
-        let field = fields.next().filter(|field| field.len() == digits && field.bytes().all(is_digit))?;
-        u128::from_str_radix(field, 16).ok()
-    };
-    let (version, trace_id, parent_id, flags) = (hex(2)?, hex(32)?, hex(16)?, hex(2)?);
-    // A later version may add fields.
-    let is_valid =
-        version != 0xff && trace_id != 0 && parent_id != 0 && (version > 0 || fields.next().is_none());
-    is_valid.then_some((trace_id, parent_id as u64, flags as u8))
 }
 
 fn state(headers: &HeaderMap) -> String {
@@ -120,7 +107,8 @@ mod tests {
             let (span, headers) = joined(&given, 1.0);
             let span = span.unwrap();
             assert_eq!((span.parent_id, headers.len()), (None, 1), "{given:?}");
-            assert_eq!(parse(&headers[TRACEPARENT]), Some((span.trace_id, span.id, SAMPLED)));
+            let sent = TraceParent { trace_id: span.trace_id, parent_id: span.id, flags: SAMPLED };
+            assert_eq!(TraceParent::read(headers[TRACEPARENT].as_bytes()), Some(sent));
         }
     }
 
@@ -130,7 +118,10 @@ mod tests {
         let sampled = (0..2000).filter(|_| {
             let mut headers = HeaderMap::new();
             let is_sampled = join(&mut headers, 0.1, &mut random).is_some();
-            assert_eq!(parse(&headers[TRACEPARENT]).unwrap().2, u8::from(is_sampled));
+            assert_eq!(
+                TraceParent::read(headers[TRACEPARENT].as_bytes()).unwrap().flags,
+                u8::from(is_sampled)
+            );
             is_sampled
         });
         assert!((160..240).contains(&sampled.count()));

@@ -3,7 +3,6 @@
 //! A general client keeps a task, two channels and two buffers for each connection. An open stream here is
 //! a socket and a few words, read by the task that wants the bytes, and dropping it closes the socket at once.
 
-mod framing;
 mod reply;
 mod request;
 

@@ -3,22 +3,18 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io;
-use std::mem::{MaybeUninit, take};
+use std::mem::take;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use http::{HeaderMap, Method, StatusCode, header};
 use tokio::io::{AsyncRead, ReadBuf};
+use weir_wire::{Framing, read_head};
 
-use super::framing::{Chunk, Framing};
 use super::{Origin, SendError};
 use crate::Socket;
-use crate::headers::{is_hop_by_hop, lists};
-
-const MAX_HEAD_BYTES: usize = 64 << 10;
-const MAX_HEADERS: usize = 100;
 
 thread_local! {
     /// Every read lands here and is copied out at its own size, so a waiting stream holds no buffer.
@@ -63,13 +59,6 @@ pub struct Reply {
     pool: Option<Arc<Origin>>,
 }
 
-struct Parsed {
-    head: Head,
-    framing: Framing,
-    keeps_alive: bool,
-    length: usize,
-}
-
 impl Reply {
     pub(super) async fn begin(
         mut socket: Socket,
@@ -91,8 +80,8 @@ impl Reply {
                     SendError::Garbled(error)
                 });
             }
-            while let Some(mut parsed) = parse_head(&seen, method).map_err(SendError::Garbled)? {
-                if parsed.head.status.is_informational() {
+            while let Some(mut parsed) = read_head(&seen, method).map_err(SendError::Garbled)? {
+                if parsed.status.is_informational() {
                     seen.drain(..parsed.length);
                     continue;
                 }
@@ -102,7 +91,7 @@ impl Reply {
                 let mut reply =
                     Self { was_resent: false, socket: Some(socket), framing: parsed.framing, first, pool };
                 reply.release_if_ended();
-                return Ok((parsed.head, reply));
+                return Ok((Head { status: parsed.status, headers: parsed.headers }, reply));
             }
         }
     }
@@ -166,51 +155,4 @@ fn poll_read<T>(
         ready!(Pin::new(socket).poll_read(cx, &mut read))?;
         Poll::Ready(take(read.filled_mut()))
     })
-}
-
-/// `None` while the head is not whole.
-fn parse_head(bytes: &[u8], method: &Method) -> io::Result<Option<Parsed>> {
-    let mut slots = [const { MaybeUninit::uninit() }; MAX_HEADERS];
-    let mut response = httparse::Response::new(&mut []);
-    let parser = httparse::ParserConfig::default();
-    let length = match parser.parse_response_with_uninit_headers(&mut response, bytes, &mut slots) {
-        Ok(httparse::Status::Complete(length)) => length,
-        Ok(httparse::Status::Partial) if bytes.len() <= MAX_HEAD_BYTES => return Ok(None),
-        Ok(httparse::Status::Partial) => return Err(io::Error::other("its headers are over 64 KiB")),
-        Err(error) => return Err(io::Error::other(error)),
-    };
-    let status = StatusCode::from_u16(response.code.unwrap_or(0)).map_err(io::Error::other)?;
-    let named = |name: &'static str| {
-        let matching = response.headers.iter().filter(move |header| header.name.eq_ignore_ascii_case(name));
-        matching.map(|header| header.value)
-    };
-    let is_chunked = lists(named("transfer-encoding"), "chunked");
-    let framing = if method == Method::HEAD || matches!(status.as_u16(), 100..200 | 204 | 304) {
-        Framing::Ended
-    } else if is_chunked {
-        Framing::Chunked(Chunk::Start)
-    } else if let Some(first) = named("content-length").next() {
-        let agreed =
-            str::from_utf8(first).ok().filter(|_| named("content-length").all(|other| other == first));
-        let length = agreed.and_then(|length| length.parse().ok());
-        Framing::of_length(length.ok_or_else(|| io::Error::other("bad content-length"))?)
-    } else {
-        Framing::UntilClose
-    };
-
-    // One copy of the head backs every value, and there is room for the headers that we add.
-    let shared = Bytes::copy_from_slice(&bytes[..length]);
-    let mut headers = HeaderMap::with_capacity(response.headers.len() + 5);
-    for header in response.headers.iter() {
-        let name = HeaderName::from_bytes(header.name.as_bytes()).map_err(io::Error::other)?;
-        if is_hop_by_hop(name.as_str(), named("connection")) || (is_chunked && name == header::CONTENT_LENGTH)
-        {
-            continue;
-        }
-        let start = header.value.as_ptr().addr().saturating_sub(bytes.as_ptr().addr()).min(length);
-        let value = shared.slice(start..(start + header.value.len()).min(length));
-        headers.append(name, HeaderValue::from_maybe_shared(value).map_err(io::Error::other)?);
-    }
-    let keeps_alive = response.version == Some(1) && !lists(named("connection"), "close");
-    Ok(Some(Parsed { head: Head { status, headers }, framing, keeps_alive, length }))
 }

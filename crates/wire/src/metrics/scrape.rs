@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+const BETWEEN_LABELS: [char; 3] = [',', ' ', '\t'];
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum MetricKind {
     Counter,
@@ -45,7 +47,9 @@ impl<'a> Scrape<'a> {
     /// One bad line costs only itself.
     pub fn parse(text: &'a str) -> Self {
         let mut scrape = Self::default();
-        for line in text.trim_start_matches('\u{feff}').split('\n').flat_map(|line| line.split('\r')) {
+        // A label's value may hold a bare CR, so that ends lines only in a file that was saved with no others.
+        let line_end = if text.trim_end().contains('\n') { '\n' } else { '\r' };
+        for line in text.trim_start_matches('\u{feff}').split(line_end) {
             let line = line.trim();
             if let Some(comment) = line.strip_prefix('#') {
                 scrape.kinds.extend(declared_kind(comment));
@@ -75,8 +79,8 @@ impl<'a> Scrape<'a> {
 }
 
 fn declared_kind(comment: &str) -> Option<(&str, MetricKind)> {
-    let mut words = comment.trim_start().strip_prefix("TYPE ")?.split_whitespace();
-    let name = words.next()?;
+    let mut words = comment.split_whitespace();
+    let name = words.next().filter(|keyword| *keyword == "TYPE").and(words.next())?;
     let kind = match words.next()? {
         "counter" => MetricKind::Counter,
         "gauge" => MetricKind::Gauge,
@@ -97,7 +101,7 @@ fn sample(line: &str) -> Option<(&str, Sample<'_>)> {
         Some(inside) => {
             let mut rest = inside;
             while next_label(&mut rest).is_some() {}
-            (&inside[..inside.len() - rest.len()], rest.trim_start_matches([',', ' ']).strip_prefix('}')?)
+            (&inside[..inside.len() - rest.len()], rest.trim_start_matches(BETWEEN_LABELS).strip_prefix('}')?)
         }
         None => ("", after_name.strip_prefix([' ', '\t'])?),
     };
@@ -107,7 +111,7 @@ fn sample(line: &str) -> Option<(&str, Sample<'_>)> {
 
 /// Leaves `rest` as it is where no label follows.
 fn next_label<'a>(rest: &mut &'a str) -> Option<(&'a str, &'a str)> {
-    let start = rest.trim_start_matches([',', ' ']);
+    let start = rest.trim_start_matches(BETWEEN_LABELS);
     let (name, after) = start.split_at(start.bytes().position(|byte| matches!(byte, b'=' | b'}'))?);
     let value = after.strip_prefix('=')?.trim_start().strip_prefix('"')?;
     let mut escaped = false;

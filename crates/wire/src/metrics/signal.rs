@@ -3,76 +3,30 @@
 use serde::Serialize;
 use weir_types::Signals;
 
-/// The fields of [`Signals`] that an engine's own metrics can fill.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(into = "&str")]
-pub enum Signal {
-    Running,
-    Waiting,
-    KvUsage,
-    KvSize,
-    Preemptions,
-    PreemptionRate,
-    TokensPerStep,
-    PrefixHitRate,
-    PromptRate,
-    OutputRate,
-    Ttft,
-    Queue,
-    Prefill,
-    Decode,
-    Total,
-    Gap,
-    Tpot,
+weir_types::words! {
+    /// The fields of [`Signals`] that an engine's own metrics can fill, each spelled as its field is.
+    Signal {
+        Running = "running",
+        Waiting = "waiting",
+        KvUsage = "kv_usage",
+        KvSize = "kv_size_tokens",
+        Preemptions = "preemptions",
+        PreemptionRate = "preemptions_per_second",
+        TokensPerStep = "tokens_per_step",
+        PrefixHitRate = "prefix_hit_rate",
+        PromptRate = "prompt_tokens_per_second",
+        OutputRate = "output_tokens_per_second",
+        Ttft = "mean_ttft_ms",
+        Queue = "mean_queue_ms",
+        Prefill = "mean_prefill_ms",
+        Decode = "mean_decode_ms",
+        Total = "mean_total_ms",
+        Gap = "mean_gap_ms",
+        Tpot = "mean_tpot_ms",
+    }
 }
 
 impl Signal {
-    pub const ALL: [Self; 17] = {
-        use Signal::*;
-        [
-            Running,
-            Waiting,
-            KvUsage,
-            KvSize,
-            Preemptions,
-            PreemptionRate,
-            TokensPerStep,
-            PrefixHitRate,
-            PromptRate,
-            OutputRate,
-            Ttft,
-            Queue,
-            Prefill,
-            Decode,
-            Total,
-            Gap,
-            Tpot,
-        ]
-    };
-
-    /// The name of its field in [`Signals`].
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Running => "running",
-            Self::Waiting => "waiting",
-            Self::KvUsage => "kv_usage",
-            Self::KvSize => "kv_size_tokens",
-            Self::Preemptions => "preemptions",
-            Self::PreemptionRate => "preemptions_per_second",
-            Self::TokensPerStep => "tokens_per_step",
-            Self::PrefixHitRate => "prefix_hit_rate",
-            Self::PromptRate => "prompt_tokens_per_second",
-            Self::OutputRate => "output_tokens_per_second",
-            Self::Ttft => "mean_ttft_ms",
-            Self::Queue => "mean_queue_ms",
-            Self::Prefill => "mean_prefill_ms",
-            Self::Decode => "mean_decode_ms",
-            Self::Total => "mean_total_ms",
-            Self::Gap => "mean_gap_ms",
-            Self::Tpot => "mean_tpot_ms",
-        }
-    }
-
     /// `value` is in the engine's unit, so times are in seconds.
     pub(super) fn store(self, value: f64, signals: &mut Signals) {
         let (count, millis) = (Some(value.round() as u64), Some(value * 1e3));
@@ -95,12 +49,6 @@ impl Signal {
             Self::Gap => signals.mean_gap_ms = millis,
             Self::Tpot => signals.mean_tpot_ms = millis,
         }
-    }
-}
-
-impl From<Signal> for &str {
-    fn from(signal: Signal) -> Self {
-        signal.as_str()
     }
 }
 

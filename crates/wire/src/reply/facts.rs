@@ -22,7 +22,9 @@ pub(super) struct Facts<'a> {
     pub status: Option<&'a [u8]>,
     /// Whether the engine has `incomplete_details` at all, and so would tell of a length limit.
     pub tells_incomplete: bool,
-    pub is_error: bool,
+    /// The one thing that makes OpenAI's Python SDK raise.
+    pub has_error_member: bool,
+    pub is_error_object: bool,
     pub usage: Option<&'a [u8]>,
     /// llama.cpp's account of one choice.
     pub timings: Option<&'a [u8]>,
@@ -43,7 +45,11 @@ impl<'a> Facts<'a> {
     }
 
     pub fn is_only_usage(&self) -> bool {
-        self.usage.is_some() && self.choices == 0 && !self.is_error
+        self.usage.is_some() && self.choices == 0 && !self.is_error()
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.has_error_member || self.is_error_object
     }
 
     pub fn read_member(&mut self, json: &mut Json<'a>, key: &[u8]) -> Read {
@@ -51,8 +57,8 @@ impl<'a> Facts<'a> {
             b"choices" => json.items(|json| self.read_choice(json))?,
             b"id" => self.id = json.text()?,
             b"type" => self.kind = word(json)?.unwrap_or_default(),
-            b"object" => self.is_error |= word(json)? == Some(b"error"),
-            b"error" => self.is_error |= !matches!(json.raw()?, b"null" | b"false" | b"{}" | b"\"\""),
+            b"object" => self.is_error_object |= word(json)? == Some(b"error"),
+            b"error" => self.has_error_member |= !matches!(json.raw()?, b"null" | b"false" | b"{}" | b"\"\""),
             b"usage" => self.usage = object(json)?,
             b"timings" => self.timings = object(json)?,
             b"metrics" => self.metrics = object(json)?,

@@ -21,7 +21,7 @@ pub enum Ending {
     Truncated,
     /// The engine gave up, and said so in the finish reason.
     Aborted,
-    /// The engine sent an error, which the client has seen.
+    /// The engine sent an error, or an event that is not JSON, which the client has seen.
     ErrorEvent,
     /// It stops without an ending. SDKs take that for success, so a stream needs an error event of ours.
     EndedEarly,

@@ -45,8 +45,9 @@ fn line_end(bytes: &[u8]) -> Option<usize> {
 #[derive(Default)]
 pub(super) struct Event<'a> {
     pub data: Cow<'a, [u8]>,
-    /// Named `error`, or with the bare `error:` field of older llama.cpp builds.
-    pub is_error: bool,
+    pub name: &'a [u8],
+    /// Older llama.cpp builds report an error in a field of this name, which clients ignore.
+    pub has_error_field: bool,
 }
 
 impl<'a> Event<'a> {
@@ -59,9 +60,9 @@ impl<'a> Event<'a> {
             if let Some(data) = line.strip_prefix(b"data:") {
                 event.add_data(data.trim_ascii());
             } else if let Some(name) = line.strip_prefix(b"event:") {
-                event.is_error |= name.trim_ascii() == b"error";
+                event.name = name.trim_ascii();
             } else {
-                event.is_error |= line.starts_with(b"error:");
+                event.has_error_field |= line.starts_with(b"error:");
             }
         }
         event

@@ -4,12 +4,14 @@ use std::mem::take;
 use std::ops::Range;
 
 use bytes::Bytes;
+use weir_types::{Reason, Route};
 
-use super::ReplySummary;
 use super::facts::Facts;
 use super::sse::{Event, Framer};
 use super::tally::Tally;
+use super::{ReplySummary, error_event};
 use crate::RequestFields;
+use crate::json::Fault;
 
 /// A larger event is relayed as it comes, unread.
 const MAX_EVENT_BYTES: usize = 1 << 20;
@@ -25,6 +27,7 @@ pub struct Relayed {
 
 #[derive(Debug)]
 pub struct StreamReader {
+    route: Route,
     tally: Tally,
     hides_usage: bool,
     framer: Framer,
@@ -33,18 +36,25 @@ pub struct StreamReader {
     /// Part of the current event has been sent on already.
     oversized: bool,
     last_was_hidden: bool,
+    /// Clients read nothing after `[DONE]`.
+    is_past_done: bool,
+    /// The engine's error was in a form that the SDKs pass over, so one of ours must follow it.
+    owes_error: bool,
 }
 
 impl StreamReader {
     /// `usage_added` says that the body was sent as [`RequestFields::ask_for_usage`] edits it.
     pub fn new(request: &RequestFields, usage_added: bool) -> Self {
         Self {
+            route: request.route,
             tally: Tally::new(request),
             hides_usage: usage_added && !request.asked_for_usage,
             framer: Framer::default(),
             held: Vec::new(),
             oversized: false,
             last_was_hidden: false,
+            is_past_done: false,
+            owes_error: false,
         }
     }
 
@@ -64,6 +74,10 @@ impl StreamReader {
         while let Some(length) = self.framer.event_end(&output.read[at..]) {
             self.end_event(&mut output, at..at + length);
             at += length;
+            if let Some(error) = self.owed_error() {
+                output.copy_run();
+                output.copied.extend(error);
+            }
         }
         self.hold(&mut output, at);
         Relayed { bytes: output.into_bytes(), token_events: self.tally.token_events() - events_before }
@@ -76,17 +90,16 @@ impl StreamReader {
         let mut rest = take(&mut self.held);
         let is_whole =
             matches!(&*Event::parse(&rest).data, data if data == b"[DONE]" || Facts::read(data).is_ok());
-        if is_whole && !self.measure(&rest) {
-            rest.clear();
-        }
         if !self.is_done() {
-            if !is_whole {
+            if !(is_whole && self.measure(&rest)) {
                 rest.clear();
             }
-            if take(&mut self.oversized) || !rest.is_empty() {
+            // A client drops a last event that has no blank line after it.
+            if !self.is_past_done && (take(&mut self.oversized) || !rest.is_empty()) {
                 rest.extend_from_slice(b"\n\n");
             }
         }
+        rest.extend(self.owed_error().unwrap_or_default());
         Relayed { bytes: rest.into(), token_events: self.tally.token_events() - events_before }
     }
 
@@ -134,15 +147,41 @@ impl StreamReader {
     fn measure(&mut self, event: &[u8]) -> bool {
         let event = Event::parse(event);
         self.last_was_hidden = false;
-        if event.is_error {
-            self.tally.fail();
-        } else if *event.data == *b"[DONE]" {
+        self.is_past_done |= *event.data == *b"[DONE]";
+        if self.is_past_done {
             self.tally.close();
-        } else if let Ok(facts) = Facts::read(&event.data) {
-            self.tally.add_event(&facts);
-            self.last_was_hidden = self.hides_usage && facts.is_only_usage();
+            return true;
+        }
+        let (had_failed, is_named_error) = (self.tally.has_failed(), event.name == b"error");
+        let facts = Facts::read(&event.data);
+        match &facts {
+            _ if is_named_error || event.has_error_field => self.tally.fail(),
+            Ok(facts) => {
+                self.tally.add_event(facts);
+                self.last_was_hidden = self.hides_usage && facts.is_only_usage();
+            }
+            Err(Fault::TooDeep) => {}
+            Err(_) if event.data.is_empty() => {}
+            // Anthropic's SDKs do not parse these.
+            Err(_) if self.route == Route::Messages && matches!(event.name, b"" | b"ping") => {}
+            Err(_) => self.tally.garble(),
+        }
+        if self.tally.has_failed() && !had_failed {
+            let facts = facts.unwrap_or_default();
+            self.owes_error = !match self.route {
+                Route::Messages => is_named_error,
+                Route::Responses => {
+                    facts.has_error_member || matches!(facts.kind, b"error" | b"response.failed")
+                }
+                _ => facts.has_error_member,
+            };
         }
         !self.last_was_hidden
+    }
+
+    fn owed_error(&mut self) -> Option<Bytes> {
+        let message = "the engine reported an error";
+        take(&mut self.owes_error).then(|| error_event(self.route, Reason::ErrorEvent.as_str(), message))
     }
 }
 

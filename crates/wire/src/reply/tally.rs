@@ -22,6 +22,7 @@ pub(super) struct Tally {
     accounted_choices: u32,
     closed: bool,
     last_event_unread: bool,
+    is_garbled: bool,
 }
 
 impl Tally {
@@ -43,6 +44,7 @@ impl Tally {
             accounted_choices: 0,
             closed: false,
             last_event_unread: false,
+            is_garbled: false,
         }
     }
 
@@ -60,6 +62,15 @@ impl Tally {
 
     pub fn fail(&mut self) {
         self.seen.ending = Ending::ErrorEvent;
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.seen.ending == Ending::ErrorEvent
+    }
+
+    /// The SDKs raise at an event that is not JSON, however well the stream goes on.
+    pub fn garble(&mut self) {
+        self.is_garbled = true;
     }
 
     /// The last event of `/v1/responses` repeats the request and the answer, and may be too large to read.
@@ -91,7 +102,7 @@ impl Tally {
         if self.route == Route::Responses {
             self.add_response(facts);
         }
-        if facts.is_error {
+        if facts.is_error() {
             self.fail();
         }
     }
@@ -101,6 +112,8 @@ impl Tally {
         let has_ended = self.closed || self.last_event_unread || self.finished_choices >= self.choices;
         if !has_ended && summary.ending != Ending::ErrorEvent {
             summary.ending = Ending::EndedEarly;
+        } else if self.is_garbled {
+            summary.ending = Ending::ErrorEvent;
         }
         let usage = &mut summary.usage;
         if summary.ending > Ending::Truncated {

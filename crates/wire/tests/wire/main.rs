@@ -3,6 +3,7 @@
 mod captures;
 mod degrade;
 mod embeddings;
+mod head;
 mod metrics;
 mod models;
 mod properties;

@@ -317,3 +317,12 @@ fn gpu_load_covers_the_cards_that_can_be_read() {
     assert_eq!(read_gpu_load(text.as_bytes()), GpuLoad { usage: Some(0.75), memory_usage: Some(0.25) });
     assert_eq!(read_gpu_load(b"up 1"), GpuLoad::default());
 }
+
+#[test]
+fn tabs_and_a_carriage_return_in_a_label_are_as_the_format_allows() {
+    let scrape = weir_wire::Scrape::parse("#\tTYPE\ta\tgauge\na{\tb=\"x\ry\",\tc=\"\"\t}\t1\t5\na 2\n");
+    let first = scrape.family("a")[0];
+    assert_eq!((scrape.kind("a"), scrape.unreadable_lines), (Some(weir_wire::MetricKind::Gauge), 0));
+    assert_eq!((first.value, first.label("b").unwrap(), first.labels().count()), (1.0, "x\ry".into(), 2));
+    assert_eq!(weir_wire::Scrape::parse("a 1\ra 2\r").family("a").len(), 2);
+}

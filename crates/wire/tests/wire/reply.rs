@@ -97,8 +97,13 @@ fn each_way_to_end() {
         (Chat, finish("length") + DONE, Truncated),
         (Chat, finish("abort") + DONE, Aborted),
         (Chat, event(json!({"error": {"message": "x", "code": 500}})) + DONE, ErrorEvent),
-        (Chat, event(json!({"object": "error", "message": "x"})), ErrorEvent),
-        (Chat, "error: {\"code\":500}\n\n".into(), ErrorEvent),
+        (Chat, ["data: {\"choi\n\n", STOP, DONE].concat(), ErrorEvent),
+        (Chat, [STOP, DONE, &event(json!({"error": "too late to be read"}))].concat(), Complete),
+        (
+            Messages,
+            "event: ping\ndata: ping\n\n".to_owned() + &event(json!({"type": "message_stop"})),
+            Complete,
+        ),
         (Messages, event(json!({"type": "content_block_stop"})), EndedEarly),
         (Responses, response("response.completed", cut_short), Truncated),
         (Responses, response("response.failed", json!({"status": "failed"})), ErrorEvent),
@@ -112,6 +117,30 @@ fn each_way_to_end() {
         let (sent, summary) = stream(route, &text);
         assert_eq!((summary.ending, sent), (ending, text));
     }
+}
+
+#[test]
+fn an_error_that_the_sdks_pass_over_is_followed_by_one_that_they_raise() {
+    for (route, unheard) in [
+        (Chat, event(json!({"object": "error", "message": "x"}))),
+        (Chat, "error: {\"code\":500}\n\n".into()),
+        (Chat, "event: error\ndata: {\"message\":\"x\"}\n\n".into()),
+        (Messages, event(json!({"error": {"message": "x"}}))),
+        (Responses, event(json!({"type": "response.error"}))),
+    ] {
+        let ours = error_event(route, "error_event", "the engine reported an error");
+        let ours = str::from_utf8(&ours).unwrap();
+        let (sent, summary) = stream(route, &[TOKEN, &unheard, DONE].concat());
+        assert_eq!((summary.ending, sent), (ErrorEvent, [TOKEN, &unheard, ours, DONE].concat()));
+        assert_eq!(stream(route, ours).0, ours);
+    }
+}
+
+#[test]
+fn a_last_event_gets_the_blank_line_without_which_clients_drop_it() {
+    let last = event(json!({"type": "response.completed"}));
+    let (sent, summary) = stream(Responses, last.trim_end());
+    assert_eq!((summary.ending, sent), (Complete, last));
 }
 
 #[test]
