@@ -1,13 +1,15 @@
 //! Two runs on one simulated engine, and a run on an engine that is really slower.
 
 use std::io::{self, Write};
-use std::time::Duration;
+use std::path::Path;
+use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use fastrand::Rng;
 use jiff::Timestamp;
-use weir_insight::compare::{Comparison, Side, Verdict};
+use weir_insight::compare::{CompareQuery, Comparison, Side, Verdict, compare};
 use weir_insight::text::Table;
-use weir_ledger::{LengthEdges, Range};
+use weir_ledger::{Dimension, LengthEdges, Range, Reader, Selection};
 use weir_sim::{Fault, FaultKind, Profile, Workload};
 use weir_types::{Moment, Record};
 
@@ -113,4 +115,33 @@ pub fn run(first_seed: u64) -> anyhow::Result<()> {
         table.row([name.to_owned()].into_iter().chain(counts.map(|count| count.to_string())));
     }
     Ok(writeln!(io::stdout(), "{table}")?)
+}
+
+/// Around the middle of a filled ledger, each time with a new reader, as the command has.
+pub fn time(directory: &Path) -> anyhow::Result<()> {
+    const RUNS: usize = 3;
+    let reader = Reader::open(directory)?;
+    let span = reader.span().context("the ledger is empty")?;
+    let middle = span.from + span.to.duration_since(span.from) / 2;
+    let some = reader.thinned_rows(span, &Selection::default(), None, 10)?;
+    let tenant = &some.first().context("the ledger has no rows")?.tenant;
+    for window in ["1h", "1000d"] {
+        let of_tenant = Selection::default().with(Dimension::Tenant, tenant.as_str());
+        for (whose, selection) in [("everyone", Selection::default()), (tenant.as_str(), of_tenant)] {
+            let query = CompareQuery {
+                at: Some(middle),
+                window: Some(window.into()),
+                selection,
+                ..CompareQuery::default()
+            };
+            let (mut seconds, mut requests) = ([0.0; RUNS], 0);
+            for seconds in &mut seconds {
+                let started = Instant::now();
+                let Comparison { before, after, .. } = compare(&Reader::open(directory)?, &query, span.to)?;
+                (*seconds, requests) = (started.elapsed().as_secs_f64(), before.requests + after.requests);
+            }
+            writeln!(io::stdout(), "{window} a side, {whose}, {requests} requests: {seconds:.2?} s")?;
+        }
+    }
+    Ok(())
 }

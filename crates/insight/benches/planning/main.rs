@@ -1,6 +1,6 @@
 //! How often `compare` is wrong, how near `whatif` comes, and how fast it is.
 //!
-//! `cargo bench -p weir-insight --bench planning -- compare [FIRST_SEED] | whatif | speed | ledgers DIR...`
+//! `cargo bench -p weir-insight --bench planning -- compare [FIRST_SEED] | compare-speed DIR | whatif | speed | ledgers DIR...`
 
 mod compare;
 mod ledgers;
@@ -16,10 +16,13 @@ fn main() -> anyhow::Result<()> {
     match arguments.split_first().map(|(part, rest)| (part.as_str(), rest)) {
         Some(("compare", [])) => compare::run(compare::FIRST_SEED),
         Some(("compare", [first_seed])) => compare::run(first_seed.parse()?),
+        Some(("compare-speed", [directory])) => compare::time(directory.as_ref()),
         Some(("whatif", [])) => predict::run(),
         Some(("speed", [])) => speed::run(),
         Some(("ledgers", directories @ [_, _, ..])) => ledgers::run(directories),
         None => compare::run(compare::FIRST_SEED).and_then(|()| predict::run()).and_then(|()| speed::run()),
-        _ => bail!("give compare, whatif, speed, or ledgers and two or more data directories"),
+        _ => bail!(
+            "give compare, compare-speed and a data directory, whatif, speed, or ledgers and two or more data directories"
+        ),
     }
 }

@@ -12,7 +12,7 @@ use super::Coverage;
 const NOT_SET: &str = "(not set)";
 const BACKENDS: &str = "backends";
 
-type Settings = BTreeMap<String, String>;
+type Settings<'a> = BTreeMap<&'a str, &'a str>;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SettingChange {
@@ -31,7 +31,7 @@ impl SettingChange {
     pub(super) fn topic(&self) -> &str {
         let comes_or_goes = self.after == NOT_SET || self.before.as_deref() == Some(NOT_SET);
         match self.name.rsplit_once('.').filter(|_| comes_or_goes) {
-            Some((table, "url")) if table.starts_with(BACKENDS) => BACKENDS,
+            Some((table, "url" | "drain")) if table.starts_with(BACKENDS) => BACKENDS,
             Some((table, _)) if table.contains('.') => table,
             _ => &self.name,
         }
@@ -46,27 +46,37 @@ pub(super) struct Step<'a> {
 
 /// A gateway that starts sees an upgraded engine as new, so that is a change too.
 pub(super) fn replay(history: &[EngineEvent]) -> Vec<Step<'_>> {
-    let (mut of_engines, mut of_gateway) = (BTreeMap::new(), None);
+    let (mut of_engines, mut of_gateway) = (BTreeMap::new(), None::<Settings<'_>>);
     let mut steps = Vec::new();
     for event in history {
+        let is_ours = matches!(event.kind, EngineEventKind::Config | EngineEventKind::Action);
         let change = |name: &str, before: Option<&str>, after: &str| SettingChange {
             name: name.into(),
             before: before.map(Into::into),
             after: after.into(),
-            backend: event.backend.clone(),
+            backend: event.backend.clone().filter(|_| !is_ours),
             at: Some(event.at),
         };
+        let settings = event.settings.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let changes = match event.kind {
-            EngineEventKind::Action => Vec::new(),
+            // It holds only the keys that it changed, with no value for one that it unset.
+            EngineEventKind::Action => {
+                let changes = settings.map(|(name, value)| {
+                    let value = if value.is_empty() { NOT_SET } else { value };
+                    let before =
+                        of_gateway.as_mut().map(|known| known.insert(name, value).unwrap_or(NOT_SET));
+                    change(name, before, value)
+                });
+                changes.collect()
+            }
             EngineEventKind::Config => {
-                let old = of_gateway.replace(&event.settings).unwrap_or(&event.settings);
-                differences(old, &event.settings)
-                    .map(|(name, old, new)| change(name, Some(old), new))
-                    .collect()
+                let (old, new) = (of_gateway.take(), &*of_gateway.insert(settings.collect()));
+                let changes = differences(old.as_ref().unwrap_or(new), new);
+                changes.map(|(name, old, new)| change(name, Some(old), new)).collect()
             }
             kind => {
-                let changes = event.settings.iter().filter_map(|(name, value)| {
-                    let before = of_engines.insert((&event.backend, name), value.as_str());
+                let changes = settings.filter_map(|(name, value)| {
+                    let before = of_engines.insert((&event.backend, name), value);
                     let is_change = before.map_or(kind == EngineEventKind::Changed, |before| before != value);
                     is_change.then(|| change(name, before, value))
                 });
@@ -80,12 +90,12 @@ pub(super) fn replay(history: &[EngineEvent]) -> Vec<Step<'_>> {
 
 /// Each is a whole config, so a key that one lacks is not set.
 fn differences<'a>(
-    old: &'a Settings,
-    new: &'a Settings,
+    old: &'a Settings<'_>,
+    new: &'a Settings<'_>,
 ) -> impl Iterator<Item = (&'a str, &'a str, &'a str)> {
-    let value = |settings: &'a Settings, name| settings.get(name).map_or(NOT_SET, String::as_str);
-    let names: BTreeSet<_> = old.keys().chain(new.keys()).collect();
-    let all = names.into_iter().map(move |name| (name.as_str(), value(old, name), value(new, name)));
+    let value = |settings: &'a Settings<'_>, name: &str| settings.get(name).copied().unwrap_or(NOT_SET);
+    let names: BTreeSet<&str> = old.keys().chain(new.keys()).copied().collect();
+    let all = names.into_iter().map(move |name| (name, value(old, name), value(new, name)));
     all.filter(|(_, old, new)| old != new)
 }
 
@@ -104,7 +114,7 @@ impl Step<'_> {
             }
             EngineEventKind::Config => {
                 let text = if changes.is_empty() { event.text } else { format!("{}: {changes}", event.text) };
-                EngineEvent { text, settings: Settings::new(), ..event }
+                EngineEvent { text, settings: BTreeMap::new(), ..event }
             }
             _ => event,
         }

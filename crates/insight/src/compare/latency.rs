@@ -115,7 +115,7 @@ pub(super) fn shares(sides: &[Side; 2]) -> Vec<Share> {
         let ((before, before_rows), (after, after_rows)) = before.zip(after)?;
         let difference = match before_rows.min(after_rows) {
             FEWEST_ROWS_FOR_A_SHARE.. => {
-                Difference::between([before, after], MATERIAL_SHARE, |change| change)
+                Difference::between([before, after], MATERIAL_SHARE, |change| change.clamp(-1.0, 1.0))
             }
             _ => Difference::TOO_FEW,
         };

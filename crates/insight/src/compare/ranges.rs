@@ -123,16 +123,16 @@ impl CompareQuery {
                 change.or_else(|| mentioning.next())
             }
             None => steps.iter().rfind(|step| {
-                use EngineEventKind::{Action, Changed, Note};
-                matches!(step.event.kind, Note | Action | Changed) || !step.changes.is_empty()
+                matches!(step.event.kind, EngineEventKind::Note | EngineEventKind::Changed)
+                    || !step.changes.is_empty()
             }),
         };
         match (found, wanted) {
             (Some(step), _) => Ok(step.spelled_out()),
             (None, Some(text)) => bad(format!("no event has the kind or the text {text:?}")),
-            (None, None) => bad(
-                "there is no note, action or change of settings to compare around; give a time or two ranges",
-            ),
+            (None, None) => {
+                bad("there is no note or change of settings to compare around; give a time or two ranges")
+            }
         }
     }
 }

@@ -44,13 +44,12 @@ pub(super) fn about(comparison: &Comparison, sides: &[Side; 2], changes: &[&Sett
 
     let settings =
         comparison.settings_changed.iter().map(SettingChange::topic).collect::<BTreeSet<_>>().len();
-    let [notes, actions] = [EngineEventKind::Note, EngineEventKind::Action]
-        .map(|kind| comparison.events.iter().filter(|event| event.kind == kind).count());
+    let notes = comparison.events.iter().filter(|event| event.kind == EngineEventKind::Note).count();
     // A note often tells of the one setting that changed, so the two do not add up.
-    if notes.max(settings + actions) > 1 {
+    if settings.max(notes) > 1 {
         let what = match settings {
             2.. => format!("{settings} settings changed"),
-            _ => format!("{} changes were made", notes.max(settings + actions)),
+            _ => format!("{notes} changes were noted"),
         };
         warn(
             WarningKind::SeveralChanges,

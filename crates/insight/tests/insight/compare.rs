@@ -133,7 +133,7 @@ fn the_gateways_settings_are_listed_and_an_unchanged_restart_is_no_change() {
     assert_eq!(ask(&reader, "event=started").unwrap().after.range.from, at(900));
 
     let (_dir, reader) = slower_from_the_middle([started(0, old), started(SECONDS, old)]);
-    assert!(ask(&reader, "").unwrap_err().contains("no note, action or change"));
+    assert!(ask(&reader, "").unwrap_err().contains("no note or change"));
     let restart = ask(&reader, "event=config").unwrap();
     assert_eq!((warnings(&restart), restart.settings_changed), (vec![], vec![]));
 }
@@ -151,15 +151,21 @@ fn a_new_class_is_one_change_and_one_that_was_undone_is_warned_of() {
 }
 
 #[test]
-fn an_operators_action_splits_the_ranges_and_is_no_setting() {
-    let action = |second, text| event(second, EngineEventKind::Action, text, &[("action", text)]);
-    let (_dir, reader) = slower_from_the_middle([action(10, "resumed"), action(SECONDS, "drained")]);
-    for query in ["window=5m", "window=5m&event=action"] {
+fn an_operators_action_changes_the_config_once_and_a_cancellation_changes_nothing() {
+    let action = |second, text, settings| event(second, EngineEventKind::Action, text, settings);
+    let (_dir, reader) = slower_from_the_middle([
+        started(0, "tenants.etl.paused = true"),
+        action(SECONDS, "resumed the tenant etl", &[("tenants.etl.paused", "")]),
+        started(700, "[tenants.etl]"),
+        action(800, "cancelled the request r", &[]),
+    ]);
+    for query in ["", "event=resumed", "event=changed"] {
         let comparison = ask(&reader, query).unwrap();
-        assert_eq!((comparison.after.range.from, comparison.verdict), (at(SECONDS), Verdict::Worse));
-        assert_eq!((warnings(&comparison), comparison.settings_changed), (vec![], vec![]));
+        assert_eq!((comparison.after.range.from, warnings(&comparison)), (at(SECONDS), vec![]));
+        let changes: Vec<_> = comparison.settings_changed.iter().map(ToString::to_string).collect();
+        assert_eq!(changes, ["tenants.etl.paused true -> (not set)"]);
     }
-    assert_eq!(warnings(&ask(&reader, "").unwrap()), [WarningKind::SeveralChanges]);
+    assert_eq!(ask(&reader, "event=action").unwrap().after.range.from, at(800));
 }
 
 #[test]
@@ -208,6 +214,31 @@ fn an_engine_whose_speed_wanders_is_not_called_changed() {
         verdicts.iter().filter(|&&verdict| verdict != Verdict::NoClearDifference).count() <= 1,
         "{verdicts:?}"
     );
+}
+
+#[test]
+fn a_drift_that_began_before_the_split_is_not_called_a_change() {
+    let after_a_step = |step: f64| {
+        let [before, after] = [(0, 1.0), (SECONDS, step)].map(|(start, step)| {
+            let slowed = |record: Record| {
+                let seconds = record.arrived_at.duration_since(at(0)).as_secs_f64();
+                let by = step * (1.0 + 0.2 * (seconds / 240.0).sin());
+                let [ttft_ms, tpot_ms] = [record.ttft_ms, record.tpot_ms].map(|ms| ms.map(|ms| ms * by));
+                Record { ttft_ms, tpot_ms, total_ms: record.total_ms * by, ..record }
+            };
+            USUAL.records(start, start).into_iter().map(slowed).collect::<Vec<_>>()
+        });
+        compared(&before, &after).verdict
+    };
+    assert_eq!([1.0, 2.0].map(after_a_step), [Verdict::NoClearDifference, Verdict::Worse]);
+}
+
+#[test]
+fn a_shares_interval_stays_within_what_a_share_can_do() {
+    let mut after = USUAL.records(SECONDS, 2);
+    after[..400].iter_mut().for_each(|record| record.outcome = Some(Outcome::Refused));
+    let failed = compared(&USUAL.records(0, 1), &after).shares.remove(0);
+    assert_eq!((failed.share, failed.difference.change_high), (ShareKind::Failed, Some(1.0)));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::usage;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "With no range, time or event, it compares around the newest note, action or change of settings.\n\
+    after_help = "With no range, time or event, it compares around the newest note or change of settings.\n\
     With --since or --from alone, it compares that range with the one just before it."
 )]
 pub struct Args {
