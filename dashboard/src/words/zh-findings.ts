@@ -122,6 +122,10 @@ export const FINDINGS: Record<string, [string, string]> = {
     "回答被调用方的 max_tokens 截断",
     "让调用方调高 max_tokens 或要求更短的回答。推理过程也占用这一限额。",
   ],
+  "truncation.degraded": [
+    "降级模式为承受负载而截断了回答",
+    "增加容量或减少其他负载，使该类别退出降级模式；或调高它的 degrade.max_tokens。",
+  ],
   "truncation.engine_limit": [
     "回答被引擎自身的长度上限截断",
     "调高引擎的上下文长度（vLLM：--max-model-len；llama.cpp：--ctx-size），或缩短输入。",

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use weir_config::Config;
-use weir_types::{AlertRule, Freshness, Moment, Objective};
+use weir_types::{AlertRule, Freshness, Moment, Name, Objective};
 
 use super::alert::{Alert, Ending, Figures, State, Subject, Trigger};
 use super::baseline::Usual;
@@ -129,7 +129,11 @@ impl Track {
         let Some(threshold) = threshold.filter(|_| is_watched) else { return Verdict::NoData };
 
         let ended = subject.class.as_ref().and_then(|class| window.requests.0.get(class));
-        let backend = subject.backend.as_ref().and_then(|backend| window.backends.get(backend));
+        // An operator drains a backend in order to stop it.
+        let is_in_service =
+            |name: &&Name| !config.backends.iter().any(|backend| backend.drain && backend.name == **name);
+        let backend =
+            subject.backend.as_ref().filter(is_in_service).and_then(|name| window.backends.get(name));
         let fresh = backend.filter(|backend| backend.freshness == Freshness::Fresh);
         let state = |is_bad: bool, detail: &Option<String>| match is_bad {
             true => Verdict::Breach { figures: None, detail: detail.clone() },

@@ -285,6 +285,21 @@ fn what_an_operator_pauses_or_cancels_raises_no_alert_and_hides_none() {
 }
 
 #[test]
+fn a_drained_backend_may_go_down() {
+    let mut rig = Rig::new("");
+    let drain = |rig: &mut Rig, drain| {
+        let mut config = Config::clone(&rig.config);
+        config.backends[0].drain = drain;
+        rig.watch.reconfigure(config.into(), String::new());
+    };
+    rig.backend().lost = Some("connection refused".into());
+    drain(&mut rig, true);
+    assert_eq!(rig.calm(9), []);
+    drain(&mut rig, false);
+    assert_eq!(rules(&rig.calm(3)), [AlertRule::BackendLost]);
+}
+
+#[test]
 fn unstreamed_answers_are_judged_by_estimate_and_batch_work_may_wait() {
     let waiting_a_minute = |class: &'static str| {
         let mut rig = Rig::new("");

@@ -97,6 +97,17 @@ fn what_an_operator_pauses_or_cancels_is_no_finding() {
 }
 
 #[test]
+fn answers_that_degraded_mode_cut_are_not_put_down_to_their_callers() {
+    let degrade = |run: &mut Run| {
+        for record in run.played.iter_mut().map(|played| &mut played.record) {
+            record.degraded = record.outcome == Some(Outcome::Truncated);
+        }
+    };
+    let first = with_ledger("a low max_tokens", degrade, examine).findings.remove(0);
+    assert_eq!((first.id, &*first.variant), (FindingId::Truncation, "degraded"));
+}
+
+#[test]
 fn without_engine_metrics_it_says_what_it_could_not_check() {
     let [with, without] =
         SEEDS.map(|seed| diagnose(&staging("steady chat"), SECONDS, seed).unwrap().not_checked);

@@ -108,6 +108,12 @@ pub fn truncation(case: &Case<'_>) -> Option<Draft> {
     }
     let by_caller = cut.only(|row| row.max_tokens.is_some_and(|limit| row.output_tokens >= limit));
     let draft = match by_caller.largest(|row| row.max_tokens, |_| 1.0).filter(|_| by_caller.share_of(&cut) >= 0.5) {
+        Some((limit, _)) if by_caller.only(|row| row.max_tokens == Some(limit) && !row.degraded).len() == 0 => {
+            Draft::new(FindingId::Truncation, "degraded", Layer::OurQueue, "Degraded mode cuts answers short to bear the load")
+                .ranked(Rank::Symptom, Severity::Warning)
+                .next_step(Helps::Yes, "Add capacity or shed other work, so that the class leaves degraded mode; or raise its degrade.max_tokens.")
+                .shows(format!("Every answer that was cut at {limit} tokens was a degraded one."), &[("max_tokens", limit.into())])
+        }
         Some((limit, _)) => Draft::new(FindingId::Truncation, "max_tokens", Layer::Arrivals, "Answers are cut short by the callers' max_tokens")
             .next_step(Helps::No, "Have those callers raise max_tokens, or ask for shorter answers. A model that reasons spends the same limit on its reasoning.")
             .shows(format!("The limit that cut the most was max_tokens = {limit}."), &[("max_tokens", limit.into())]),
