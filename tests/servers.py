@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -115,6 +116,12 @@ class Gateway(Server):
     def metric(self, name: str) -> float:
         return Server(self.process, self.admin, self.log).metric(name)
 
+    def reload(self, old: str, new: str) -> None:
+        """Edits the config of a gateway that `Servers.configured` started."""
+        path = self.data_dir / "weir.toml"
+        path.write_text(path.read_text().replace(old, new))
+        self.process.send_signal(signal.SIGHUP)
+
     def record(self, request_id: str) -> dict[str, Any]:
         """Waits until the request has ended."""
 
@@ -133,6 +140,7 @@ class Servers:
         self.started: list[Server] = []
 
     def start(self, command: list[str], address: str, ready_url: str | None = None) -> Server:
+        """A `ready_url` of `tcp:` waits only until `address` takes connections."""
         log = self.folder / f"{len(self.started)}-{Path(command[0]).name}.log"
         with log.open("wb") as output:
             process = subprocess.Popen(command, stdout=output, stderr=output, cwd=self.folder)
@@ -141,7 +149,10 @@ class Servers:
 
         def ready() -> bool:
             assert process.poll() is None, f"{command[0]} exited:\n{log.read_text()}"
-            fetch(ready_url or f"{server.url}/health")
+            if ready_url == "tcp:":
+                socket.create_connection(server.address).close()
+            else:
+                fetch(ready_url or f"{server.url}/health")
             return True
 
         wait_for(f"{command[0]} to start", ready)
@@ -203,6 +214,15 @@ class Servers:
         server = self.start(
             [*launcher, TOKENWEIR, "serve", *places, *flags], address, f"http://{admin}/readyz"
         )
+        return Gateway(server.process, server.url, server.log, f"http://{admin}", data_dir)
+
+    def configured(self, config: str, *flags: str, launcher: Sequence[str] = ()) -> Gateway:
+        """A gateway whose backends are in `config`, which is kept in `weir.toml` beside its ledger."""
+        address, admin, data_dir = free_address(), free_address(), self.folder / f"data-{len(self.started)}"
+        data_dir.mkdir()
+        (data_dir / "weir.toml").write_text(f'listen = "{address}"\nadmin = "{admin}"\n{config}')
+        places = ["--config", str(data_dir / "weir.toml"), "--data-dir", str(data_dir)]
+        server = self.start([*launcher, TOKENWEIR, "serve", *places, *flags], address, f"http://{admin}/readyz")
         return Gateway(server.process, server.url, server.log, f"http://{admin}", data_dir)
 
     def nginx(self, upstream: Server) -> Server:

@@ -1,0 +1,125 @@
+"""Three gateways and a real Redis, in front of one engine."""
+
+import itertools
+import json
+import time
+import urllib.error
+from dataclasses import dataclass
+
+import httpx2
+import openai
+import pytest
+from sdk_calls import Call, chat
+from servers import MODEL, Gateway, Server, Servers, fetch, free_address, program, wait_for
+
+TOKENS_PER_MINUTE = 30_000
+ENDLESS = {"ignore_eos": True}
+
+
+@dataclass
+class Fleet:
+    engine: Server
+    redis: Server
+    gateways: list[Gateway]
+
+    def wait_until(self, gateways: int, is_shared: bool) -> None:
+        for each in self.gateways:
+
+            def agrees(gateway: Gateway = each) -> bool:
+                status = gateway.api("status")["fleet"]
+                return (status["gateways"], status["limits_shared"]) == (gateways, is_shared)
+
+            wait_for(f"a fleet of {gateways}", agrees)
+
+
+@pytest.fixture
+def fleet(servers: Servers) -> Fleet:
+    engine, address = servers.sim_engine(), free_address()
+    flags = ["--bind", "127.0.0.1", "--port", address.split(":")[1], "--save", "", "--requirepass", "sesame"]
+    redis = servers.start([program("redis-server"), *flags], address, "tcp:")
+    config = f"""
+        fleet.redis = "redis://:sesame@{address}"
+        tenants.rated.tokens_per_minute = {TOKENS_PER_MINUTE}
+        tenants.capped.max_concurrency = 4
+    """
+    fleet = Fleet(engine, redis, [servers.configured(config, "--upstream", engine.url) for _ in range(3)])
+    fleet.wait_until(3, is_shared=True)
+    return fleet
+
+
+def spend_until_refused(gateways: list[Gateway], tokens: int) -> int:
+    """Asks each in turn until all have refused, and returns the tokens that were served."""
+    served, refused = 0, set()
+    for number, gateway in enumerate(itertools.cycle(gateways)):
+        body = {"model": MODEL, "prompt": [number] * tokens, "max_tokens": 1}
+        try:
+            answer = fetch(f"{gateway.url}/v1/completions", body, {"x-weir-tenant": "rated"})
+            served += json.loads(answer)["usage"]["total_tokens"]
+        except urllib.error.HTTPError as error:
+            assert error.code == 429
+            refused.add(gateway.url)
+        if len(refused) == len(gateways):
+            break
+        time.sleep(0.02)
+    return served
+
+
+def test_a_tenants_rate_is_held_across_gateways(fleet: Fleet) -> None:
+    began = time.monotonic()
+    served = spend_until_refused(fleet.gateways, 200)
+    allowed = TOKENS_PER_MINUTE * (1 + (time.monotonic() - began) / 60)
+    print(f"served {served / allowed:.3f} of the limit")
+    assert served == pytest.approx(allowed, rel=0.1)
+
+
+def test_without_redis_each_keeps_to_its_share_and_says_so(servers: Servers, fleet: Fleet) -> None:
+    fleet.redis.process.kill()
+    fleet.wait_until(3, is_shared=False)
+    gateway, began = fleet.gateways[0], time.monotonic()
+    served = spend_until_refused([gateway], 500)
+    assert served == pytest.approx(TOKENS_PER_MINUTE * (1 + (time.monotonic() - began) / 60) / 3, rel=0.1)
+    assert "keeps to 1/3" in gateway.log.read_text() and "sesame" not in gateway.log.read_text()
+    assert gateway.metric("tokenweir_fleet_limits_shared") == 0
+    assert gateway.api("engines")["engines"][0]["bypass_requests"] is None
+    servers.start(list(map(str, fleet.redis.process.args)), fleet.redis.url[7:], "tcp:")
+    fleet.wait_until(3, is_shared=True)
+
+
+def test_peers_are_not_bypass_traffic_and_one_that_dies_takes_only_its_own_streams(fleet: Fleet) -> None:
+    def stream(server: Server, name: str):
+        pieces = chat(Call(server, name, True, 3500, name, ENDLESS))
+        next(pieces)
+        return pieces
+
+    def bypass() -> list[float]:
+        return [each.api("engines")["engines"][0]["bypass_requests"] for each in fleet.gateways]
+
+    streams = []
+    for number, gateway in enumerate(fleet.gateways * 3):
+        streams.append(stream(gateway, f"ours-{number}"))
+        assert not any(bypass())
+    for _ in range(10):
+        time.sleep(0.2)
+        assert not any(bypass())
+    strangers = [stream(fleet.engine, f"stranger-{number}") for number in range(2)]
+    wait_for("the real bypass traffic", lambda: bypass() == [2, 2, 2])
+    for each in strangers:
+        each.close()
+
+    fleet.gateways.pop().process.kill()
+    for lost in streams[2::3]:
+        with pytest.raises((openai.APIError, httpx2.HTTPError)):
+            list(lost)
+    fleet.wait_until(2, is_shared=True)
+    assert [each.api("status")["in_flight"] for each in fleet.gateways] == [3, 3]
+    assert fleet.engine.metric("vllm:num_requests_running") == 6
+
+
+def test_one_gateway_can_have_all_of_a_tenants_places_and_no_other_has_more(fleet: Fleet) -> None:
+    body = {"model": MODEL, "prompt": "hi", "max_tokens": 3500, "stream": True, "extra_body": ENDLESS}
+    first, second = (each.openai().with_options(default_headers={"x-weir-tenant": "capped"}) for each in fleet.gateways[:2])
+    streams = [first.completions.create(**body) for _ in range(4)]
+    with pytest.raises(openai.RateLimitError, match="tenant_concurrency_limit"):
+        second.completions.create(**body, extra_headers={"x-weir-timeout-ms": "1500"})
+    streams.pop().close()
+    second.completions.create(**body).close()
