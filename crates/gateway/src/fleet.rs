@@ -10,14 +10,13 @@ use redis::aio::MultiplexedConnection;
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 use weir_config::Config;
-use weir_sched::fleet::{Peers, Report};
+use weir_sched::fleet::{EXCHANGE_INTERVAL, Peers, Report};
 use weir_types::{EngineEvent, EngineEventKind, Name};
 
 use crate::StartError;
 use crate::credentials::first_key;
 use crate::gateway::Gateway;
 
-const EXCHANGE_EVERY: Duration = Duration::from_millis(200);
 const PATIENCE: Duration = Duration::from_secs(1);
 /// One failure is most likely a connection that was closed, and the next try opens another.
 const FAILURES_TO_FALL_BACK: u32 = 2;
@@ -102,7 +101,7 @@ pub async fn run(gateway: Arc<Gateway>) {
                 }
             }
         }
-        sleep(EXCHANGE_EVERY).await;
+        sleep(EXCHANGE_INTERVAL).await;
     }
 }
 
@@ -112,13 +111,9 @@ fn report(gateway: &Gateway, serial: u64) -> Report {
         .all()
         .into_iter()
         .map(|backend| (backend.name.clone(), backend.take_peak_to_report()));
-    let is_joining = !gateway.fleet.peers.lock().is_in_touch();
-    Report {
-        serial,
-        is_joining,
-        tenants: gateway.dispatcher.tell(|scheduler, now| scheduler.limited_use(now)),
-        sequences: peaks.filter(|(_, peak)| *peak > 0).collect(),
-    }
+    let peers = gateway.fleet.peers.lock();
+    let report = gateway.dispatcher.tell(|scheduler, now| scheduler.report(now, &peers));
+    Report { serial, sequences: peaks.filter(|(_, peak)| *peak > 0).collect(), ..report }
 }
 
 /// Posts our report, deletes those of the `dead`, and reads them all.
@@ -166,7 +161,7 @@ fn fall_back(gateway: &Gateway, error: String) {
     let last_seen = gateway.fleet.status().map_or(1, |status| status.gateways);
     let gateways = gateway.config().fleet.gateways.unwrap_or(last_seen);
     gateway.fleet.peers.lock().handle_outage();
-    gateway.dispatcher.tell(|scheduler, now| scheduler.split_limits(now, gateways));
+    gateway.dispatcher.tell(|scheduler, now| scheduler.handle_peers_lost(now, gateways));
     note(
         gateway,
         format!("Redis is lost ({error}), so this gateway keeps to 1/{gateways} of each tenant's limits"),

@@ -4,10 +4,12 @@
 //! gateway. No clocks are compared: a gateway is there for as long as its report keeps changing.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use weir_types::{Moment, Name};
 
+pub const EXCHANGE_INTERVAL: Duration = Duration::from_millis(200);
 const SILENT_SECONDS: f64 = 3.0;
 const FORGOTTEN_SECONDS: f64 = 60.0;
 /// Longer than an idle engine goes between scrapes.
@@ -24,6 +26,8 @@ pub struct Report {
     pub tenants: BTreeMap<Name, TenantUse>,
     /// The most that it had in each backend since its last report.
     pub sequences: BTreeMap<Name, u32>,
+    /// The priority of the most urgent call that waits for each backend.
+    pub waiting: BTreeMap<Name, i32>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -122,6 +126,10 @@ impl Peers {
     /// The most that the others have lately had in a backend; `None` while they cannot be heard.
     pub fn sequences(&self, backend: &str) -> Option<u32> {
         self.sequences.iter().map(|(_, sums)| sums.get(backend).copied().unwrap_or(0)).max()
+    }
+
+    pub(crate) fn waiting_priority(&self, now: Moment, backend: &str) -> Option<i32> {
+        self.live(now).filter_map(|(_, peer)| peer.report.waiting.get(backend).copied()).max()
     }
 
     /// For each tenant with news, or with one of the `limits` on concurrency. Places that do not divide evenly move on with `turn`.

@@ -18,8 +18,6 @@ pub struct Scenario {
     pub bypass: Vec<(usize, Job)>,
     pub faults: Vec<Fault>,
     pub routing: Routing,
-    /// They take requests in turn, and know nothing of each other. Samples and snapshots are the first one's.
-    pub gateways: usize,
     /// `None` is an engine with no metrics.
     pub scrape_interval: Option<Duration>,
     /// Whether usage has cached tokens and timings, which vLLM leaves out by default.
@@ -89,12 +87,17 @@ impl Scenario {
             bypass: Vec::new(),
             faults: Vec::new(),
             routing: Routing::Scheduler,
-            gateways: 1,
             scrape_interval: Some(Duration::from_millis(500)),
             detailed_usage: false,
             until: Moment::NEVER,
             seed,
         }
+    }
+
+    /// They take requests in turn, and swap reports as through Redis. Samples and snapshots are the first one's.
+    pub fn with_gateways(mut self, gateways: u32) -> Self {
+        self.config.fleet.gateways = Some(gateways);
+        self
     }
 
     /// Replaces the gates with what other gateways offer: a fixed cap, strict priority and a queue

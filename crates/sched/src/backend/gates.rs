@@ -18,6 +18,8 @@ pub(crate) struct Demand {
     pub ttft_seconds: f64,
     /// Whether a more urgent class is about, for which this call must leave space.
     pub yields: bool,
+    /// Whether another gateway holds a more urgent call back from this backend.
+    pub gives_way: bool,
 }
 
 /// How far a call may push each gate.
@@ -30,6 +32,17 @@ struct Licence {
 
 const URGENT: Licence = Licence { window_share: 1.0 / 8.0, tolerated_gaps: 2.0, room_share: 1.0 };
 const YIELDING: Licence = Licence { window_share: 1.0 / 20.0, tolerated_gaps: 1.0, room_share: 0.85 };
+
+/// Other gateways fill the same room between two scrapes, so a call that yields leaves this much more.
+const FLEET_ROOM_MARGIN: f64 = 0.1;
+
+impl Licence {
+    /// Each gateway may run up the tolerated debt before it sees the others'.
+    fn among(&self, gateways: f64) -> Self {
+        let margin = if gateways > 1.0 && self.room_share < 1.0 { FLEET_ROOM_MARGIN } else { 0.0 };
+        Self { tolerated_gaps: self.tolerated_gaps / gateways, room_share: self.room_share - margin, ..*self }
+    }
+}
 
 impl Demand {
     fn licence(self) -> &'static Licence {
@@ -64,7 +77,8 @@ impl Backend {
         }
         require(self.health.concurrency_limit().is_none_or(|max| in_flight < max), HeldBy::NoBackend)?;
 
-        let licence = demand.licence();
+        require(!demand.gives_way, HeldBy::Priority)?;
+        let licence = demand.licence().among(self.gateways);
         let scrape = self.scrape.current(now);
         self.room.check(
             self.peak_load_with(job),
@@ -84,6 +98,7 @@ impl Backend {
         let unread_seconds = self.unacknowledged_prefill_tokens / self.window.presumed_tokens_per_second();
         let fits = self.unacknowledged_prefill_tokens + job.prefill_tokens <= self.window_tokens(demand);
         require(self.pace.can_bear(0.0, licence.tolerated_gaps), HeldBy::Pace)?;
+        require(self.streams == 0 || self.pace.is_our_turn(now), HeldBy::Pace)?;
         require(fits || self.unacknowledged.is_empty(), HeldBy::PrefillWindow)?;
         require(self.pace.can_bear(unread_seconds, licence.tolerated_gaps), HeldBy::Pace)
     }
@@ -144,6 +159,6 @@ impl Backend {
         let tokens = self.kv_tokens() + if job.is_oversized { 0.0 } else { job.kv_tokens };
         let output = self.expected_output_tokens;
         let kv_tokens = if tokens < output { output * (tokens / output - 1.0).exp() } else { tokens };
-        Load { sequences: f64::from(self.in_flight() + 1), kv_tokens }
+        Load { sequences: f64::from(self.in_flight() + 1) + f64::from(self.other_sequences), kv_tokens }
     }
 }

@@ -23,14 +23,17 @@ impl Backend {
         if let Some(gap) = load.mean_gap.filter(|gap| gap.is_normal() && !self.flights.is_empty()) {
             self.pace.handle_scraped_gap(now, gap, self.flights.len());
         }
+        let in_engine = load.running.unwrap_or(0).saturating_add(load.waiting.unwrap_or(0));
+        let in_flight = if self.gateways > 1.0 { self.in_flight().max(in_engine) } else { self.in_flight() };
+        self.other_sequences = in_flight - self.in_flight();
         if let Some(usage) = load.kv_usage {
             self.room.handle_kv_gauge(now, usage, self.running().kv_tokens);
         }
         if let Some(running) = self.scrape.handle_load(began, load, self.running().kv_tokens) {
-            self.room.handle_slots_full(now, running.min(self.in_flight()).into());
+            self.room.handle_slots_full(now, running.min(in_flight).into());
         }
         if let Some((running, waiting)) = load.running.zip(load.waiting) {
-            self.room.handle_counts(now, running, waiting, self.in_flight());
+            self.room.handle_counts(now, running, waiting, in_flight);
         }
         let is_prompt = now.seconds_since(began) < LONGEST_TELLING_SCRAPE_SECONDS;
         match load.waiting {
@@ -44,6 +47,7 @@ impl Backend {
     pub fn advance(&mut self, now: Moment) {
         let seconds = now.seconds_since(std::mem::replace(&mut self.last_advanced, now));
         self.measure_capacity(now);
+        self.other_sequences *= u32::from(self.scrape.current(now).is_some());
         self.presume_prefill(now, seconds);
         self.notice_passing_over(now);
         self.pace.handle_time(now, self.unacknowledged.is_empty());

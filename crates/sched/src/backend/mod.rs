@@ -42,6 +42,12 @@ pub(crate) struct Backend {
     pub membership: Membership,
     pub models: Option<Models>,
     pub health: Health,
+    /// How many gateways send it work, this one included.
+    gateways: f64,
+    /// The others' sequences in it, by the last scrape.
+    other_sequences: u32,
+    /// Of the most urgent call that another gateway has waiting for it.
+    pub priority_elsewhere: Option<i32>,
     pub work: WorkLog,
 
     flights: DenseSlotMap<FlightId, Flight>,
@@ -76,6 +82,9 @@ impl Backend {
             settings: settings.clone(),
             membership: Membership::Member,
             models: None,
+            gateways: 1.0,
+            other_sequences: 0,
+            priority_elsewhere: None,
             health: Health::default(),
             work: WorkLog::default(),
             flights: DenseSlotMap::default(),
@@ -112,6 +121,12 @@ impl Backend {
         self.pace.pinned_floor = gates.speed_floor;
         self.room.pin(gates.slots, gates.kv_tokens);
         self.settings = settings.clone();
+    }
+
+    pub fn set_gateways(&mut self, gateways: u32) {
+        self.gateways = gateways.into();
+        self.pace.other_gateways = self.gateways - 1.0;
+        self.other_sequences *= u32::from(gateways > 1);
     }
 
     pub fn is_member(&self) -> bool {
@@ -153,7 +168,8 @@ impl Backend {
     /// What the engine has taken in, as opposed to what we have sent.
     fn running(&self) -> room::Load {
         room::Load {
-            sequences: (self.flights.len() - self.unacknowledged.len()) as f64,
+            sequences: (self.flights.len() - self.unacknowledged.len()) as f64
+                + f64::from(self.other_sequences),
             kv_tokens: (self.kv_tokens() - self.unacknowledged_kv_tokens).max(0.0),
         }
     }

@@ -22,13 +22,19 @@ const MEAN_MEMORY_SECONDS: f64 = 3.0;
 const PRIOR_GAP_SECONDS: f64 = 0.03;
 /// Gaps that no stream or scrape has confirmed for this long no longer hold anything back.
 const STALE_SECONDS: f64 = 2.5;
+/// Gateways take turns for this long after streams were last in debt.
+const CONTENDED_SECONDS: f64 = 1.0;
+/// A step that lasts this many decode steps is reading a prompt.
+const READING_STEP_FACTOR: f64 = 1.5;
 
 #[derive(Debug, Default)]
 pub(super) struct Pace {
     pub pinned_floor: Option<f64>,
+    pub other_gateways: f64,
     /// Of the strictest class about.
     class_allowance: Option<f64>,
     debt_seconds: f64,
+    indebted_at: Option<Moment>,
     judged_until: Moment,
     steps: f64,
     watched_seconds: f64,
@@ -66,6 +72,17 @@ impl Pace {
             return true;
         };
         self.debt_seconds + prefill_seconds <= tolerated_gaps * allowance && speed * allowance >= 1.0
+    }
+
+    /// Gateways see the same steps, so all would send a prompt at the same moment. As on a shared wire, each
+    /// keeps quiet while a long step shows that a prompt is being read, and else takes only some of the steps.
+    pub fn is_our_turn(&self, now: Moment) -> bool {
+        let Some(step) = self.decode_step_seconds.filter(|_| self.other_gateways > 0.0) else { return true };
+        let silent_seconds = now.seconds_since(self.judged_until);
+        let is_contended = self.indebted_at.is_some_and(|at| now.seconds_since(at) < CONTENDED_SECONDS);
+        let is_reading = silent_seconds > READING_STEP_FACTOR * step;
+        let takes_step = self.steps.rem_euclid(1.0 + self.other_gateways) < 1.0;
+        !is_contended || silent_seconds > CONTENDED_SECONDS || (!is_reading && takes_step)
     }
 
     fn target_share(&self) -> f64 {
@@ -125,6 +142,9 @@ impl Pace {
         if let Some(allowance) = self.allowance() {
             let debt = self.debt_seconds + seconds - steps * self.target_share() * allowance;
             self.debt_seconds = debt.clamp(0.0, MOST_DEBT * allowance);
+            if self.debt_seconds > 0.0 {
+                self.indebted_at = Some(self.judged_until);
+            }
         }
     }
 
@@ -207,6 +227,7 @@ impl Pace {
     pub fn forget(&mut self) {
         *self = Self {
             pinned_floor: self.pinned_floor,
+            other_gateways: self.other_gateways,
             class_allowance: self.class_allowance,
             judged_until: self.judged_until,
             steps: self.steps,

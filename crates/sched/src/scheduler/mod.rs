@@ -5,12 +5,12 @@ mod degrading;
 mod dispatch;
 mod ending;
 mod joining;
+mod peers;
 mod reconfiguring;
 mod refusal;
 mod retrying;
 mod routing;
 mod scaling;
-mod sharing_limits;
 mod timers;
 mod view;
 
@@ -48,6 +48,7 @@ pub struct Scheduler {
     offered: scaling::Offered,
     /// The backends or their models have changed, so calls may belong in other lanes.
     has_stale_lanes: bool,
+    gateways: u32,
 
     deadlines: BTreeSet<(Moment, CallId)>,
     next_sweep: Option<Moment>,
@@ -59,7 +60,7 @@ pub struct Scheduler {
 impl Scheduler {
     pub fn new(config: &Config, seed: u64) -> Self {
         let classes = Classes::new(config);
-        Self {
+        let mut scheduler = Self {
             timeouts: config.timeouts,
             over_budget: config.retries.over_budget,
             calls: SlotMap::default(),
@@ -77,12 +78,15 @@ impl Scheduler {
             retries_over_budget: 0,
             offered: scaling::Offered::default(),
             has_stale_lanes: false,
+            gateways: 1,
             deadlines: BTreeSet::new(),
             next_sweep: None,
             last_dispatch_round: Moment::START,
             actions: VecDeque::new(),
             jitter: fastrand::Rng::with_seed(seed),
-        }
+        };
+        scheduler.set_gateways(config.fleet.gateways.unwrap_or(1));
+        scheduler
     }
 
     pub fn poll_action(&mut self) -> Option<Action> {

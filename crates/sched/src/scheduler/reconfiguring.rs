@@ -19,6 +19,7 @@ impl Scheduler {
         self.regroup(now, |this| {
             (this.timeouts, this.over_budget) = (config.timeouts, config.retries.over_budget);
             ids = this.set_backends(&config.backends);
+            this.set_gateways(this.gateways);
             let old_classes: Vec<_> = this.classes.iter().map(|class| class.name.clone()).collect();
             this.classes.reconfigure(config);
             let moved: Vec<_> = old_classes.iter().map(|name| this.classes.find(name)).collect();

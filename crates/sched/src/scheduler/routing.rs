@@ -145,6 +145,9 @@ impl Scheduler {
             yields: class
                 .zip(about().next())
                 .is_some_and(|(own, first)| first.priority > settings(own).priority),
+            gives_way: class.is_some_and(|own| {
+                self.backends[backend.0].priority_elsewhere > Some(settings(own).priority)
+            }),
         }
     }
 

@@ -49,9 +49,7 @@ impl Fleet {
     fn tick(&mut self) {
         self.ticks += 1;
         for Gateway { id, rig, peers, .. } in &mut self.gateways {
-            let tenants = rig.scheduler.limited_use(rig.now);
-            let report =
-                Report { serial: self.ticks, is_joining: !peers.is_in_touch(), tenants, ..Report::default() };
+            let report = Report { serial: self.ticks, ..rig.scheduler.report(rig.now, peers) };
             self.posted.insert(id.clone(), report);
             peers
                 .handle_reports(rig.now, self.posted.clone())
@@ -155,4 +153,26 @@ fn a_dead_gateways_places_are_freed_and_its_report_deleted() {
     assert_eq!(fleet.in_flight(), [4]);
     (0..300).for_each(|_| fleet.tick());
     assert_eq!(fleet.posted.len(), 1);
+}
+
+#[test]
+fn batch_gives_way_to_chat_that_waits_on_another_gateway() {
+    let mut rig = Rig::new(backends(1));
+    let mut peers = Peers::new("here".into());
+    let running = rig.send(request("a", "batch", 10));
+    rig.token(running);
+    let mut hear = |rig: &mut Rig, serial, priority: Option<i32>| {
+        let waiting = priority.map(|priority| ("engine-0".into(), priority)).into_iter().collect();
+        peers.handle_reports(
+            rig.now,
+            [("there".into(), Report { serial, waiting, ..Report::default() })].into(),
+        );
+        rig.scheduler.handle_peers(rig.now, &mut peers, 0);
+        rig.wait(TICK);
+    };
+    (1..3).for_each(|serial| hear(&mut rig, serial, Some(100)));
+    let [batch, chat] = ["batch", "interactive"].map(|class| rig.send(request("a", class, 10)));
+    assert_eq!([batch, chat].map(|call| rig.is_sent(call)), [false, true]);
+    hear(&mut rig, 3, None);
+    assert!(rig.is_sent(batch));
 }

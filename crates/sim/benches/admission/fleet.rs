@@ -17,8 +17,8 @@ pub fn goodput(cells: &[Cell], targets: &mut Targets) {
     let (mut requests, mut tokens) = (Vec::new(), Vec::new());
     for cell in cells {
         let [one, three] =
-            [1, 3].map(|gateways| score(|seed| Scenario { gateways, ..cell.chat(OVERLOAD, seed) }));
-        let flood = score(|seed| Scenario { gateways: 3, ..cell.flood(false, seed) });
+            [1, 3].map(|gateways| score(|seed| cell.chat(OVERLOAD, seed).with_gateways(gateways)));
+        let flood = score(|seed| cell.flood(false, seed).with_gateways(3));
         let shares = [
             one.requests_within,
             three.requests_within,
@@ -45,7 +45,7 @@ pub fn size(cell: &Cell) {
         let jobs = jobs.take_while(|job| job.arrival.seconds() < SIZE_SECONDS);
         let requests: Vec<_> = jobs.map(|job| Request::new(job, "chat", "interactive")).collect();
         let (offered, began) = (requests.len() as f64, Instant::now());
-        let run = Scenario { gateways, ..Scenario::new(&vec![cell.profile; engines], requests, 1) }.run();
+        let run = Scenario::new(&vec![cell.profile; engines], requests, 1).with_gateways(gateways).run();
         let cores = began.elapsed().as_secs_f64() / SIZE_SECONDS;
         let within = run.played.iter().filter(|played| played.record.within_objective == Some(true)).count();
         println!("  {engines:4}{gateways:4}{:7.1}%{cores:7.3}", 100.0 * within as f64 / offered);

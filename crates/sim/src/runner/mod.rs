@@ -5,12 +5,13 @@ mod client;
 mod host;
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use weir_sched::fleet::{EXCHANGE_INTERVAL, Peers, Report};
 use weir_sched::{Action, Attempt, BackendId, CallId, Ending, Scheduler, Snapshot};
-use weir_types::{EngineSample, Fingerprint, Moment, Outcome, Reason, Record, Usage};
+use weir_types::{EngineSample, Fingerprint, Moment, Name, Outcome, Reason, Record, Usage};
 
 use self::call::Call;
 pub use self::client::Client;
@@ -48,6 +49,7 @@ enum Event {
     ClientTimeout(usize, u32),
     Bypass(usize),
     Scrape,
+    Exchange(usize),
     HealthCheck,
 }
 
@@ -55,6 +57,9 @@ struct Runner<'a> {
     scenario: &'a Scenario,
     now: Moment,
     schedulers: Vec<Scheduler>,
+    /// What each knows of the others, and the reports that are posted.
+    peers: Vec<Peers>,
+    reports: BTreeMap<Name, Report>,
     hosts: Vec<Host>,
     events: BinaryHeap<Reverse<(Moment, Event)>>,
     /// By request, while it lasts. A request's place is also its id in the engine, and bypass work comes after.
@@ -109,14 +114,17 @@ impl<'a> Runner<'a> {
         let bypass = scenario.bypass.iter().enumerate().map(|(n, (_, job))| (job.arrival, Event::Bypass(n)));
         let faults = scenario.faults.iter().enumerate().map(|(n, fault)| (fault.at, Event::Fault(n)));
         let polls = [(Moment::START, Event::Scrape), (Moment::START, Event::HealthCheck)];
+        let gateways = scenario.config.fleet.gateways.unwrap_or(1) as usize;
+        let stagger = |n: usize| Moment::START + EXCHANGE_INTERVAL.mul_f64(n as f64 / gateways as f64);
+        let exchanges = (0..gateways).filter(|_| gateways > 1).map(|n| (stagger(n), Event::Exchange(n)));
         Self {
+            peers: (0..gateways).map(|n| Peers::new(n.to_string().into())).collect(),
+            reports: BTreeMap::new(),
             scenario,
             now: Moment::START,
-            schedulers: (0..scenario.gateways.max(1))
-                .map(|_| Scheduler::new(&scenario.config, random.u64(..)))
-                .collect(),
+            schedulers: (0..gateways).map(|_| Scheduler::new(&scenario.config, random.u64(..))).collect(),
             hosts: scenario.engines.iter().map(|profile| Host::new(*profile, random.u64(..))).collect(),
-            events: arrivals.chain(bypass).chain(faults).chain(polls).map(Reverse).collect(),
+            events: arrivals.chain(bypass).chain(faults).chain(polls).chain(exchanges).map(Reverse).collect(),
             calls: scenario.requests.iter().map(|_| None).collect(),
             requests_by_call: foldhash::HashMap::default(),
             played: Vec::with_capacity(scenario.requests.len()),
@@ -236,6 +244,14 @@ impl<'a> Runner<'a> {
                     }
                 }
                 self.schedule(now + interval, event);
+            }
+            Event::Exchange(gateway) => {
+                let (scheduler, peers) = (&mut self.schedulers[gateway], &mut self.peers[gateway]);
+                let report = Report { serial: now.micros(), ..scheduler.report(now, peers) };
+                self.reports.insert(gateway.to_string().into(), report);
+                peers.handle_reports(now, self.reports.clone());
+                scheduler.handle_peers(now, peers, 0);
+                self.schedule(now + EXCHANGE_INTERVAL, event);
             }
             Event::HealthCheck => {
                 for (index, host) in self.hosts.iter_mut().enumerate() {

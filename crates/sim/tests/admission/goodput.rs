@@ -56,3 +56,12 @@ fn the_demand_ratio_follows_the_load_below_capacity_and_above_it() {
         assert!((0.7..1.4).contains(&(ratio / load)), "{ratio} at {load}");
     }
 }
+
+#[test]
+fn three_gateways_serve_nearly_as_many_in_time_as_one() {
+    for (profile, per_second) in [(Profile::TIGHT_KV, 7.0), (Profile::FEW_SLOTS, 5.5)] {
+        let one = Scenario::new(&[profile], requests(Workload::Chat, per_second, 90.0, "interactive", 1), 1);
+        let three = one.clone().with_gateways(3);
+        assert!(chat_within_objective(&three) > 0.9 * chat_within_objective(&one), "{}", profile.name);
+    }
+}

@@ -1,0 +1,71 @@
+//! Other gateways share the engines, and the tenants' limits.
+
+use std::collections::BTreeMap;
+
+use weir_types::{HeldBy, Moment};
+
+use super::Scheduler;
+use crate::fleet::{Peers, Report};
+
+impl Scheduler {
+    /// The scheduler's part of a report.
+    pub fn report(&self, now: Moment, peers: &Peers) -> Report {
+        let mut waiting = BTreeMap::new();
+        // The most urgent come first. One that waits for a limit of its own needs no room made for it.
+        for lane in self.lanes.occupied().map(|id| &self.lanes[id]).filter(|lane| !lane.key.goes_last) {
+            if !matches!(
+                lane.hold(),
+                None | Some(
+                    HeldBy::Pool | HeldBy::TenantConcurrency | HeldBy::MaxConcurrency | HeldBy::NoBackend
+                )
+            ) {
+                for id in &lane.key.backends {
+                    let priority = self.classes[lane.key.class].settings.priority;
+                    waiting.entry(self.backends[id.0].settings.name.clone()).or_insert(priority);
+                }
+            }
+        }
+        Report {
+            is_joining: !peers.is_in_touch(),
+            tenants: self.tenants.limited_use(now),
+            waiting,
+            ..Report::default()
+        }
+    }
+
+    /// The others' reports have come. `turn` should be about the same number on every gateway, and move on
+    /// every few seconds.
+    pub fn handle_peers(&mut self, now: Moment, peers: &mut Peers, turn: usize) {
+        self.split_limits(now, 1);
+        self.set_gateways(peers.gateways(now));
+        for backend in &mut self.backends {
+            backend.priority_elsewhere = peers.waiting_priority(now, &backend.settings.name);
+        }
+        let own = self.tenants.limited_use(now);
+        let allotments = peers.take_allotments(now, &own, self.tenants.concurrency_limits(), turn);
+        for (name, allotment) in allotments {
+            if let Some(tenant) = self.tenants.allot(now, &name, allotment) {
+                self.lanes.resume(tenant, &self.tenants);
+            }
+        }
+        self.dispatch_waiting(now);
+    }
+
+    /// The others cannot be heard, so each of this many keeps to an even share of the limits.
+    pub fn handle_peers_lost(&mut self, now: Moment, gateways: u32) {
+        self.backends.iter_mut().for_each(|backend| backend.priority_elsewhere = None);
+        self.set_gateways(gateways);
+        self.split_limits(now, gateways);
+    }
+
+    pub(super) fn set_gateways(&mut self, gateways: u32) {
+        self.gateways = gateways.max(1);
+        self.backends.iter_mut().for_each(|backend| backend.set_gateways(self.gateways));
+    }
+
+    fn split_limits(&mut self, now: Moment, gateways: u32) {
+        if self.tenants.split_limits(now, gateways.max(1)) {
+            self.regroup(now, |_| {});
+        }
+    }
+}
