@@ -225,6 +225,12 @@ class Servers:
         server = self.start([*launcher, TOKENWEIR, "serve", *places, *flags], address, f"http://{admin}/readyz")
         return Gateway(server.process, server.url, server.log, f"http://{admin}", data_dir)
 
+    def restart_gateway(self, ended: Gateway) -> Gateway:
+        """On the same ports and data directory."""
+        command, address = cast(list[str], ended.process.args), ended.url.removeprefix("http://")
+        server = self.start(command, address, f"{ended.admin}/readyz")
+        return Gateway(server.process, server.url, server.log, ended.admin, ended.data_dir)
+
     def nginx(self, upstream: Server) -> Server:
         """With every setting about proxying at its default."""
         address, config = free_address(), self.folder / "nginx.conf"

@@ -56,5 +56,6 @@ pub fn first_key(source: Option<&KeySource>) -> Result<Option<String>, StartErro
 /// What would stop `serve` on this machine, among the config's keys, tokens and certificates.
 pub fn check_credentials(config: &Config) -> Result<(), StartError> {
     crate::fleet::Fleet::new(config)?;
+    config.clickhouse.as_ref().map(crate::clickhouse).transpose()?;
     Credentials::read(config, [0; 32]).map(drop)
 }

@@ -62,7 +62,7 @@ impl Gateway {
         let config = Arc::new(discovered.expand(&file));
         let backends = Backends::default();
         backends.update((0..).map(BackendId), &config, &credentials);
-        let ledger = Ledger::open(ledger_options(&config));
+        let ledger = Ledger::open(ledger_options(&config)?);
         ledger.submit_event(control::config_event("the gateway started", &config));
         let clock = Clock::start();
         Ok(Self {

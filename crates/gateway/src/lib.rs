@@ -43,6 +43,7 @@ mod upstream;
 
 pub use control::Reloader;
 pub use credentials::check_credentials;
+pub use ledger_options::clickhouse;
 pub use lifecycle::{Handle, StartError, start};
 pub use socket::Socket;
 pub use tls::Connector;

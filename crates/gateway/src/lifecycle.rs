@@ -38,6 +38,8 @@ pub enum StartError {
     Listen { address: String, flag: &'static str, cause: io::Error },
     #[error(transparent)]
     Key(#[from] KeyError),
+    #[error(transparent)]
+    ClickHouse(#[from] weir_ledger::Error),
     #[error("{0}")]
     Receiver(String),
     #[error("the tenants {0} and {1} have the same key")]

@@ -65,7 +65,7 @@ fn trusting(roots: RootCertStore) -> Result<TlsConnector, rustls::Error> {
     Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()).into())
 }
 
-fn certificates(key: &'static str, path: &Path) -> Result<Vec<CertificateDer<'static>>, StartError> {
+pub fn certificates(key: &'static str, path: &Path) -> Result<Vec<CertificateDer<'static>>, StartError> {
     let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(read(key, path)?.as_bytes()).collect();
     found
         .ok()

@@ -23,6 +23,8 @@ pub enum Error {
     Io(PathBuf, std::io::Error),
     #[error("{0}")]
     Storage(rusqlite::Error),
+    #[error("ClickHouse at {server}: {cause}")]
+    ClickHouse { server: String, cause: String },
     /// The caller's fault: a bad range, filter or statement.
     #[error("{0}")]
     BadQuery(String),

@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::LengthEdges;
+use weir_types::Name;
 
-#[derive(Debug, Clone, PartialEq)]
+use crate::{ClickHouse, LengthEdges};
+
+#[derive(Debug, Clone)]
 pub struct Options {
     pub data_dir: PathBuf,
     /// For rows and engine samples.
@@ -23,6 +25,17 @@ pub struct Options {
     pub access_log: Option<PathBuf>,
     /// How long opening looks for damage. A check that takes longer goes on beside the writer.
     pub check_time: Duration,
+    pub shipping: Option<Shipping>,
+}
+
+/// Sends all that is written on to ClickHouse.
+#[derive(Debug, Clone)]
+pub struct Shipping {
+    pub to: ClickHouse,
+    /// Engine samples and events are filed under it.
+    pub gateway: Name,
+    pub interval: Duration,
+    pub max_spool_bytes: u64,
 }
 
 impl Options {
@@ -37,6 +50,7 @@ impl Options {
             output_length_edges: LengthEdges::default(),
             access_log: None,
             check_time: Duration::from_millis(500),
+            shipping: None,
         }
     }
 }

@@ -50,7 +50,7 @@ async fn settings(State(gateway): Shared) -> Answer<Value> {
         let weights: BTreeMap<_, _> =
             config.tenants.iter().map(|(name, tenant)| (name, tenant.weight)).collect();
         // The live views work without a ledger, so a broken one is no error here.
-        let span = gateway.ledger.reader().ok().and_then(|reader| reader.span());
+        let span = gateway.ledger.shared_reader().ok().and_then(|reader| reader.span());
         Ok(Json(json!({
             "trace_url": config.dashboard.trace_url,
             "logs_url": config.dashboard.logs_url,

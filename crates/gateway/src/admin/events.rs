@@ -34,9 +34,10 @@ pub struct Note {
 pub async fn list(State(gateway): Shared, filter: Result<Query<Filter>, QueryRejection>) -> Answer<Value> {
     let Query(Filter { since, from, to, backend }) = filter?;
     let range = Selection { since, from, to, ..Selection::default() }.range(Timestamp::now())?;
-    let events =
-        off_thread(move || Ok(gateway.ledger.reader()?.events(range, backend.as_deref(), MAX_EVENTS)?))
-            .await?;
+    let events = off_thread(move || {
+        Ok(gateway.ledger.shared_reader()?.events(range, backend.as_deref(), MAX_EVENTS)?)
+    })
+    .await?;
     Ok(Json(json!({"events": events})))
 }
 

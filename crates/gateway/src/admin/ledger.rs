@@ -68,29 +68,40 @@ async fn run_sql(
             "a gateway allows a timeout of {seconds}s at most; for more, use --data-dir"
         )));
     }
-    long_read(gateway, move |reader| reader.query(&query)).await.map(Json)
+    in_turn(move || gateway.ledger.reader()?.query(&query)).await.map(Json)
 }
 
 pub(super) async fn long_read<T: Send + 'static>(
     gateway: Arc<Gateway>,
     read: impl FnOnce(Reader) -> Result<T, weir_ledger::Error> + Send + 'static,
 ) -> Result<T, ApiError> {
+    in_turn(move || read(gateway.ledger.shared_reader()?)).await
+}
+
+async fn in_turn<T: Send + 'static>(
+    read: impl FnOnce() -> Result<T, weir_ledger::Error> + Send + 'static,
+) -> Result<T, ApiError> {
     let turn = LONG_READS.acquire().await.map_err(ApiError::internal)?;
     off_thread(move || {
         // Held by the thread, which runs on if the caller leaves.
         let _turn = turn;
-        Ok(read(gateway.ledger.reader()?)?)
+        Ok(read()?)
     })
     .await
 }
 
-/// The newest with this id, ended or not. Memory is asked first, since a record only moves from there to the ledger.
+/// The newest with this id, ended or not. A record moves from memory to the file to ClickHouse, so they are asked in
+/// that order.
 fn find(gateway: &Gateway, id: &str) -> Result<Record, ApiError> {
-    let in_memory = gateway.calls.find(gateway, id);
-    let stored = match gateway.ledger.reader().and_then(|reader| reader.record(id)) {
-        Err(error) if in_memory.is_none() => return Err(error.into()),
-        stored => stored.unwrap_or(None),
-    };
-    let newest = in_memory.into_iter().chain(stored).max_by_key(|record| record.arrived_at);
-    newest.ok_or_else(|| ApiError::not_found(why::not_found(id)))
+    let ledger = &gateway.ledger;
+    let mut found = Vec::from_iter(gateway.calls.find(gateway, id));
+    let mut look_in = |reader: Result<Reader, _>| reader?.record(id).map(|record| found.extend(record));
+    let mut searched = look_in(ledger.reader());
+    if ledger.is_shared() {
+        searched = look_in(ledger.shared_reader());
+    }
+    match found.into_iter().max_by_key(|record| record.arrived_at) {
+        Some(record) => Ok(record),
+        None => Err(searched.map_or_else(ApiError::from, |()| ApiError::not_found(why::not_found(id)))),
+    }
 }

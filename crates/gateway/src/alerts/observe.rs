@@ -42,7 +42,7 @@ pub fn window(gateway: &Gateway, requests: Requests) -> Window {
     }
     let ledger = gateway.ledger.health();
     window.ledger_fault = match ledger.state {
-        State::Ok => None,
+        State::Ok => ledger.clickhouse.and_then(|spool| spool.error),
         State::Slow => Some("its disk is slow".into()),
         _ => ledger.last_error,
     };

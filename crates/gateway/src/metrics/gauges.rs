@@ -144,6 +144,40 @@ fn ledger(health: &Health, page: &mut Page) {
     {
         page.counter("ledger_rows", "Records, by what became of their rows", &[("fate", fate)], rows as f64);
     }
+    if let Some(spool) = &health.clickhouse {
+        page.gauge(
+            "clickhouse_healthy",
+            "1 unless the last shipment failed",
+            &[],
+            flag(spool.error.is_none()),
+        );
+        page.gauge(
+            "clickhouse_spool_bytes",
+            "What waits for ClickHouse on disk",
+            &[],
+            spool.spool_bytes as f64,
+        );
+        page.gauge(
+            "clickhouse_spool_requests",
+            "Requests that wait for ClickHouse",
+            &[],
+            spool.spooled_requests as f64,
+        );
+        page.counter(
+            "clickhouse_failures",
+            "Shipments that failed and will be tried again",
+            &[],
+            spool.failures as f64,
+        );
+        for (fate, requests) in [("sent", spool.sent_requests), ("dropped", spool.dropped_requests)] {
+            page.counter(
+                "clickhouse_requests",
+                "Requests, by whether they reached ClickHouse",
+                &[("fate", fate)],
+                requests as f64,
+            );
+        }
+    }
     for (fate, lines) in
         health.access_log.iter().flat_map(|log| [("written", log.written), ("dropped", log.dropped)])
     {

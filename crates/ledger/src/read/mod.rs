@@ -2,6 +2,7 @@
 //!
 //! What a question means, and what it may cost, is decided here. A [`Source`] only fetches.
 
+mod clickhouse;
 mod engines;
 mod excerpt;
 mod groups;
@@ -14,6 +15,7 @@ mod stats;
 mod summary;
 
 use std::path::Path;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -24,10 +26,13 @@ pub use self::sql::{SqlQuery, SqlResult};
 pub use self::stats::{Percentiles, Rates, Stats, WaitedBehind};
 pub use self::summary::{Basis, Effort, Kind, Summary};
 use crate::error::Result;
+use crate::selection::before;
 use crate::store::head::Head;
-use crate::{LengthEdges, Range, Selection, Totals};
+use crate::{ClickHouse, LengthEdges, Range, Selection, Totals};
 
 const BUDGET_ROWS: u64 = 100_000;
+/// Records from further ahead than this were made while a clock was wrong.
+const CLOCK_SKEW: Duration = Duration::from_mins(1);
 
 /// A view of a ledger. Opening is cheap.
 ///
@@ -42,6 +47,10 @@ pub struct Reader {
 impl Reader {
     pub fn open(data_dir: &Path) -> Result<Self> {
         Self::of(sqlite::File::open(data_dir)?)
+    }
+
+    pub fn connect(server: &ClickHouse) -> Result<Self> {
+        Self::of(clickhouse::Database::open(server, Timestamp::now())?)
     }
 
     fn of(source: impl Source + 'static) -> Result<Self> {
@@ -67,12 +76,20 @@ impl Reader {
         &self.head.output_length_edges
     }
 
+    /// "The last 15 minutes" must not reach into a future that a wrong clock once recorded.
+    fn asked_range(&self, selection: &Selection, now: Timestamp) -> Result<Range> {
+        let has_future = self.head.span.is_some_and(|span| before(span.to, CLOCK_SKEW) > now);
+        let range = selection.range(now)?;
+        let ends_now = has_future && selection.since.is_some() && selection.to.is_none();
+        Ok(if ends_now { Range { to: now, ..range } } else { range })
+    }
+
     /// Time before the first request, or still to come, must not dilute a rate.
     fn recorded_part(&self, selection: &Selection, now: Timestamp) -> Result<Range> {
         let recorded = self.head.span.unwrap_or(Range { from: now, to: now });
         let ends_now = selection.since.is_some() || selection.to.is_some();
         let to = if ends_now { recorded.to.max(now) } else { recorded.to };
-        Ok(selection.range(now)?.within(Range { from: recorded.from, to }))
+        Ok(self.asked_range(selection, now)?.within(Range { from: recorded.from, to }))
     }
 
     /// What can be said of the rows of a range before they are read.

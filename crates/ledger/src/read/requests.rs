@@ -52,7 +52,7 @@ impl Reader {
     }
 
     pub fn search(&self, query: &ListQuery, now: Timestamp) -> Result<Listing> {
-        let rows = Rows::new(query.selection.range(now)?, query.selection.checked_filters()?);
+        let rows = Rows::new(self.asked_range(&query.selection, now)?, query.selection.checked_filters()?);
         let limit = query.limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT) as usize;
         self.source.list(
             &rows,

@@ -42,6 +42,11 @@ impl Reader {
         let basis = Basis {
             step_seconds: question.step_seconds,
             cut_by_retention: range.from > asked.from,
+            dropped_rows: if self.source.gaps_reach_rollups() {
+                self.source.dropped_rows(range)?
+            } else {
+                0
+            },
             ..Basis::new(Kind::Sketch, range)
         };
         merger.finish(basis).map(Some)

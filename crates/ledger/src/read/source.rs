@@ -31,6 +31,8 @@ pub trait Source: Send {
     fn tiers(&self) -> Result<Vec<Tier>>;
     /// Gives the merger the cells of these runs. If they are beyond the budget, it gives none and returns false.
     fn merge_cells(&self, runs: &[Run], merger: &mut Merger<'_>, budget: Budget) -> Result<bool>;
+    /// Whether rollups may lack the requests whose rows were dropped.
+    fn gaps_reach_rollups(&self) -> bool;
 
     /// Oldest first, spread evenly over the range if it has more than about `limit`.
     fn samples(&self, range: Range, backend: Option<&str>, limit: u32) -> Result<Vec<EngineSample>>;

@@ -1,6 +1,7 @@
 //! The numbers and text that a stored cell is made of. Reading gives `None` where bytes are missing.
 
 /// LEB128.
+#[inline]
 pub fn put_integer(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
@@ -9,6 +10,7 @@ pub fn put_integer(out: &mut Vec<u8>, mut value: u64) {
     out.push(value as u8);
 }
 
+#[inline]
 pub fn take_integer(bytes: &mut &[u8]) -> Option<u64> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {
@@ -39,12 +41,12 @@ pub fn take_number(bytes: &mut &[u8]) -> Option<f64> {
     }
 }
 
-pub fn put_text(out: &mut Vec<u8>, text: &str) {
-    put_integer(out, text.len() as u64);
-    out.extend(text.as_bytes());
+pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_integer(out, bytes.len() as u64);
+    out.extend(bytes);
 }
 
-pub fn take_text<'a>(bytes: &mut &'a [u8]) -> Option<&'a str> {
+pub fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = usize::try_from(take_integer(bytes)?).ok()?;
-    str::from_utf8(bytes.split_off(..length)?).ok()
+    bytes.split_off(..length)
 }

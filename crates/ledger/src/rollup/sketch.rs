@@ -10,11 +10,13 @@ use super::tally::Distribution;
 const LN_GROWTH: f64 = 0.0196;
 /// Smaller values count as zero, which has bin 0.
 const SMALLEST: f64 = 1e-6;
+/// A merge skips ahead by this many bins.
+const STRIDE: usize = 8;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Sketch {
     /// Bins in order, each with its weight.
-    bins: Vec<(u16, f64)>,
+    pub(super) bins: Vec<(u16, f64)>,
     pub sum: f64,
     pub max: f64,
 }
@@ -22,23 +24,42 @@ pub struct Sketch {
 impl Distribution for Sketch {
     fn add(&mut self, value: f64, weight: f64) {
         let bin = if value < SMALLEST { 0 } else { ((value / SMALLEST).ln() / LN_GROWTH + 1.0) as u16 };
-        self.add_to_bin(0, bin, weight);
+        match self.bins.binary_search_by_key(&bin, |&(known, _)| known) {
+            Ok(position) => self.bins[position].1 += weight,
+            Err(position) => self.bins.insert(position, (bin, weight)),
+        }
         self.sum += value * weight;
         self.max = self.max.max(value);
     }
 }
 
 impl Sketch {
-    /// Looks from position `from` on, and returns the position after the bin.
-    fn add_to_bin(&mut self, from: usize, bin: u16, weight: f64) -> usize {
-        let rest = &self.bins[from..];
-        let is_next = rest.first().is_some_and(|&(next, _)| next >= bin);
-        let position = from + if is_next { 0 } else { rest.partition_point(|&(known, _)| known < bin) };
-        match self.bins.get_mut(position) {
-            Some((known, total)) if *known == bin => *total += weight,
-            _ => self.bins.insert(position, (bin, weight)),
+    /// `more` must be in order. One walk over both finds the bins that exist, and the new ones are sorted in at once.
+    pub(super) fn add_bins(&mut self, more: impl Iterator<Item = (u16, f64)>) {
+        let (known, mut position) = (self.bins.len(), 0);
+        for (bin, weight) in more {
+            while position + STRIDE < known && self.bins[position + STRIDE].0 <= bin {
+                position += STRIDE;
+            }
+            while position < known && self.bins[position].0 < bin {
+                position += 1;
+            }
+            match self.bins[..known].get_mut(position) {
+                Some((found, total)) if *found == bin => *total += weight,
+                _ => self.bins.push((bin, weight)),
+            }
         }
-        position + 1
+        if known > 0 && self.bins.len() > known {
+            let new = self.bins[known..].to_vec();
+            let mut unmoved = known;
+            for (before, &(bin, weight)) in new.iter().enumerate().rev() {
+                let place =
+                    self.bins[..unmoved].iter().rposition(|&(old, _)| old < bin).map_or(0, |last| last + 1);
+                self.bins.copy_within(place..unmoved, place + before + 1);
+                self.bins[place + before] = (bin, weight);
+                unmoved = place;
+            }
+        }
     }
 
     /// Counts one value, unless it is no number.
@@ -75,7 +96,8 @@ impl Sketch {
     }
 
     pub fn merge(&mut self, other: &Self) {
-        other.bins.iter().fold(0, |from, &(bin, weight)| self.add_to_bin(from, bin, weight));
+        self.bins.reserve(other.bins.len().saturating_sub(self.bins.len()));
+        self.add_bins(other.bins.iter().copied());
         self.sum += other.sum;
         self.max = self.max.max(other.max);
     }
@@ -102,12 +124,15 @@ impl Sketch {
             self.sum += take_number(bytes)?;
             self.max = self.max.max(take_number(bytes)?);
         }
-        let (mut bin, mut from) = (0_u16, 0);
-        for _ in 0..bins {
+        self.bins.reserve((bins as usize).min(bytes.len()).saturating_sub(self.bins.len()));
+        let (mut bin, mut read) = (0_u16, 0);
+        self.add_bins((0..bins).map_while(|_| {
             bin = bin.checked_add(u16::try_from(take_integer(bytes)?).ok()?)?;
-            from = self.add_to_bin(from, bin, take_integer(bytes)? as f64);
-        }
-        Some(())
+            let weight = take_integer(bytes)? as f64;
+            read += 1;
+            Some((bin, weight))
+        }));
+        (read == bins).then_some(())
     }
 }
 

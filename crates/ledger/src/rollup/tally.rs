@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 use weir_types::{CacheUse, Name, Outcome, Phase, Record, Source};
 
 use super::Cell;
-use super::codec::{put_integer, put_number, put_text, take_integer, take_number, take_text};
+use super::codec::{put_bytes, put_integer, put_number, take_bytes, take_integer, take_number};
 use super::series::OTHER;
 
 /// The order is part of the stored format: add at the end.
@@ -113,7 +113,7 @@ pub trait Distribution: Default {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Tally<D> {
-    counts: [f64; COUNTS],
+    pub(super) counts: [f64; COUNTS],
     pub measures: [D; MEASURES],
     /// The milliseconds that these requests waited behind each tenant.
     pub blamed: Vec<(Name, f64)>,
@@ -216,7 +216,7 @@ impl<D: Distribution> Tally<D> {
     }
 
     /// Once the list is full, the least blamed tenant goes under `OTHER`.
-    fn blame(&mut self, tenant: &str, waited_ms: f64) {
+    pub(super) fn blame(&mut self, tenant: &str, waited_ms: f64) {
         if !waited_ms.is_normal() {
             return;
         }
@@ -254,7 +254,7 @@ impl Cell {
         used.for_each(|(_, &count)| put_number(&mut out, count));
         put_integer(&mut out, self.blamed.len() as u64);
         for (tenant, waited_ms) in &self.blamed {
-            put_text(&mut out, tenant);
+            put_bytes(&mut out, tenant.as_bytes());
             put_number(&mut out, *waited_ms);
         }
         put_integer(&mut out, MEASURES as u64);
@@ -273,7 +273,7 @@ impl Cell {
             used &= used - 1;
         }
         for _ in 0..take_integer(bytes)? {
-            let tenant = take_text(bytes)?;
+            let tenant = str::from_utf8(take_bytes(bytes)?).ok()?;
             self.blame(tenant, take_number(bytes)?);
         }
         for position in 0..take_integer(bytes)? {

@@ -97,13 +97,17 @@ fn plain_json(value: &impl serde::Serialize) -> String {
     serde_json::to_string(value).unwrap_or_default()
 }
 
-/// A missing field reads as `None`, so nulls are left out.
-fn compact_json(value: &impl serde::Serialize) -> String {
+/// A missing field reads as `None`, so nulls can be left out.
+pub fn without_nulls(value: &impl serde::Serialize) -> serde_json::Value {
     let mut json = serde_json::to_value(value).unwrap_or_default();
     if let Some(fields) = json.as_object_mut() {
         fields.retain(|_, field| !field.is_null());
     }
-    json.to_string()
+    json
+}
+
+fn compact_json(value: &impl serde::Serialize) -> String {
+    without_nulls(value).to_string()
 }
 
 macro_rules! json {

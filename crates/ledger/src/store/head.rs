@@ -7,6 +7,7 @@ use super::columns::{Column, load};
 use crate::error::Result;
 use crate::{LengthEdges, Range, Totals};
 
+#[derive(Clone, Default)]
 pub struct Head {
     pub totals: Totals,
     pub output_length_edges: LengthEdges,

@@ -64,6 +64,10 @@ pub fn of_value(dimension: &Dimension, value: &str) -> Option<Key> {
     (!value.is_empty() && value != usual).then_some(hash as Key | Key::MIN)
 }
 
+pub fn random_level(row_number: i64) -> Level {
+    (xxh3_64(&row_number.to_le_bytes()).trailing_zeros() as Level).min(TOP_RANDOM_LEVEL)
+}
+
 /// Key, level, arrival in microseconds, and the row's number.
 type Entry = (Key, Level, i64, i64);
 
@@ -73,7 +77,7 @@ pub struct Entries(Vec<Entry>);
 impl Entries {
     pub fn push(&mut self, number: i64, record: &Record) {
         let at = record.arrived_at.as_microsecond();
-        let random = (xxh3_64(&number.to_le_bytes()).trailing_zeros() as Level).min(TOP_RANDOM_LEVEL);
+        let random = random_level(number);
         let mut file = |dimension: Dimension, value: Option<&str>| {
             let key = value.and_then(|value| of_value(&dimension, value));
             self.0.extend(key.map(|key| (key, random, at, number)));

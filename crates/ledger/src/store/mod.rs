@@ -10,3 +10,4 @@ pub(crate) mod open;
 pub(crate) mod retention;
 pub(crate) mod rollups;
 pub(crate) mod rows;
+pub(crate) mod spool;

@@ -11,8 +11,9 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
 use super::damage::{self, Inspection};
-use crate::Error;
+use super::spool;
 use crate::error::Result;
+use crate::{Error, Options};
 
 const FILE_NAME: &str = "ledger.db";
 /// "WEIR", in SQLite's header.
@@ -30,7 +31,8 @@ pub struct Writable {
 }
 
 /// Checks for damage for up to `check_time` before it changes anything.
-pub fn for_writing(data_dir: &Path, check_time: Duration) -> Result<Writable> {
+pub fn for_writing(options: &Options, check_time: Duration) -> Result<Writable> {
+    let data_dir = &options.data_dir;
     let unusable = |path: &Path, error| Error::Io(path.to_owned(), error);
     fs::create_dir_all(data_dir).map_err(|error| unusable(data_dir, error))?;
     let lock = File::open(data_dir).map_err(|error| unusable(data_dir, error))?;
@@ -64,6 +66,9 @@ pub fn for_writing(data_dir: &Path, check_time: Duration) -> Result<Writable> {
          PRAGMA cache_size = -4096; PRAGMA temp_store = MEMORY",
     )?;
     migrate(&mut connection, format, MIGRATIONS)?;
+    if options.shipping.is_some() {
+        spool::create(&connection)?;
+    }
     // This read opens the log, which tells other connections that there is a writer.
     format_of(&connection, &path)?;
     Ok(Writable { inspection: (!is_checked).then(|| Inspection::start(data_dir)), connection, _lock: lock })

@@ -7,34 +7,30 @@ use rusqlite::{Connection, OptionalExtension};
 
 use super::columns::{Column, load};
 use super::rollups::{ROW_OVERHEAD_BYTES, tiers};
-use super::{head, rows};
+use super::{head, rows, spool};
 use crate::Options;
 use crate::error::Result;
 use crate::rollup::cover::Tier;
-use crate::rollup::{TIERS, bucket_start};
+use crate::rollup::{TIERS, bucket_start, tier_ages};
 use crate::selection::before;
 
 const STEP_ROWS: i64 = 1000;
 const STEP_PAGES: i64 = 1000;
 
-/// How long each of `TIERS` is kept, unless `rollup_age` is shorter.
-const TIER_AGES: [Duration; TIERS.len()] = [days(1), days(14), days(14), days(92), Duration::MAX];
-
-const fn days(count: u64) -> Duration {
-    Duration::from_hours(count * 24)
-}
-
 /// Returns whether there may be more to remove.
 pub fn step(connection: &Connection, options: &Options, now: Timestamp) -> Result<bool> {
-    let removed = by_age(connection, options, now)? | by_size(connection, options.max_size_bytes)?;
+    // The spool has a limit of its own, and an outage of ClickHouse must not cost the file its rows.
+    let spool_bytes = if options.shipping.is_some() { spool::load_of(connection)?.bytes } else { 0 };
+    let max_size_bytes = options.max_size_bytes.saturating_add(spool_bytes);
+    let removed = by_age(connection, options, now)? | by_size(connection, max_size_bytes)?;
     Ok(removed | return_space(connection)?)
 }
 
 fn by_age(connection: &Connection, options: &Options, now: Timestamp) -> Result<bool> {
     let mut more = remove_rows(connection, before(now, options.row_age), STEP_ROWS)? >= STEP_ROWS;
     let tiers = tiers(connection)?;
-    for (&tier, age) in tiers.iter().zip(TIER_AGES) {
-        let oldest = before(now, age.min(options.rollup_age)).as_second();
+    for (&tier, age) in tiers.iter().zip(tier_ages(options.rollup_age)) {
+        let oldest = before(now, age).as_second();
         more |= remove_oldest_buckets(connection, tier, bucket_start(oldest, tier.width))?;
     }
     let oldest = before(now, options.rollup_age);

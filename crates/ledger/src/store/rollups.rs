@@ -12,7 +12,7 @@ use super::columns::{Column, load};
 use crate::error::Result;
 use crate::rollup::cover::Tier;
 use crate::rollup::series::Series;
-use crate::rollup::{Cell, Cells, Detail, bucket_start, widened};
+use crate::rollup::{Cell, Cells, Detail, bucket_start, each_rollup};
 
 /// With this many series in a bucket, new ones lose their tenant.
 const SERIES_WITH_TENANTS: u32 = 4000;
@@ -49,16 +49,17 @@ pub fn fold(connection: &Connection) -> Result<bool> {
     }
     let last_start = fresh.keys().map(|(start, _)| *start).max().unwrap_or_default();
     let mut folder = Folder { connection, last_start, ids: HashMap::default(), crowds: HashMap::default() };
-    for tier in tiers(connection)? {
+    let tiers = tiers(connection)?;
+    each_rollup(fresh, |width, detail, cells| -> Result<()> {
+        let kept_from = tiers.iter().find(|tier| tier.width == width).map_or(0, |tier| tier.kept_from);
         let mut grown_bytes = 0;
-        for ((detail, start, series), cell) in widened(&fresh, tier.width) {
-            if start >= tier.kept_from {
-                grown_bytes += folder.add((tier.width, detail, start), series, cell)?;
-            }
+        for ((start, series), cell) in cells.iter().filter(|((start, _), _)| *start >= kept_from) {
+            grown_bytes += folder.add((width, detail, *start), series, cell)?;
         }
         let sql = "UPDATE rollup_tiers SET size_bytes = size_bytes + ? WHERE width = ?";
-        connection.execute(sql, (grown_bytes, tier.width))?;
-    }
+        connection.execute(sql, (grown_bytes, width))?;
+        Ok(())
+    })?;
     Ok(more)
 }
 
@@ -99,10 +100,10 @@ struct Folder<'a> {
 
 impl Folder<'_> {
     /// Returns by how many bytes the tier grew.
-    fn add(&mut self, bucket: Bucket, series: Series, mut cell: Cell) -> Result<i64> {
+    fn add(&mut self, bucket: Bucket, series: &Series, cell: &Cell) -> Result<i64> {
         let choices = [(series.clone(), SERIES_WITH_TENANTS), (series.among_other_tenants(), MAX_SERIES)];
         for (series, room) in choices.into_iter().chain([(series.overflowed(), u32::MAX)]) {
-            if let Some(grown_bytes) = self.merge_into_stored(bucket, &series, &mut cell)? {
+            if let Some(grown_bytes) = self.merge_into_stored(bucket, &series, cell)? {
                 return Ok(grown_bytes);
             }
             let crowd = self.crowd(bucket)?;
@@ -118,7 +119,7 @@ impl Folder<'_> {
         Ok(0)
     }
 
-    fn merge_into_stored(&mut self, bucket: Bucket, series: &Series, cell: &mut Cell) -> Result<Option<i64>> {
+    fn merge_into_stored(&mut self, bucket: Bucket, series: &Series, cell: &Cell) -> Result<Option<i64>> {
         let Some(id) = self.known_id(series)? else { return Ok(None) };
         let sql =
             "SELECT rowid, cell FROM rollups WHERE width = ? AND detail = ? AND start = ? AND series = ?";
@@ -127,8 +128,10 @@ impl Folder<'_> {
                 Ok((row.get::<_, i64>(0)?, row.get::<_, Vec<u8>>(1)?))
             });
         let Some((rowid, old)) = stored.optional()? else { return Ok(None) };
-        cell.merge_encoded(&old)?;
-        let new = cell.encode();
+        let mut sum = Cell::default();
+        sum.merge_encoded(&old)?;
+        sum.merge(cell);
+        let new = sum.encode();
         self.connection
             .prepare_cached("UPDATE rollups SET cell = ? WHERE rowid = ?")?
             .execute((&new, rowid))?;

@@ -71,7 +71,7 @@ pub fn delete_through(connection: &Connection, last: Timestamp) -> Result<usize>
 }
 
 /// Rows that were dropped, and when their requests arrived.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, serde::Serialize)]
 pub struct Gap {
     pub first_at: Timestamp,
     pub last_at: Timestamp,

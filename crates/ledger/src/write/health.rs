@@ -57,7 +57,9 @@ impl State {
             Error::Newer { .. } => Self::Newer,
             Error::Locked(_) => Self::Locked,
             Error::Missing(_) | Error::Io(..) => Self::Unwritable,
-            Error::Storage(_) | Error::Abandoned(_) | Error::BadQuery(_) => Self::Failing,
+            Error::Storage(_) | Error::ClickHouse { .. } | Error::Abandoned(_) | Error::BadQuery(_) => {
+                Self::Failing
+            }
         }
     }
 
@@ -83,6 +85,20 @@ pub struct Health {
     pub dropped_signals: u64,
     pub size_bytes: u64,
     pub access_log: Option<AccessLogHealth>,
+    pub clickhouse: Option<SpoolHealth>,
+}
+
+/// Of what goes to ClickHouse. Requests are counted whether or not sampling kept their rows.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct SpoolHealth {
+    /// `None` once a shipment succeeds.
+    pub error: Option<String>,
+    pub failures: u64,
+    pub spool_bytes: u64,
+    pub spooled_requests: u64,
+    pub sent_requests: u64,
+    /// They found the spool full.
+    pub dropped_requests: u64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use weir_types::{EngineSample, Record};
 
 use super::batch::Batch;
-use super::writer::{flush, upkeep};
+use super::commit::{flush, upkeep};
 use crate::Options;
 use crate::error::Result;
 use crate::rollup::series::Series;
@@ -18,7 +18,7 @@ const BATCH_ROWS: usize = 50_000;
 ///
 /// It keeps no journal, so a ledger is lost if the process ends meanwhile.
 pub fn import(options: &Options, records: impl IntoIterator<Item = Record>) -> Result<()> {
-    let mut database = open::for_writing(&options.data_dir, Duration::MAX)?;
+    let mut database = open::for_writing(options, Duration::MAX)?;
     let connection = &mut database.connection;
     connection
         .execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -262144")?;
@@ -40,7 +40,7 @@ pub fn import(options: &Options, records: impl IntoIterator<Item = Record>) -> R
 
 /// Adds engine samples in one transaction.
 pub fn import_samples(options: &Options, samples: impl IntoIterator<Item = EngineSample>) -> Result<()> {
-    let mut database = open::for_writing(&options.data_dir, Duration::MAX)?;
+    let mut database = open::for_writing(options, Duration::MAX)?;
     let transaction = database.connection.transaction()?;
     samples.into_iter().try_for_each(|sample| engines::insert_samples(&transaction, &[sample]))?;
     Ok(transaction.commit()?)

@@ -5,9 +5,11 @@
 
 mod access_log;
 mod batch;
+mod commit;
 mod health;
 mod import;
 mod sampler;
+mod shipper;
 mod worker;
 mod writer;
 
@@ -23,7 +25,7 @@ use weir_types::{EngineEvent, EngineSample, Moment, Record};
 use self::access_log::AccessLog;
 use self::batch::Batch;
 use self::health::Reminder;
-pub use self::health::{AccessLogHealth, Health, State, Totals};
+pub use self::health::{AccessLogHealth, Health, SpoolHealth, State, Totals};
 pub use self::import::{import, import_samples};
 use self::sampler::Sampler;
 use self::worker::Worker;
@@ -183,12 +185,24 @@ impl Ledger {
         Health { state, backlog, access_log, ..intake.health.clone() }
     }
 
-    /// A new reader. It blocks on the disk, so keep it off the relay's threads.
+    /// A new reader of this gateway's own file. It blocks on the disk, so keep it off the relay's threads.
     pub fn reader(&self) -> Result<Reader, Error> {
         match self.health() {
             Health { state, last_error: Some(cause), .. } if state.is_final() => Err(Error::Abandoned(cause)),
             _ => Reader::open(&self.0.shared.options.data_dir),
         }
+    }
+
+    /// A new reader of ClickHouse, which has every gateway's records. Without ClickHouse, it is [`Self::reader`].
+    pub fn shared_reader(&self) -> Result<Reader, Error> {
+        match &self.0.shared.options.shipping {
+            Some(shipping) => Reader::connect(&shipping.to),
+            None => self.reader(),
+        }
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.0.shared.options.shipping.is_some()
     }
 
     /// Writes everything that was submitted, and blocks until then. Later records count as dropped.

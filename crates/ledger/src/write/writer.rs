@@ -5,17 +5,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use rusqlite::{Connection, TransactionBehavior};
 
 use super::batch::Batch;
+use super::commit::{flush, upkeep};
 use super::health::Reminder;
+use super::shipper::Shipper;
 use super::worker::Turn;
 use super::{Shared, State};
+use crate::Error;
 use crate::error::Result;
 use crate::store::damage::Inspection;
 use crate::store::open::{self, Writable};
-use crate::store::{clock, engines, head, retention, rollups, rows};
-use crate::{Error, Options};
+use crate::store::{clock, head};
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
@@ -29,6 +30,7 @@ pub struct Writer {
     database: Option<Writable>,
     /// Kept until it has been committed.
     unwritten: Batch,
+    shipper: Option<Shipper>,
     upkeep_at: Instant,
     /// When the clock of retention was last advanced, and whether it then doubted the wall clock.
     aged_at: Instant,
@@ -40,10 +42,20 @@ impl Writer {
     pub fn open(shared: Arc<Shared>) -> Self {
         let (unwritten, reminder) = (Batch::default(), Reminder::default());
         let (upkeep_at, aged_at) = (Instant::now(), Instant::now());
-        let mut writer =
-            Self { shared, database: None, unwritten, upkeep_at, aged_at, doubts_clock: false, reminder };
+        let shipper = Shipper::new(&shared.options);
+        let mut writer = Self {
+            shared,
+            database: None,
+            unwritten,
+            shipper,
+            upkeep_at,
+            aged_at,
+            doubts_clock: false,
+            reminder,
+        };
         let opened = writer.connect();
         writer.note(opened);
+        writer.ship(false);
         writer
     }
 
@@ -57,6 +69,7 @@ impl Writer {
         let result = self.connect().and_then(|()| self.write(last));
         let failed = result.is_err();
         self.note(result);
+        self.ship(last);
         if last {
             self.abandon();
             self.database = None;
@@ -66,7 +79,7 @@ impl Writer {
 
     fn connect(&mut self) -> Result<()> {
         if self.database.is_none() {
-            let database = open::for_writing(&self.shared.options.data_dir, self.shared.options.check_time)?;
+            let database = open::for_writing(&self.shared.options, self.shared.options.check_time)?;
             let stored = head::read(&database.connection)?.totals;
             self.shared.intake.lock().totals += stored;
             self.database = Some(database);
@@ -95,12 +108,15 @@ impl Writer {
         inspection.as_mut().map_or(Ok(()), Inspection::poll)?;
         let options = &self.shared.options;
         let flushed = flush(connection, &self.unwritten, options);
-        if flushed.is_ok() {
+        if let Ok(unspooled) = flushed {
+            self.shipper.iter_mut().for_each(|shipper| shipper.note_dropped(unspooled));
             let written = mem::take(&mut self.unwritten).rows.len() as u64;
             let mut intake = self.shared.intake.lock();
             intake.rows_with_writer = 0;
             intake.health.written += written;
-        } else if let Err(Error::Damaged(_)) = flushed {
+        }
+        let flushed = flushed.map(drop);
+        if let Err(Error::Damaged(_)) = flushed {
             return flushed;
         }
         // Upkeep runs after a failed flush too, since it may free the space that the next one needs.
@@ -112,6 +128,20 @@ impl Writer {
             return flushed.and(caught_up.map(drop));
         }
         flushed
+    }
+
+    /// Also after a failed flush, since each shipment frees space.
+    fn ship(&mut self, last: bool) {
+        let Some(shipper) = &mut self.shipper else { return };
+        match &mut self.database {
+            Some(Writable { connection, .. }) if last => shipper.finish(connection),
+            Some(Writable { connection, .. }) => shipper.take_turn(connection),
+            None => {
+                shipper.health.error =
+                    Some("the spool is in the gateway's own ledger, which cannot be used".into())
+            }
+        }
+        self.shared.intake.lock().health.clickhouse = Some(shipper.health.clone());
     }
 
     fn keep_up(&mut self, time: Duration) -> Result<bool> {
@@ -175,50 +205,6 @@ impl Writer {
         drop(intake);
         if lost.totals.requests > 0 {
             tracing::error!("the ledger closed with {} requests unwritten", lost.totals.requests);
-        }
-    }
-}
-
-pub fn flush(connection: &mut Connection, batch: &Batch, options: &Options) -> Result<()> {
-    if batch.is_empty() {
-        return Ok(());
-    }
-    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    rows::insert(&transaction, &batch.rows)?;
-    rollups::append(&transaction, &batch.cells)?;
-    engines::insert_samples(&transaction, &batch.samples)?;
-    engines::insert_events(&transaction, &batch.events)?;
-    if let Some(gap) = batch.gap {
-        gap.insert(&transaction)?;
-    }
-    if let Some(span) = batch.span {
-        head::add(&transaction, batch.totals, span, &options.output_length_edges)?;
-    }
-    Ok(transaction.commit()?)
-}
-
-/// Returns whether it caught up within `time`.
-pub fn upkeep(
-    connection: &mut Connection,
-    options: &Options,
-    now: Timestamp,
-    time: Duration,
-) -> Result<bool> {
-    let started = Instant::now();
-    let mut changed = false;
-    loop {
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let more_to_fold = rollups::fold(&transaction)?;
-        let more_to_remove = retention::step(&transaction, options, now)?;
-        transaction.commit()?;
-        changed |= more_to_remove;
-        let caught_up = !more_to_fold && !more_to_remove;
-        if caught_up || started.elapsed() > time {
-            if changed {
-                // The file shrinks only at a checkpoint.
-                connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
-            }
-            return Ok(caught_up);
         }
     }
 }

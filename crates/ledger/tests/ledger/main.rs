@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod access_log;
+mod both_stores;
 mod bounded;
 mod retention;
 mod sql;

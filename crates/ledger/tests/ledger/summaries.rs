@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tempfile::tempdir;
-use weir_ledger::{Dimension, Effort, Grouping, Kind, Ledger, Options, Selection, Stats};
+use weir_ledger::{Dimension, Effort, Grouping, Kind, Ledger, ListQuery, Options, Selection, Stats};
 use weir_types::{Blame, Outcome, Record};
 
 use crate::support::{ago, answered, eventually, keep_all, summarize, write};
@@ -123,5 +123,26 @@ fn a_range_with_no_requests_has_no_figures() {
     {
         let summary = summarize(&reader, &Selection::between(from, to), &[Dimension::Time]);
         assert_eq!((summary.total.requests, summary.total.rates, summary.total.total_ms), (0, None, None));
+    }
+}
+
+#[test]
+fn a_clock_that_stepped_either_way_loses_no_request_and_leaves_recent_ranges_alone() {
+    const YEAR: i64 = 365 * 86_400;
+    for (rows_per_second, step) in
+        [1, u32::MAX].into_iter().flat_map(|rows| [3600, -3600, 10 * YEAR].map(|step| (rows, step)))
+    {
+        let dir = tempdir().unwrap();
+        let records = [100, 90, 80 - step, 70 - step, 60, 50].map(|age| answered(age as u32, ago(age), 1.0));
+        let reader = write(Options { rows_per_second, ..keep_all(dir.path()) }, records);
+        assert_eq!(summarize(&reader, &Selection::default(), &[]).total.requests, 6);
+
+        let recent = Selection { since: Some("5m".into()), ..Selection::default() };
+        let summary = summarize(&reader, &recent, &[Dimension::Time]);
+        assert!(summary.total.requests == 4 && summary.basis.range.seconds() < 330.0, "{:?}", summary.basis);
+        let query = ListQuery { selection: recent, ..ListQuery::default() };
+        assert!(
+            reader.list(&query, Timestamp::now()).unwrap().iter().all(|record| record.arrived_at < ago(0))
+        );
     }
 }

@@ -95,6 +95,10 @@ impl Source for File {
         cells::merge(&self.0, runs, merger, budget)
     }
 
+    fn gaps_reach_rollups(&self) -> bool {
+        false
+    }
+
     fn samples(&self, range: Range, backend: Option<&str>, limit: u32) -> Result<Vec<EngineSample>> {
         engines::samples(&self.0, range, backend, limit)
     }

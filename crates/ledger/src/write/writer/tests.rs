@@ -4,7 +4,7 @@ use weir_types::{Record, Route};
 
 use super::*;
 use crate::write::{Handle, Ledger};
-use crate::{Dimension, Effort, Kind, Selection};
+use crate::{Dimension, Effort, Kind, Options, Selection};
 
 fn without_thread(options: Options) -> (Writer, Ledger) {
     let shared = Arc::new(Shared::new(options));

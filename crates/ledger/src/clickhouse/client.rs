@@ -1,0 +1,217 @@
+//! ClickHouse's HTTP interface. Every call blocks, so async code must not make one.
+
+use std::error::Error as StdError;
+use std::fmt;
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderValue, Request, Uri};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Bytes;
+use hyper_rustls::{ConfigBuilderExt, HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use rustls::pki_types::CertificateDer;
+use rustls::{ClientConfig, RootCertStore};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokio::time::timeout;
+
+use crate::Error;
+use crate::error::Result;
+
+const CONNECT_TIME: Duration = Duration::from_secs(3);
+/// For the start of the answer, and for each later piece.
+const SILENCE: Duration = Duration::from_secs(30);
+const MAX_LINE_BYTES: usize = 16 << 20;
+const MAX_QUOTED_CHARS: usize = 400;
+
+/// They are in each statement, so that no profile's defaults change what comes back.
+const READ_SETTINGS: &str = "date_time_output_format = 'iso', output_format_json_quote_64bit_integers = 0, \
+    output_format_json_named_tuples_as_objects = 1, do_not_merge_across_partitions_select_final = 1, \
+    cancel_http_readonly_queries_on_client_close = 1";
+/// One block, which is written before the answer, and which is dropped if its token was seen lately.
+const WRITE_SETTINGS: &str = "async_insert = 0, insert_deduplicate = 1, input_format_parallel_parsing = 0, \
+    max_insert_block_size = 100000000, min_insert_block_size_rows = 0, min_insert_block_size_bytes = 0, \
+    max_partitions_per_insert_block = 0, date_time_input_format = 'best_effort', precise_float_parsing = 1, \
+    input_format_null_as_default = 1, input_format_json_named_tuples_as_objects = 1";
+
+pub struct Login {
+    /// With no credential in it.
+    pub url: String,
+    /// A plain word, which needs no quoting.
+    pub database: String,
+    pub user: String,
+    pub password: Option<String>,
+    /// To trust in place of the system's.
+    pub authorities: Option<Vec<CertificateDer<'static>>>,
+}
+
+/// One database of one server.
+#[derive(Clone)]
+pub struct ClickHouse {
+    uri: Uri,
+    pub(crate) database: String,
+    headers: HeaderMap,
+    connector: HttpsConnector<HttpConnector>,
+}
+
+impl fmt::Debug for ClickHouse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at {}", self.database, self.uri)
+    }
+}
+
+type Fallible<T> = std::result::Result<T, Box<dyn StdError>>;
+
+impl ClickHouse {
+    /// It may read the system's certificates, and does not connect.
+    pub fn new(login: &Login) -> Result<Self> {
+        let build = || -> Fallible<Self> {
+            let uri: Uri = login.url.parse()?;
+            let mut headers = HeaderMap::new();
+            headers.insert("x-clickhouse-user", HeaderValue::from_str(&login.user)?);
+            if let Some(password) = &login.password {
+                headers.insert("x-clickhouse-key", HeaderValue::from_str(password)?);
+            }
+            let mut tcp = HttpConnector::new();
+            tcp.enforce_http(false);
+            tcp.set_nodelay(true);
+            tcp.set_connect_timeout(Some(CONNECT_TIME));
+            let tls = HttpsConnectorBuilder::new().with_tls_config(tls(&uri, login)?);
+            let connector = tls.https_or_http().enable_http1().wrap_connector(tcp);
+            Ok(Self { uri, database: format!("`{}`", login.database), headers, connector })
+        };
+        build().map_err(|error| Error::ClickHouse { server: login.url.clone(), cause: error.to_string() })
+    }
+
+    pub(crate) fn fault(&self, cause: impl ToString) -> Error {
+        let server = self.uri.to_string().trim_end_matches('/').to_owned();
+        Error::ClickHouse { server, cause: cause.to_string() }
+    }
+
+    /// Visits each row as it arrives, so that an answer of any size takes little memory.
+    pub(crate) fn each<T: DeserializeOwned>(
+        &self,
+        sql: &str,
+        mut visit: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        let statement = format!("{sql} SETTINGS {READ_SETTINGS} FORMAT JSONEachRow");
+        // A failure after the first rows comes as text in place of a row, under a status of 200.
+        self.exchange(statement.into(), |line| {
+            visit(serde_json::from_slice(line).map_err(|_| self.unexpected(line))?)
+        })
+    }
+
+    pub(crate) fn all<T: DeserializeOwned>(&self, sql: &str) -> Result<Vec<T>> {
+        let mut rows = Vec::new();
+        self.each(sql, |row| {
+            rows.push(row);
+            Ok(())
+        })?;
+        Ok(rows)
+    }
+
+    /// `source` is the rest of the statement, from its table on.
+    pub(crate) fn value<T: DeserializeOwned>(&self, expression: &str, source: &str) -> Result<T> {
+        #[derive(Deserialize)]
+        struct Row<T> {
+            value: T,
+        }
+        let row: Option<Row<T>> = self.all(&format!("SELECT {expression} AS value FROM {source}"))?.pop();
+        row.map(|row| row.value).ok_or_else(|| self.fault("it gave an empty answer"))
+    }
+
+    /// It names no setting, so a server of any age can answer.
+    pub(crate) fn version(&self) -> Result<String> {
+        let mut version = String::new();
+        self.exchange("SELECT version()".into(), |line| {
+            version = quote(line);
+            Ok(())
+        })?;
+        Ok(version)
+    }
+
+    pub(crate) fn execute(&self, statement: Vec<u8>) -> Result<()> {
+        self.exchange(statement, |line| Err(self.unexpected(line)))
+    }
+
+    /// `rows` are lines of JSON. `token` is the same each time that they are sent, and no other rows have it.
+    pub(crate) fn insert(&self, table: &str, token: &str, rows: &[u8]) -> Result<()> {
+        let head = format!(
+            "INSERT INTO {}.{table} SETTINGS {WRITE_SETTINGS}, insert_deduplication_token = '{token}' FORMAT JSONEachRow\n",
+            self.database
+        );
+        self.execute([head.as_bytes(), rows].concat())
+    }
+
+    fn unexpected(&self, line: &[u8]) -> Error {
+        self.fault(format!("it sent something unexpected: {}", quote(line)))
+    }
+
+    fn exchange(&self, statement: Vec<u8>, visit_line: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(|error| self.fault(error))?;
+        let result = runtime.block_on(self.post(statement, visit_line));
+        // A look-up of the server's name may hang for longer than we wait.
+        runtime.shutdown_background();
+        result
+    }
+
+    async fn post(&self, statement: Vec<u8>, mut visit_line: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let silent = |_| self.fault(format!("it did not answer within {} s", SILENCE.as_secs()));
+        let failed = |what: &str, error: &dyn StdError| {
+            let root = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+            self.fault(format!("{what}: {root}"))
+        };
+        let request = Request::post(&self.uri).body(Full::new(Bytes::from(statement)));
+        let mut request = request.map_err(|error| self.fault(error))?;
+        request.headers_mut().extend(self.headers.clone());
+        let client = Client::builder(TokioExecutor::new()).build(self.connector.clone());
+        let answer = timeout(SILENCE, client.request(request)).await.map_err(silent)?;
+        let answer = answer.map_err(|error| {
+            failed(if error.is_connect() { "cannot connect" } else { "no answer" }, &error)
+        })?;
+
+        let (status, mut body, mut unread) = (answer.status(), answer.into_body(), Vec::new());
+        while unread.len() < MAX_LINE_BYTES
+            && let Some(frame) = timeout(SILENCE, body.frame()).await.map_err(silent)?
+        {
+            let frame = frame.map_err(|error| failed("its answer was cut off", &error))?;
+            unread.extend_from_slice(&frame.into_data().unwrap_or_default());
+            if status.is_success()
+                && let Some(end) = unread.iter().rposition(|&byte| byte == b'\n')
+            {
+                let lines = unread[..end].split(|&byte| byte == b'\n');
+                lines.filter(|line| !line.trim_ascii().is_empty()).try_for_each(&mut visit_line)?;
+                unread.drain(..=end);
+            }
+        }
+        if !status.is_success() {
+            let is_empty = ["(UNKNOWN_DATABASE)", "(UNKNOWN_TABLE)"]
+                .map(|code| String::from_utf8_lossy(&unread).contains(code));
+            return Err(self.fault(match is_empty {
+                [false, false] => format!("it answered {status}: {}", quote(&unread)),
+                _ => format!("no gateway has written to the database {} yet", self.database),
+            }));
+        }
+        if unread.is_empty() { Ok(()) } else { Err(self.unexpected(&unread)) }
+    }
+}
+
+fn tls(uri: &Uri, login: &Login) -> Fallible<ClientConfig> {
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange")]
+    let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let (builder, mut roots) = (builder.with_safe_default_protocol_versions()?, RootCertStore::empty());
+    if login.authorities.is_none() && uri.scheme_str() == Some("https") {
+        return Ok(builder.with_native_roots()?.with_no_client_auth());
+    }
+    login.authorities.iter().flatten().try_for_each(|authority| roots.add(authority.clone()))?;
+    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+}
+
+/// The start of a server's text, fit for one line of a log.
+fn quote(text: &[u8]) -> String {
+    let text = String::from_utf8_lossy(text.trim_ascii());
+    text.chars().take(MAX_QUOTED_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}

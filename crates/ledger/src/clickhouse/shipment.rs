@@ -1,0 +1,125 @@
+//! Delivers parcels so that nothing counts twice, however often it is sent.
+//!
+//! A row that is sent again replaces itself. Cells add up, so they go last, in one block with a receipt, and a
+//! shipment whose receipt is there is not sent again. If an earlier try is still running, its token stops the later.
+
+use std::convert::Infallible;
+
+use serde::Serialize;
+
+use super::client::ClickHouse;
+use super::parcel::{Parcel, TABLES, put_line};
+use super::terms::Terms;
+use super::{expiry, text};
+use crate::Range;
+use crate::error::Result;
+use crate::rollup::arrays::Arrays;
+use crate::rollup::{Cell, TIERS, each_rollup, tier_ages};
+
+const OLDEST_VERSION: u32 = 25;
+
+/// No two shipments have the same.
+#[derive(Debug, Clone, Copy)]
+pub struct Seal {
+    /// Drawn at each start, so that a copy of a data directory does not pass for the original.
+    pub sender: i64,
+    /// Rises from 1. A shipment is sealed only once the one before it has arrived.
+    pub sequence: i64,
+}
+
+pub struct Shipment {
+    pub seal: Seal,
+    pub parcel: Parcel,
+    pub span: Option<Range>,
+    pub may_have_arrived: bool,
+}
+
+#[derive(Default, Serialize)]
+struct Rollup {
+    width: i64,
+    detail: u8,
+    start: i64,
+    series: String,
+    #[serde(flatten)]
+    cell: Arrays,
+    expires: u32,
+    #[serde(flatten)]
+    receipt: Option<Receipt>,
+}
+
+#[derive(Serialize)]
+struct Receipt {
+    shipment: i64,
+    first_micros: i64,
+    last_micros: i64,
+}
+
+impl Shipment {
+    pub fn deliver(self, to: &ClickHouse, terms: &Terms) -> Result<()> {
+        let Seal { sender, sequence } = self.seal;
+        let receipts = format!("{}.rollups WHERE width = 0 AND detail = 0 AND start = {sender}", to.database);
+        if self.may_have_arrived && to.value::<i64>("max(shipment)", &receipts)? >= sequence {
+            return Ok(());
+        }
+        let token = format!("{sender}/{sequence}");
+        for (table, lines) in TABLES.iter().zip(&self.parcel.lines).filter(|(_, lines)| !lines.is_empty()) {
+            to.insert(table, &token, lines)?;
+        }
+        to.insert("rollups", &token, &self.rollups(terms))
+    }
+
+    fn rollups(self, terms: &Terms) -> Vec<u8> {
+        let (mut lines, mut total) = (Vec::new(), Cell::default());
+        self.parcel.cells.values().for_each(|cell| total.merge(cell));
+        let ages = tier_ages(terms.rollup_age);
+        let Ok(()) = each_rollup(self.parcel.cells, |width, detail, cells| {
+            let age = ages[TIERS.partition_point(|&finer| finer < width)];
+            for (&(start, ref series), cell) in cells {
+                let (series, cell) = (serde_json::to_string(series).unwrap_or_default(), Arrays::of(cell));
+                let expires = expiry(start + width, age);
+                put_line(
+                    &mut lines,
+                    &Rollup { width, detail: detail as u8, start, series, cell, expires, receipt: None },
+                );
+            }
+            Ok::<_, Infallible>(())
+        });
+        let receipt = Rollup {
+            start: self.seal.sender,
+            series: serde_json::to_string(terms).unwrap_or_default(),
+            cell: Arrays::of(&total).only_counts(),
+            expires: u32::MAX,
+            receipt: Some(Receipt {
+                shipment: self.seal.sequence,
+                first_micros: self.span.map_or(i64::MAX, |span| span.from.as_microsecond()),
+                last_micros: self.span.map_or(0, |span| span.to.as_microsecond()),
+            }),
+            ..Rollup::default()
+        };
+        put_line(&mut lines, &receipt);
+        lines
+    }
+}
+
+/// Where all the tables exist, it needs no right to make one.
+pub fn prepare(server: &ClickHouse) -> Result<()> {
+    let version = server.version()?;
+    match version.split('.').next().and_then(|major| major.parse::<u32>().ok()) {
+        Some(OLDEST_VERSION..) => {}
+        Some(_) => {
+            return Err(
+                server.fault(format!("it is version {version}, and {OLDEST_VERSION} or later is needed"))
+            );
+        }
+        None => return Err(server.fault(format!("it is not ClickHouse's HTTP port; it sent {version:?}"))),
+    }
+    let names = TABLES.iter().chain(&["rollups"]).map(|table| text(table)).collect::<Vec<_>>();
+    let database = text(server.database.trim_matches('`'));
+    let ours = format!("system.tables WHERE database = {database} AND name IN ({})", names.join(", "));
+    if server.value::<usize>("count()", &ours)? == names.len() {
+        return Ok(());
+    }
+    let lines = include_str!("tables.sql").lines().filter(|line| !line.starts_with("--"));
+    let statements = lines.collect::<Vec<_>>().join("\n").replace("{db}", &server.database);
+    statements.split(';').try_for_each(|statement| server.execute(statement.trim().into()))
+}
