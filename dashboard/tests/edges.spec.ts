@@ -25,6 +25,30 @@ test("empty, mistaken and disconnected states say what is happening", async ({ p
   await expect(page.getByText("Disconnected from the gateway")).toBeVisible();
 });
 
+test("a refused token is explained, and not tried again until the reader signs in", async ({
+  page,
+  gateway,
+}) => {
+  await page.clock.install();
+  await page.goto(gateway.admin);
+  await settled(page);
+  const refused: string[] = [];
+  await page.route("**/api/v1/status", (route) => {
+    refused.push(route.request().url());
+    return route.fulfill({ status: 401, body: "<h1>Unauthorized</h1>" });
+  });
+  await expect(page.getByRole("alert")).toContainText("The admin token is missing");
+  await page.clock.runFor(30_000);
+  await page.unrouteAll({ behavior: "wait" });
+  expect(refused).toHaveLength(1);
+  await page.getByRole("button", { name: "Sign in" }).click();
+  await expect(page.getByRole("region", { name: "Verdict" })).toContainText("No data");
+  await expect(page.getByRole("alert")).toHaveCount(0);
+
+  await page.goto(gateway.admin.replace("//", "//any:token@"));
+  await expect(page.getByRole("region", { name: "Verdict" })).toContainText("No data");
+});
+
 test("a caller's text stays text, in the page and in links", async ({ page, gateway }) => {
   const [odd, trace] = ['<img src=x>&a="1"#{id}/..', "4bf92f3577b34da6a3ce929d0e0e4736"];
   const traceparent = `00-${trace}-00f067aa0ba902b7-01`;
@@ -92,4 +116,25 @@ test("the queue shows who waits and for what, and a missing signal is no zero", 
   await page.getByRole("navigation").getByRole("link", { name: "Engines" }).click();
   await expect(page.getByRole("region", { name: "KV cache use" }).locator(".gap")).toHaveText("no signal");
   await expect(page.getByRole("cell", { name: "no signal" })).toHaveCount(7);
+});
+
+test("alerts, notes and requests that still wait are marked on the charts", async ({ page, gateway }) => {
+  await gateway.chat({});
+  for (let number = 0; number < 12; number++) gateway.chat({}, `hang ${number}`).catch(() => {});
+  const [method, headers] = ["POST", { "content-type": "application/json" }];
+  for (const text of ["a", "b", "c", "d", "e", "f"])
+    await fetch(`${gateway.admin}/api/v1/events`, { method, headers, body: JSON.stringify({ text }) });
+  await page.goto(gateway.admin);
+  const chart = page.getByRole("region", { name: "Total time" });
+  await expect(chart.locator(".mark.alert")).toHaveAttribute("title", /Growing queue · standard/);
+  await expect(chart.locator(".mark.change").last()).toHaveAttribute("title", /Note · f/);
+  await expect(chart.locator(".unfinished")).toBeVisible();
+  await expect(page.locator(".flag.alert")).toContainText("Growing queue");
+  await expect(page.locator(".flag")).toHaveCount(4);
+  await page.getByRole("button", { name: "Show all" }).click();
+  await expect(page.locator(".flag", { hasText: "Note" })).toHaveCount(6);
+
+  await page.getByRole("navigation").getByRole("link", { name: "Alerts" }).click();
+  const row = page.getByRole("region", { name: "Firing" }).getByRole("row", { name: "Growing queue" });
+  await expect(row).toContainText("11 threshold 10");
 });

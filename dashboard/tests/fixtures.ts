@@ -5,6 +5,7 @@ export const VIEWS = ["overview", "queue", "engines", "requests", "doctor", "ale
 
 const CONFIG = `
 max_concurrency = 1
+alerts.interval = "500ms"
 tenants.heavy.weight = 3
 dashboard.trace_url = "https://traces.example.com/{trace_id}"
 dashboard.logs_url = "https://logs.example.com/?q={id}&tenant={tenant}"

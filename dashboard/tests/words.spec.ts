@@ -1,4 +1,4 @@
-// The doctor is written in Rust and worded in Chinese here, so nothing but this test keeps the two in step.
+// The API is written in Rust and worded here, so nothing but this test keeps the two in step.
 
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
@@ -36,4 +36,21 @@ test("a translation has the placeholders of its English", () => {
   const names = (text: string) => text.match(/\{\w+\}/g)?.sort();
   for (const [english, chinese] of Object.entries(ZH))
     expect(names(chinese), english).toEqual(names(english));
+});
+
+test("each of the API's fixed words has its English and Chinese", () => {
+  const kinds = [
+    ["outcome.rs", "Outcome", TERMS.outcome],
+    ["outcome.rs", "Reason", TERMS.reason],
+    ["outcome.rs", "HeldBy", TERMS.held],
+    ["outcome.rs", "HeldBy", TERMS.gate],
+    ["signals.rs", "EngineEventKind", TERMS.event],
+    ["alert.rs", "AlertRule", TERMS.rule],
+  ] as const;
+  for (const [file, kind, terms] of kinds) {
+    const source = readFileSync(join(import.meta.dirname, "../../crates/types/src", file), "utf8");
+    const list = source.split(`\n    ${kind} {\n`)[1]?.split("\n    }")[0] ?? "";
+    const words = [...list.matchAll(/ = "(\w+)",/g)].map(([, word]) => word);
+    expect(Object.keys(terms).sort(), kind).toEqual(words.sort());
+  }
 });

@@ -10,21 +10,31 @@ const REST_FACTOR = 30;
 const LONGEST_REST_MS = 120_000;
 const PATIENCE_MS = 60_000;
 
-/** `status` is 0 when the gateway did not answer. */
+export const NO_ANSWER = 0;
+export const NO_TOKEN = 401;
+
+/** `status` is HTTP's, or `NO_ANSWER`. */
 export type Failure = { status: number; message: string };
 /** `outdated` marks data that answers an earlier question, and is shown dimmed until the new answer comes. */
 export type Loaded<T> = { data?: T; failure?: Failure; outdated?: boolean };
 
+/** Without the credentials that the page's own address may hold, which `fetch` refuses and a link must not carry. */
+export function address(relative: string): string {
+  return new URL(relative, location.origin + location.pathname).href;
+}
+
 async function read<T>(path: string, signal: AbortSignal): Promise<Loaded<T>> {
   try {
     const limit = AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]);
-    const response = await fetch(`api/v1/${path}`, { signal: limit, cache: "no-store" });
+    const response = await fetch(address(`api/v1/${path}`), { signal: limit, cache: "no-store" });
+    // A proxy in front may be the one that asks, and not in JSON.
+    if (response.status === NO_TOKEN) return { failure: { status: NO_TOKEN, message: response.statusText } };
     const body = await response.json();
     return response.ok
       ? { data: body }
       : { failure: { status: response.status, message: body.error.message } };
   } catch (error) {
-    return { failure: { status: 0, message: String(error) } };
+    return { failure: { status: NO_ANSWER, message: String(error) } };
   }
 }
 
@@ -42,8 +52,10 @@ export function useApi<T>(path: string | null, everyMs: number): Loaded<T> {
       const start = performance.now();
       const answer = await read<T>(path, leaving.signal);
       if (leaving.signal.aborted) return;
-      const isLost = answer.failure?.status === 0;
+      const isLost = answer.failure?.status === NO_ANSWER;
       setState((old) => ({ data: isLost && old.path === path ? old.data : undefined, ...answer, path }));
+      // Each further try would bring up the browser's prompt again.
+      if (answer.failure?.status === NO_TOKEN) return;
       const restMs = Math.min(REST_FACTOR * (performance.now() - start), LONGEST_REST_MS);
       // A live figure comes from memory, so a slow answer there means a slow link and not a busy gateway.
       timer = window.setTimeout(poll, isLost || everyMs === LIVE_MS ? LIVE_MS : Math.max(everyMs, restMs));

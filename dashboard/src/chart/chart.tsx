@@ -6,30 +6,29 @@ import { type Children, Panel } from "../parts/basics";
 import { between, go, href } from "../state/place";
 import { t } from "../words";
 import { clock, estimated } from "../words/format";
-import type { Mark } from "./marks";
+import { type Mark, MarkList, merged } from "./marks";
 import { type Drawing, MARGIN, Plot } from "./plot";
 import { stretches, type Timeline } from "./timeline";
 
 /** Indexes of steps: where it is, and where a choice began. */
 type Cursor = { at: number; anchor?: number } | null;
-type Axis = { line: Timeline; marks: Mark[]; sampled: boolean };
-const MOST_MARKS_LISTED = 8;
+/** From `unfinished` on, requests that still wait are missing from the figures. */
+type Axis = { line: Timeline; marks: Mark[]; sampled: boolean; unfinished?: number };
+/** Marks closer than this share of the axis are drawn as one. */
+const NEAR = 0.03;
 
 const Shared = createContext<(Axis & { cursor: Cursor; move: (cursor: Cursor) => void }) | null>(null);
 
-export function Charts({ line, marks, sampled, children }: Axis & Children): JSX.Element {
+export function Charts({ marks, children, ...axis }: Axis & Children): JSX.Element {
+  const { line } = axis;
   const [cursor, move] = useState<Cursor>(null);
   const shown = marks
     .filter((mark) => mark.from < line.to && (mark.to ?? mark.from) >= line.from)
     .sort((a, b) => a.from - b.from);
   return (
-    <Shared.Provider value={{ line, marks: shown, sampled, cursor, move }}>
+    <Shared.Provider value={{ ...axis, marks: merged(shown, NEAR * (line.to - line.from)), cursor, move }}>
       <p class="marks wide">
-        {shown.slice(-MOST_MARKS_LISTED).map(({ kind, from, label }) => (
-          <span key={from + label} class={`flag ${kind}`} title={label}>
-            {clock(from)} {label}
-          </span>
-        ))}
+        <MarkList inOrder={shown} />
         <span class="note">{t("Drag across a spike to list its slowest requests.")}</span>
       </p>
       {children}
@@ -50,7 +49,7 @@ export function Chart({
 }: Props): JSX.Element | null {
   const shared = useContext(Shared);
   if (!shared) return null;
-  const { line, marks, sampled, cursor, move } = shared;
+  const { line, marks, sampled, unfinished, cursor, move } = shared;
   const { series, format } = drawing;
   const last = line.starts.length - 1;
   const clamp = (index: number) => Math.min(last, Math.max(0, index));
@@ -122,13 +121,13 @@ export function Chart({
               <span>{gap}</span>
             </span>
           ))}
+          {unfinished !== undefined && (
+            <span class="gap unfinished" style={place(unfinished, line.to)}>
+              <span>{t("some still wait")}</span>
+            </span>
+          )}
           {marks.map(({ kind, from, to, label }) => (
-            <span
-              key={from + label}
-              class={`mark ${kind}`}
-              style={place(from, to ?? from)}
-              title={`${clock(from)} ${label}`}
-            />
+            <span key={kind + from} class={`mark ${kind}`} style={place(from, to ?? from)} title={label} />
           ))}
           {cursor && <span class="cursor" style={place(...chosen(cursor))} />}
         </div>

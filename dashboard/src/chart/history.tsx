@@ -6,9 +6,9 @@ import { type Loaded, useApi } from "../api/poll";
 import type { Latencies, Report } from "../api/records";
 import type { Children } from "../parts/basics";
 import { Gateway } from "../state/gateway";
-import { refreshMs, selected } from "../state/place";
-import { t, term } from "../words";
-import { count, duration } from "../words/format";
+import { endsNow, passes, refreshMs, selected } from "../state/place";
+import { sentences, t, term } from "../words";
+import { count, duration, seconds } from "../words/format";
 import { Chart, Charts } from "./chart";
 import type { Mark } from "./marks";
 import { overTime, stepFor, stretches, type Timeline, timeline } from "./timeline";
@@ -35,8 +35,14 @@ export function HistoryCharts({
     ...marks,
     ...periods.map((period): Mark => ({ kind: "degraded", ...period, label: term("rule", "degraded") })),
   ];
+  const lines = useContext(Gateway).status.data?.queues ?? [];
+  const chosen = lines.filter((each) => passes("tenant", each.tenant) && passes("class", each.class));
+  const waited = Math.max(0, ...chosen.map(({ waited_ms }) => waited_ms / 1e3));
+  // A range that ends now has the gateway's time, which the browser's may differ from.
+  const since = (endsNow() ? seconds(report.range.to) : Date.now() / 1e3) - waited;
+  const unfinished = waited > line.step && since < line.to ? since : undefined;
   return (
-    <Charts line={line} marks={all} sampled={report.sampled}>
+    <Charts line={line} marks={all} sampled={report.sampled} unfinished={unfinished}>
       {children}
     </Charts>
   );
@@ -76,5 +82,5 @@ export function Basis({ report }: { report: Report }): JSX.Element {
     report.pooled_requests > 0 &&
       t("{count} requests are pooled under (other).", { count: count(report.pooled_requests) }),
   ];
-  return <p class="note basis wide">{notes.filter(Boolean).join(" ")}</p>;
+  return <p class="note basis wide">{sentences(notes)}</p>;
 }

@@ -13,7 +13,7 @@ export type Series = { label: string; colour: string; values: Values; dashed?: b
 export type Drawing = { series: Series[]; format: Format; stacked?: boolean; top?: number };
 
 /** In pixels, around the area with the data. */
-export const MARGIN = { top: 8, right: 14, bottom: 24, left: 56 };
+export const MARGIN = { top: 16, right: 14, bottom: 24, left: 56 };
 
 const TICK_SECONDS = [
   ...[1, 2, 5, 10, 20, 30],

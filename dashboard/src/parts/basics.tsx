@@ -1,9 +1,9 @@
 // The small pieces that every view is made of.
 
 import type { ComponentChildren, JSX } from "preact";
-import type { Loaded } from "../api/poll";
+import { type Failure, type Loaded, NO_ANSWER, NO_TOKEN } from "../api/poll";
 import { type Change, href } from "../state/place";
-import { t } from "../words";
+import { t, valueText } from "../words";
 
 export type Children = { children?: ComponentChildren };
 /** Each has a shape as well as a colour. */
@@ -25,7 +25,7 @@ export function Link({
 export function Narrow({ by, name }: { by: string; name: string }): JSX.Element {
   return (
     <Link to={{ [by]: name, id: null }} class="name" title={t("Show only {name}", { name })}>
-      {name}
+      {valueText(by, name)}
     </Link>
   );
 }
@@ -116,9 +116,14 @@ export function Await<T>({
     );
   return (
     <p class="empty wide" role="alert">
-      {failure.status === 0
-        ? t("The gateway did not answer.")
-        : t("The gateway says: {message}", { message: failure.message })}
+      {explained(failure)}
     </p>
   );
+}
+
+function explained({ status, message }: Failure): string {
+  if (status === NO_ANSWER) return t("The gateway did not answer.");
+  return status === NO_TOKEN
+    ? t("This needs an admin token.")
+    : t("The gateway says: {message}", { message });
 }

@@ -1,10 +1,11 @@
 import type { JSX } from "preact";
 import { useContext } from "preact/hooks";
+import { NO_ANSWER, NO_TOKEN } from "../api/poll";
 import { Gateway } from "../state/gateway";
 import { go, href } from "../state/place";
 import { isChinese, prefer, preferences } from "../state/preferences";
 import { VIEWS, type View } from "../views";
-import { t } from "../words";
+import { t, term } from "../words";
 import { count } from "../words/format";
 
 export function Header({ shown }: { shown: View }): JSX.Element {
@@ -64,13 +65,17 @@ export function Header({ shown }: { shown: View }): JSX.Element {
 /** What is wrong with the gateway itself, which every view must say. */
 export function Banners(): JSX.Element {
   const { data, failure } = useContext(Gateway).status;
+  if (failure?.status === NO_TOKEN) return <SignIn />;
   const ledger = data?.ledger;
   const texts = [
-    failure && t("Disconnected from the gateway. These are the last figures that it gave; retrying."),
+    failure &&
+      (failure.status === NO_ANSWER
+        ? t("Disconnected from the gateway. These are the last figures that it gave; retrying.")
+        : t("The gateway says: {message}", { message: failure.message })),
     data?.draining && t("The gateway is shutting down."),
     ledger &&
       ledger.state !== "ok" &&
-      `${t("The ledger is {state}, so recent requests may be missing.", { state: ledger.state })} ${ledger.last_error ?? ""}`,
+      `${t("The ledger is {state}, so recent requests may be missing.", { state: term("ledger", ledger.state) })} ${ledger.last_error ?? ""}`,
   ];
   return (
     <>
@@ -83,5 +88,16 @@ export function Banners(): JSX.Element {
           ),
       )}
     </>
+  );
+}
+
+function SignIn(): JSX.Element {
+  return (
+    <p class="banner critical" role="alert">
+      {t("The admin token is missing or no longer valid. Give it as the password, with any user name.")}{" "}
+      <button type="button" class="primary" onClick={() => location.reload()}>
+        {t("Sign in")}
+      </button>
+    </p>
   );
 }

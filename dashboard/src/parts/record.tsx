@@ -15,14 +15,14 @@ export function valueIn(record: RequestRecord, dimension: string): string {
 }
 
 export function Outcome({ record }: { record: RequestRecord }): JSX.Element {
-  const { outcome, within_objective, backend } = record;
+  const { outcome, reason, within_objective, backend } = record;
   if (outcome === null) return <Badge tone="notice">{term("signal", backend ? "running" : "waiting")}</Badge>;
   if (outcome === "complete" && within_objective === false)
     return <Badge tone="warning">{t("Too slow")}</Badge>;
   const isMild = ["truncated", "client_gone", "invalid"].includes(outcome);
   return (
     <Badge tone={outcome === "complete" ? "good" : isMild ? "warning" : "critical"}>
-      {term("outcome", outcome)}
+      <span title={reason ? term("reason", reason) : undefined}>{term("outcome", outcome)}</span>
     </Badge>
   );
 }

@@ -12,11 +12,13 @@ type Props<Row> = {
   columns: Column<Row>[];
   id: (row: Row) => string;
   chosen?: (row: Row) => boolean;
+  /** On a phone each row becomes a card, where no column could give way. */
+  cards?: boolean;
 };
 
-export function Table<Row>({ rows, columns, id, chosen }: Props<Row>): JSX.Element {
+export function Table<Row>({ rows, columns, id, chosen, cards }: Props<Row>): JSX.Element {
   return (
-    <div class="table">
+    <div class={cards ? "table as-cards" : "table"}>
       <table>
         <thead>
           <tr>
@@ -31,7 +33,7 @@ export function Table<Row>({ rows, columns, id, chosen }: Props<Row>): JSX.Eleme
           {rows.map((row) => (
             <tr key={id(row)} aria-current={chosen?.(row) || undefined}>
               {columns.map(({ label, kind, cell }) => (
-                <td key={label} class={kind}>
+                <td key={label} class={kind} data-label={label}>
                   {cell(row)}
                 </td>
               ))}

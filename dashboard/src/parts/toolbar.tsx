@@ -1,8 +1,8 @@
 // The range and the filters, which hold for every view.
 
 import type { JSX } from "preact";
-import { useContext, useState } from "preact/hooks";
-import { SELDOM_MS, useApi } from "../api/poll";
+import { useContext, useEffect, useRef, useState } from "preact/hooks";
+import { address, SELDOM_MS, useApi } from "../api/poll";
 import type { RequestList } from "../api/records";
 import { Gateway } from "../state/gateway";
 import {
@@ -17,9 +17,9 @@ import {
   param,
   timed,
 } from "../state/place";
-import { type Phrase, t, term } from "../words";
+import { type Phrase, t, term, valueText } from "../words";
 import { clock, localTime, seconds, zone } from "../words/format";
-import { Badge, Link } from "./basics";
+import { Badge, type Children, Link } from "./basics";
 import { valueIn } from "./record";
 
 const SPANS: Record<string, Phrase> = {
@@ -62,7 +62,8 @@ export function Toolbar(): JSX.Element {
       </select>
       {filters().map(([name, value]) => (
         <Link key={name} to={{ [name]: null }} class="chip" title={t("Remove this filter")}>
-          <span class="note">{term("dimension", name)}</span> <span class="name">{value || t("none")}</span> ×
+          <span class="note">{term("dimension", name)}</span>{" "}
+          <span class="name">{valueText(name, value) || t("none")}</span> ×
         </Link>
       ))}
       <button
@@ -97,7 +98,7 @@ export function Toolbar(): JSX.Element {
 function CopyLink(): JSX.Element {
   const [copied, setCopied] = useState<string | null>(null);
   const copy = async () => {
-    const link = new URL(href(between(...askedRange())), location.href).href;
+    const link = address(href(between(...askedRange())));
     try {
       await navigator.clipboard.writeText(link);
       setCopied(location.href);
@@ -114,30 +115,21 @@ function CopyLink(): JSX.Element {
   );
 }
 
-function submitting(
-  close: () => void,
-  link: (field: (name: string) => string) => string,
-): (event: Event) => void {
-  return (event) => {
+type FormProps = Children & { close: () => void; link: (field: (name: string) => string) => string };
+
+/** Applying it goes to the `link` that its fields make. */
+function Form({ close, link, children }: FormProps): JSX.Element {
+  const form = useRef<HTMLFormElement>(null);
+  useEffect(() => form.current?.querySelector<HTMLElement>("input, select")?.focus(), []);
+  const submit = (event: Event) => {
     event.preventDefault();
     const fields = new FormData(event.currentTarget as HTMLFormElement);
     go(link((name) => String(fields.get(name))));
     close();
   };
-}
-
-function RangeForm({ close }: { close: () => void }): JSX.Element {
-  const [[from, to]] = useState(askedRange);
-  const submit = submitting(close, (field) => href(between(seconds(field("from")), seconds(field("to")))));
   return (
-    <form class="fields" onSubmit={submit}>
-      <label>
-        {t("From")}{" "}
-        <input type="datetime-local" name="from" step="1" required defaultValue={localTime(from)} />
-      </label>
-      <label>
-        {t("To")} <input type="datetime-local" name="to" step="1" required defaultValue={localTime(to)} />
-      </label>
+    <form class="fields" ref={form} onSubmit={submit} onKeyDown={({ key }) => key === "Escape" && close()}>
+      {children}
       <button type="submit" class="primary">
         {t("Apply")}
       </button>
@@ -148,16 +140,30 @@ function RangeForm({ close }: { close: () => void }): JSX.Element {
   );
 }
 
+function RangeForm({ close }: { close: () => void }): JSX.Element {
+  const [[from, to]] = useState(askedRange);
+  return (
+    <Form close={close} link={(field) => href(between(seconds(field("from")), seconds(field("to"))))}>
+      <label>
+        {t("From")}{" "}
+        <input type="datetime-local" name="from" step="1" required defaultValue={localTime(from)} />
+      </label>
+      <label>
+        {t("To")} <input type="datetime-local" name="to" step="1" required defaultValue={localTime(to)} />
+      </label>
+    </Form>
+  );
+}
+
 function FilterForm({ close }: { close: () => void }): JSX.Element {
   const [dimension, setDimension] = useState("tenant");
   const recent = useApi<RequestList>(`${timed("requests")}&limit=300`, SELDOM_MS).data?.requests ?? [];
   const tags = new Set(recent.flatMap((record) => Object.keys(record.tags).map((name) => `tag:${name}`)));
   const values = new Set(recent.map((record) => valueIn(record, dimension)).filter(Boolean));
-  const submit = submitting(close, (field) =>
-    href({ [dimension === "tag" ? `tag:${field("tag").trim()}` : dimension]: field("value").trim() }),
-  );
+  const link: FormProps["link"] = (field) =>
+    href({ [dimension === "tag" ? `tag:${field("tag").trim()}` : dimension]: field("value").trim() });
   return (
-    <form class="fields" onSubmit={submit}>
+    <Form close={close} link={link}>
       <select
         aria-label={t("Dimension")}
         value={dimension}
@@ -178,12 +184,6 @@ function FilterForm({ close }: { close: () => void }): JSX.Element {
           <option key={value} value={value} />
         ))}
       </datalist>
-      <button type="submit" class="primary">
-        {t("Apply")}
-      </button>
-      <button type="button" onClick={close}>
-        {t("Cancel")}
-      </button>
-    </form>
+    </Form>
   );
 }

@@ -25,7 +25,7 @@ export const amount = format((value) => {
 
 export const duration = format((ms) => {
   if (ms >= 7.2e6) return `${digits(ms / 3.6e6, ms < 3.6e7 ? 2 : 3)} h`;
-  if (ms >= 3e5) return `${digits(ms / 6e4)} min`;
+  if (ms >= 999.5e3) return `${digits(ms / 6e4)} min`;
   if (ms >= 999.5) return `${digits(ms / 1e3)} s`;
   return ms > 0 && ms < 0.1 ? "<0.1 ms" : `${digits(ms, ms < 10 ? 2 : 3)} ms`;
 });
@@ -38,7 +38,11 @@ export const percent = format((share) => {
   return `${Number((share * 100).toFixed(share < 0.1 || share > 0.9 ? 1 : 0))}%`;
 });
 
-export const change = format((share) => `${share < 0 ? "−" : "+"}${percent(Math.abs(share))}`);
+/** A large rise reads better as a factor. */
+export const change = format((share) => {
+  if (share >= 9) return share >= 999 ? ">1,000×" : `${digits(share + 1, 2)}×`;
+  return share < -0.999 ? "−100%" : `${share < 0 ? "−" : "+"}${percent(Math.abs(share))}`;
+});
 export const money = format((value) => (value >= 100 ? count(value) : digits(value)));
 
 export function estimated(text: string, isEstimate: boolean): string {

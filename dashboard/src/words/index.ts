@@ -19,3 +19,18 @@ export function term(kind: keyof typeof TERMS, word: string): string {
   const pair = Object.hasOwn(TERMS[kind], word) ? TERMS[kind][word] : undefined;
   return pair?.[isChinese() ? 1 : 0] ?? word;
 }
+
+/** A dimension's value: ours in the reader's words, and a caller's as it is. */
+export function valueText(dimension: string, value: string): string {
+  const kind = dimension === "held_by" ? "gate" : dimension;
+  if (kind !== "outcome" && kind !== "reason" && kind !== "gate") return value;
+  return value
+    .split(",")
+    .map((word) => term(kind, word))
+    .join(", ");
+}
+
+/** Those that there are, in one paragraph. Chinese puts no space between them. */
+export function sentences(all: (string | false | null | undefined)[]): string {
+  return all.filter(Boolean).join(isChinese() ? "" : " ");
+}

@@ -50,6 +50,49 @@ const outcome: Terms = {
   invalid: ["Invalid", "无效请求"],
 };
 
+const reason: Terms = {
+  length_limit: ["Reached its token limit", "达到 token 上限"],
+  left_while_sending: ["Left while sending", "上传时断开"],
+  left_queue: ["Left the queue", "排队时断开"],
+  left_before_first_token: ["Left before the first token", "首 token 前断开"],
+  left_mid_answer: ["Left mid-answer", "回答中途断开"],
+  stopped_reading: ["Stopped reading", "停止读取"],
+  error_event: ["Error in the stream", "流中出现错误"],
+  ended_early: ["Ended early", "提前结束"],
+  engine_aborted: ["Aborted by the engine", "被引擎中止"],
+  connection_lost: ["Connection lost", "连接中断"],
+  backend_stalled: ["Backend stalled", "后端停滞"],
+  connect_failed: ["Could not connect", "无法连接"],
+  engine_error: ["Engine error", "引擎错误"],
+  engine_overloaded: ["Engine overloaded", "引擎过载"],
+  receive_timeout: ["Upload timed out", "上传超时"],
+  inference_timeout: ["Inference timed out", "推理超时"],
+  total_timeout: ["Total time ran out", "总时长超时"],
+  idle_timeout: ["Silent for too long", "长时间无输出"],
+  queue_full: ["Queue full", "队列已满"],
+  queue_timeout: ["Queue timed out", "排队超时"],
+  patience_expired: ["Past the caller's patience", "超过调用方的等待时限"],
+  would_be_late: ["Would have been late", "预计无法按时响应"],
+  pool_full: ["Pool full", "资源池已满"],
+  tenant_rate_limit: ["Tenant's rate limit", "租户速率上限"],
+  tenant_concurrency_limit: ["Tenant's concurrency limit", "租户并发上限"],
+  retry_budget: ["Retry budget spent", "重试预算耗尽"],
+  no_backend: ["No healthy backend", "没有健康的后端"],
+  gateway_full: ["Gateway full", "网关已满"],
+  paused: ["Tenant paused", "租户已暂停"],
+  shutting_down: ["Gateway shutting down", "网关正在关闭"],
+  cancelled: ["Cancelled by an operator", "被运维人员取消"],
+  malformed_body: ["Malformed body", "请求体格式错误"],
+  body_too_large: ["Body too large", "请求体过大"],
+  bad_header: ["Bad header", "请求头有误"],
+  invalid_api_key: ["Invalid API key", "API 密钥无效"],
+  unknown_class: ["Unknown class", "未知的服务等级"],
+  unknown_model: ["Unknown model", "未知的模型"],
+  too_large_for_pools: ["Too large for any pool", "超出所有资源池的上限"],
+  idempotency_key_reused: ["Idempotency key reused", "幂等键被重复使用"],
+  engine_rejected: ["Rejected by the engine", "被引擎拒绝"],
+};
+
 const held: Terms = {
   prefill_window: ["the engine was still reading earlier prompts", "引擎仍在处理之前的输入"],
   pace: ["running streams were near their minimum speed", "运行中的流已接近最低速度"],
@@ -109,6 +152,16 @@ const state: Terms = {
   too_few_requests: ["Too few requests", "请求太少"],
 };
 
+const ledger: Terms = {
+  slow: ["slow", "写入缓慢"],
+  failing: ["failing", "写入失败"],
+  locked: ["in use by another gateway", "正被另一个网关使用"],
+  unwritable: ["not writable", "无法写入"],
+  damaged: ["damaged", "已损坏"],
+  foreign: ["another program's file", "是其他程序的文件"],
+  newer: ["from a later release", "来自更新的版本"],
+};
+
 const event: Terms = {
   seen: ["First seen", "首次发现"],
   restarted: ["Restarted", "重启"],
@@ -116,6 +169,8 @@ const event: Terms = {
   ejected: ["Ejected", "被摘除"],
   recovered: ["Recovered", "已恢复"],
   note: ["Note", "备注"],
+  config: ["Gateway started or reloaded", "网关启动或重载"],
+  action: ["Operator's action", "运维操作"],
   alert_fired: ["Alert", "告警"],
   alert_resolved: ["Alert ended", "告警结束"],
 };
@@ -173,4 +228,18 @@ const measure: Terms = {
   gateway_cache_share: ["Gateway's cache hits", "网关缓存命中"],
 };
 
-export const TERMS = { dimension, phase, outcome, held, gate, signal, state, event, rule, finding, measure };
+export const TERMS = {
+  dimension,
+  phase,
+  outcome,
+  reason,
+  held,
+  gate,
+  signal,
+  state,
+  ledger,
+  event,
+  rule,
+  finding,
+  measure,
+};

@@ -45,13 +45,20 @@ export const ZH = {
   "This view failed: {message}": "此视图出错：{message}",
   "Disconnected from the gateway. These are the last figures that it gave; retrying.":
     "与网关的连接已断开，正在重试。以下是最后一次取得的数据。",
+  "This needs an admin token.": "需要管理令牌才能查看。",
+  "The admin token is missing or no longer valid. Give it as the password, with any user name.":
+    "管理令牌缺失或已失效。请将令牌填入密码栏，用户名任意。",
+  "Sign in": "登录",
   "The gateway is shutting down.": "网关正在关闭。",
-  "The ledger is {state}, so recent requests may be missing.": "账本状态为 {state}，最近的请求可能缺失。",
+  "The ledger is {state}, so recent requests may be missing.": "账本{state}，最近的请求可能缺失。",
   "Nothing matches the filters.": "没有符合筛选条件的内容。",
   "No request has ended in this range. Try a longer range or fewer filters.":
     "此范围内没有已结束的请求。请扩大时间范围或减少筛选条件。",
 
   // Charts
+  "Show all {count}": "显示全部 {count} 项",
+  "Show fewer": "收起",
+  "some still wait": "仍有请求在等待",
   peak: "峰值",
   "no signal": "无信号",
   "Drag across a spike to list its slowest requests.": "在尖峰上拖动，即可列出其中最慢的请求。",
@@ -122,7 +129,7 @@ export const ZH = {
   "No ceiling has been met yet.": "尚未触及上限。",
   "The prefill rate is not learned yet.": "尚未学到预填充速率。",
   "Learned: {rate} prompt tokens/s.": "已学到：每秒 {rate} 输入 token。",
-  "No class about has a minimum speed.": "当前的服务等级都没有最低速度。",
+  "No class in it has a minimum speed.": "当前的服务等级都没有最低速度。",
   "Floor {floor} tok/s, debt {debt}.": "下限 {floor} tok/s，欠账 {debt}。",
   "Share against weight": "份额与权重",
   "of engine tokens in this range": "此范围内的引擎 token",
@@ -227,6 +234,6 @@ export const ZH = {
   Change: "变化",
   "better ← → worse": "变好 ← → 变差",
   Interval: "置信区间",
-  " pt": " 个百分点",
+  " pt": " 点",
   "By length": "按长度",
 };

@@ -65,6 +65,7 @@ export function Differences({ comparison }: { comparison: Comparison }): JSX.Ele
       wide
     >
       <Table
+        cards
         rows={rows}
         id={({ label }) => label}
         columns={[

@@ -3,15 +3,18 @@ import { useContext, useMemo } from "preact/hooks";
 import type { Comparison, Side } from "../../api/insight";
 import type { Events } from "../../api/live";
 import { SELDOM_MS, useApi } from "../../api/poll";
+import { eventLabel, isChange } from "../../chart/marks";
 import { Await, Badge, Link, Panel } from "../../parts/basics";
 import { Table } from "../../parts/table";
 import { Gateway } from "../../state/gateway";
 import { askedRange, between, go, href, param, selected, timed, within } from "../../state/place";
-import { t, term } from "../../words";
+import { sentences, t, term } from "../../words";
 import { warning } from "../../words/findings";
 import { amount, clock, count, estimated, localTime, percent, seconds, UNKNOWN } from "../../words/format";
 import { EventList } from "../requests/context";
 import { Buckets, Differences, toneOf } from "./differences";
+
+const MOST_MOMENTS = 4;
 
 export function Compare(): JSX.Element {
   const { settings } = useContext(Gateway);
@@ -40,10 +43,13 @@ export function Compare(): JSX.Element {
 }
 
 function Sides({ isHalved }: { isHalved: boolean }): JSX.Element {
-  const events =
-    useApi<Events>(timed("events"), SELDOM_MS).data?.events.filter(
-      ({ kind }) => !["seen", "alert_resolved"].includes(kind),
-    ) ?? [];
+  const events = useApi<Events>(timed("events"), SELDOM_MS).data?.events ?? [];
+  const moments = events.filter(
+    (event) => isChange(event) || ["restarted", "alert_fired"].includes(event.kind),
+  );
+  const offered = [...moments.filter((event) => !isChange(event)), ...moments.filter(isChange)].slice(
+    -MOST_MOMENTS,
+  );
   const [from, to] = askedRange();
   const [at, beforeFrom] = [param("at"), param("before_from")];
   const cleared = { at: null, before_from: null, before_to: null };
@@ -89,17 +95,19 @@ function Sides({ isHalved }: { isHalved: boolean }): JSX.Element {
           onKeyDown={(event) => event.key === "Enter" && split(event.currentTarget.value)}
         />
       </label>
-      {events.slice(-5).map((event) => (
-        <Link
-          key={event.at + event.backend}
-          to={{ ...cleared, at: event.at }}
-          class="chip"
-          title={event.text}
-        >
-          {clock(event.at)}{" "}
-          <span class="name">{event.kind === "note" ? event.text : term("event", event.kind)}</span>
-        </Link>
-      ))}
+      {moments
+        .filter((event) => offered.includes(event))
+        .map((event) => (
+          <Link
+            key={event.at + event.backend}
+            to={{ ...cleared, at: event.at }}
+            class="chip"
+            title={event.text}
+          >
+            {clock(event.at)}{" "}
+            <span class="name">{event.kind === "note" ? event.text : eventLabel(event)}</span>
+          </Link>
+        ))}
     </div>
   );
 }
@@ -126,8 +134,10 @@ function Result({ comparison }: { comparison: Comparison }): JSX.Element {
       >
         <div>
           <h2>
-            {workload.matches ? t("The workloads match.") : t("The workloads differ.")}{" "}
-            {t("Like for like: {verdict}.", { verdict: term("state", verdict).toLowerCase() })}
+            {sentences([
+              workload.matches ? t("The workloads match.") : t("The workloads differ."),
+              t("Like for like: {verdict}.", { verdict: term("state", verdict).toLowerCase() }),
+            ])}
           </h2>
           {[...new Set(warnings.map(warning))].map((text) => (
             <p key={text} class="note">

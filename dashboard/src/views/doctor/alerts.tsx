@@ -7,7 +7,16 @@ import { Table } from "../../parts/table";
 import { Gateway } from "../../state/gateway";
 import { between, type Change } from "../../state/place";
 import { t, term } from "../../words";
-import { amount, clock, duration, estimated, type Format, percent, seconds } from "../../words/format";
+import {
+  amount,
+  clock,
+  duration,
+  estimated,
+  type Format,
+  percent,
+  seconds,
+  UNKNOWN,
+} from "../../words/format";
 
 const UNITS: Record<string, Format> = {
   ms: duration,
@@ -44,7 +53,7 @@ export function AlertsView(): JSX.Element {
 }
 
 function figures({ figures, detail }: Alert): JSX.Element {
-  if (!figures) return <span class="wrap">{detail}</span>;
+  if (!figures) return <span class="wrap">{detail ?? UNKNOWN}</span>;
   const format = UNITS[figures.unit] ?? amount;
   return (
     <>
@@ -75,6 +84,7 @@ function AlertTable({ alerts, none }: { alerts: Alert[]; none: string }): JSX.El
   if (rows.length === 0) return <Empty>{alerts.length > 0 ? t("Nothing matches the filters.") : none}</Empty>;
   return (
     <Table
+      cards
       rows={rows}
       id={(alert) => alert.id}
       columns={[

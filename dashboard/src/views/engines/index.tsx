@@ -72,6 +72,7 @@ function Present({ engines }: { engines: Engine[] }): JSX.Element {
   );
   return (
     <Table
+      cards
       rows={engines}
       id={({ name }) => name}
       columns={[

@@ -4,7 +4,7 @@ import type { JSX } from "preact";
 import type { Gates } from "../../api/live";
 import { Badge, Meter, Panel } from "../../parts/basics";
 import { t, term } from "../../words";
-import { amount, duration, estimated } from "../../words/format";
+import { amount, duration, estimated, UNKNOWN } from "../../words/format";
 
 const NEARLY_SHUT = 0.85;
 
@@ -73,11 +73,11 @@ export function BackendGates({ gates }: { gates: Gates }): JSX.Element {
         />
         <Gate
           name="pace"
-          figure={`${amount(speed)} tok/s`}
+          figure={speed === null ? UNKNOWN : `${amount(speed)} tok/s`}
           use={floor && speed ? floor / speed : 0}
           note={
             floor === null
-              ? t("No class about has a minimum speed.")
+              ? t("No class in it has a minimum speed.")
               : t("Floor {floor} tok/s, debt {debt}.", {
                   floor: amount(floor),
                   debt: duration(gates.pace_debt_ms),

@@ -13,6 +13,7 @@ import { amount, count, duration, estimated, UNKNOWN } from "../../words/format"
 import { BackendGates } from "./gates";
 import { Shares } from "./shares";
 
+const ID_CHARACTERS = 13;
 const MOST_LISTED = 10;
 
 export function Queue(): JSX.Element {
@@ -132,8 +133,8 @@ function Longest({ isIdle }: { isIdle: boolean }): JSX.Element {
                 {
                   label: t("Request"),
                   cell: (record) => (
-                    <Link to={{ view: "requests", id: record.uid }} class="name id">
-                      {record.id}
+                    <Link to={{ view: "requests", id: record.uid }} class="name id" title={record.id}>
+                      {tail(record.id)}
                     </Link>
                   ),
                 },
@@ -156,4 +157,9 @@ function Longest({ isIdle }: { isIdle: boolean }): JSX.Element {
       </Await>
     </Panel>
   );
+}
+
+/** Ids tend to start alike. */
+function tail(id: string): string {
+  return id.length > ID_CHARACTERS ? `…${id.slice(1 - ID_CHARACTERS)}` : id;
 }

@@ -46,7 +46,8 @@ export function EventList({ events }: { events: EngineEvent[] }): JSX.Element | 
       <ul class="points">
         {events.map(({ at, kind, backend, text }) => (
           <li key={at + kind + backend}>
-            {clock(at)} {term("event", kind)} {backend} <span class="note">{text}</span>
+            {clock(at)} {term("event", kind)} {backend}{" "}
+            <span class="note">{text === kind ? "" : text.replace(`${kind}: `, "")}</span>
           </li>
         ))}
       </ul>

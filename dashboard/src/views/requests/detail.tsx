@@ -8,7 +8,7 @@ import { Await, Empty, Link } from "../../parts/basics";
 import { Outcome } from "../../parts/record";
 import { Gateway } from "../../state/gateway";
 import { go, href } from "../../state/place";
-import { t, term } from "../../words";
+import { sentences, t, term } from "../../words";
 import { count, duration, estimated, percent, seconds } from "../../words/format";
 import { EngineState, Identity } from "./context";
 import { Blame, Peers, Waterfall } from "./timing";
@@ -79,7 +79,7 @@ function story(why: Why): string {
   const total = duration(why.total_ms);
   const wait = estimated(duration(waitMs), why.split_source === "estimated" && why.engine_wait_ms > 0);
   const hasWaited = waitMs >= Math.min(SLIGHT_WAIT_MS, why.total_ms / 20) && waitMs > 0;
-  const sentences = [
+  return sentences([
     why.place_in_line !== undefined &&
       t("It is still in line, with {count} ahead.", { count: count(why.place_in_line) }),
     !hasWaited && t("It took {total}, with hardly any waiting.", { total }),
@@ -95,8 +95,7 @@ function story(why: Why): string {
         share: percent(blamed.share),
         name: blamed.tenant,
       }),
-  ];
-  return sentences.filter(Boolean).join(" ");
+  ]);
 }
 
 /** `null` if the template needs something that the request lacks. */

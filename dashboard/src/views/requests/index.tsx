@@ -115,14 +115,14 @@ function List({ requests, id }: { requests: RequestRecord[]; id: string | null }
           { label: "TTFT", kind: "number minor", cell: (record) => duration(record.ttft_ms) },
           {
             label: t("Waited"),
-            kind: "number",
+            kind: "number minor",
             cell: (record) =>
               estimated(
                 duration(record.queue_ms + record.engine_wait_ms),
                 record.split_source === "estimated" && record.engine_wait_ms > 0,
               ),
           },
-          { label: t("Behind"), cell: behind },
+          { label: t("Behind"), kind: "minor", cell: behind },
           { label: t("Prompt"), kind: "number minor", cell: (record) => tokens(record, "prompt_tokens") },
           { label: t("Output"), kind: "number minor", cell: (record) => tokens(record, "output_tokens") },
           { label: term("dimension", "outcome"), cell: (record) => <Outcome record={record} /> },
