@@ -1,9 +1,8 @@
 // What each view costs to load: `node bench/views.mjs ADMIN_URL GATEWAY_PID QUERY...`, on Linux.
 // CPU times stand beside the clock's, since they hold on a busy machine too.
 
-import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
-import { chromium } from "@playwright/test";
+import { launch } from "./browser.mjs";
 
 const VIEWS = ["overview", "queue", "engines", "requests", "doctor", "alerts", "compare"];
 const RUNS = Number(process.env.RUNS ?? 3);
@@ -32,8 +31,7 @@ async function load(browser, url) {
   return { clock, gateway, browser: 1e3 * metrics.find(({ name }) => name === "TaskDuration").value, errors };
 }
 
-const executablePath = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
-const browser = await chromium.launch({ executablePath, args: ["--disable-gpu"] });
+const browser = await launch();
 for (const query of queries) {
   for (const view of query.includes("view=") ? [""] : VIEWS) {
     const runs = [];

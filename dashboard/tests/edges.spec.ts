@@ -29,24 +29,30 @@ test("a refused token is explained, and not tried again until the reader signs i
   page,
   gateway,
 }) => {
+  const token = "a-token-that-is-long-enough";
   await page.clock.install();
   await page.goto(gateway.admin);
   await settled(page);
-  const refused: string[] = [];
-  await page.route("**/api/v1/status", (route) => {
-    refused.push(route.request().url());
-    return route.fulfill({ status: 401, body: "<h1>Unauthorized</h1>" });
+  let refusals = 0;
+  page.on("response", (response) => {
+    if (response.status() === 401 && response.url().endsWith("/status")) refusals += 1;
   });
-  await expect(page.getByRole("alert")).toContainText("The admin token is missing");
+  gateway.reload(`access.read_token = "${token}"`);
+  await expect(page.locator(".banner")).toContainText("Sign in with an admin token");
   await page.clock.runFor(30_000);
-  await page.unrouteAll({ behavior: "wait" });
-  expect(refused).toHaveLength(1);
-  await page.getByRole("button", { name: "Sign in" }).click();
+
+  await page.goto(gateway.admin.replace("//", `//any:${token}@`));
   await expect(page.getByRole("region", { name: "Verdict" })).toContainText("No data");
   await expect(page.getByRole("alert")).toHaveCount(0);
+  expect(refusals).toBe(1);
+});
 
-  await page.goto(gateway.admin.replace("//", "//any:token@"));
-  await expect(page.getByRole("region", { name: "Verdict" })).toContainText("No data");
+test("a failed reload and an operator's change show on every view", async ({ page, gateway }) => {
+  await page.goto(`${gateway.admin}/?view=alerts`);
+  gateway.reload("max_concurency = 2");
+  await expect(page.getByRole("alert")).toContainText(/not reloaded.*max_concurency/);
+  gateway.run("control", "pause", "etl");
+  await expect(page.getByRole("status")).toHaveText("Changed by operators: Tenant etl: paused = true");
 });
 
 test("a caller's text stays text, in the page and in links", async ({ page, gateway }) => {

@@ -40,7 +40,7 @@ export const test = base.extend<{ gateway: Tokenweir }, { demo: Tokenweir }>({
     );
     page.on(
       "request",
-      (request) => request.url().startsWith("http://127.0.0.1:") || faults.push(request.url()),
+      (request) => new URL(request.url()).hostname === "127.0.0.1" || faults.push(request.url()),
     );
     await use(page);
     expect(faults).toEqual([]);

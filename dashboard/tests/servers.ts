@@ -1,6 +1,6 @@
 // Starts the real binary, and a stand-in for an engine, on loopback.
 
-import { type ChildProcess, spawn } from "node:child_process";
+import { type ChildProcess, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { createServer, type Server } from "node:http";
@@ -64,6 +64,15 @@ export class Tokenweir {
       );
     await expect.poll(state).toBe("ready\n");
     return this;
+  }
+
+  reload(config: string): void {
+    writeFileSync(join(this.folder, "config.toml"), config);
+    this.child?.kill("SIGHUP");
+  }
+
+  run(...command: string[]): void {
+    execFileSync(BINARY, [...command, "--admin", this.admin]);
   }
 
   async api<T>(path: string): Promise<T> {

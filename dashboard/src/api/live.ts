@@ -25,6 +25,7 @@ export type Line = {
 export type Gates = {
   name: string;
   healthy: boolean;
+  draining: boolean;
   load: OwnLoad;
   learned: Record<"prefill_tokens_per_second" | "slots" | "kv_tokens", number | null>;
   unacknowledged_tokens: number;
@@ -32,6 +33,12 @@ export type Gates = {
   pace_debt_ms: number;
   speed_floor: number | null;
   kv_tokens_used: number;
+};
+
+/** `value` is a bare flag, or names its subject beside the new settings. */
+export type OperatorChange = {
+  key: string;
+  value: boolean | Record<string, string | number | boolean | null>;
 };
 
 export type Status = {
@@ -43,6 +50,9 @@ export type Status = {
   queues: Line[];
   pools: { name: string; queued: number; in_flight: number }[];
   backends: Gates[];
+  changes: OperatorChange[];
+  reload_error: string | null;
+  fleet: { error: string | null } | null;
   ledger: { state: string; last_error: string | null };
 };
 

@@ -28,7 +28,8 @@ async function read<T>(path: string, signal: AbortSignal): Promise<Loaded<T>> {
     const limit = AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]);
     const response = await fetch(address(`api/v1/${path}`), { signal: limit, cache: "no-store" });
     // A proxy in front may be the one that asks, and not in JSON.
-    if (response.status === NO_TOKEN) return { failure: { status: NO_TOKEN, message: response.statusText } };
+    if (response.status === NO_TOKEN && !response.headers.get("content-type")?.includes("json"))
+      return { failure: { status: NO_TOKEN, message: response.statusText } };
     const body = await response.json();
     return response.ok
       ? { data: body }

@@ -1,5 +1,6 @@
 import type { JSX } from "preact";
 import { useContext } from "preact/hooks";
+import type { OperatorChange } from "../api/live";
 import { NO_ANSWER, NO_TOKEN } from "../api/poll";
 import { Gateway } from "../state/gateway";
 import { go, href } from "../state/place";
@@ -65,7 +66,7 @@ export function Header({ shown }: { shown: View }): JSX.Element {
 /** What is wrong with the gateway itself, which every view must say. */
 export function Banners(): JSX.Element {
   const { data, failure } = useContext(Gateway).status;
-  if (failure?.status === NO_TOKEN) return <SignIn />;
+  if (failure?.status === NO_TOKEN) return <SignIn cause={failure.message} />;
   const ledger = data?.ledger;
   const texts = [
     failure &&
@@ -73,6 +74,10 @@ export function Banners(): JSX.Element {
         ? t("Disconnected from the gateway. These are the last figures that it gave; retrying.")
         : t("The gateway says: {message}", { message: failure.message })),
     data?.draining && t("The gateway is shutting down."),
+    data?.reload_error &&
+      t("The config was not reloaded, and the old one stays: {error}", { error: data.reload_error }),
+    data?.fleet?.error &&
+      t("Tenants' limits are not shared between the gateways: {error}", { error: data.fleet.error }),
     ledger &&
       ledger.state !== "ok" &&
       `${t("The ledger is {state}, so recent requests may be missing.", { state: term("ledger", ledger.state) })} ${ledger.last_error ?? ""}`,
@@ -87,14 +92,27 @@ export function Banners(): JSX.Element {
             </p>
           ),
       )}
+      {data && data.changes.length > 0 && (
+        <p class="banner notice" role="status">
+          {t("Changed by operators: {changes}", { changes: data.changes.map(spelled).join("; ") })}
+        </p>
+      )}
     </>
   );
 }
 
-function SignIn(): JSX.Element {
+/** As the config would have it. */
+function spelled({ key, value }: OperatorChange): string {
+  if (typeof value === "boolean") return `${key} = ${value}`;
+  const [[kind, name] = ["", ""], ...settings] = Object.entries(value);
+  const texts = settings.map(([setting, to]) => `${setting} = ${to ?? t("none")}`);
+  return `${term("dimension", kind)} ${name}: ${texts.join(", ")}`;
+}
+
+function SignIn({ cause }: { cause: string }): JSX.Element {
   return (
     <p class="banner critical" role="alert">
-      {t("The admin token is missing or no longer valid. Give it as the password, with any user name.")}{" "}
+      {t("Sign in with an admin token as the password, under any name.")} <span class="note">{cause}</span>{" "}
       <button type="button" class="primary" onClick={() => location.reload()}>
         {t("Sign in")}
       </button>

@@ -46,8 +46,11 @@ export const ZH = {
   "Disconnected from the gateway. These are the last figures that it gave; retrying.":
     "与网关的连接已断开，正在重试。以下是最后一次取得的数据。",
   "This needs an admin token.": "需要管理令牌才能查看。",
-  "The admin token is missing or no longer valid. Give it as the password, with any user name.":
-    "管理令牌缺失或已失效。请将令牌填入密码栏，用户名任意。",
+  "Sign in with an admin token as the password, under any name.":
+    "请登录：将管理令牌填入密码栏，用户名任意。",
+  "The config was not reloaded, and the old one stays: {error}": "配置未能重载，仍沿用旧配置：{error}",
+  "Tenants' limits are not shared between the gateways: {error}": "租户限额未能在网关之间共享：{error}",
+  "Changed by operators: {changes}": "运维人员的变更：{changes}",
   "Sign in": "登录",
   "The gateway is shutting down.": "网关正在关闭。",
   "The ledger is {state}, so recent requests may be missing.": "账本{state}，最近的请求可能缺失。",
@@ -142,6 +145,7 @@ export const ZH = {
   // Engines
   State: "状态",
   Healthy: "健康",
+  Draining: "排空中",
   Down: "不可用",
   "No engine was sampled in this range.": "此范围内没有引擎采样。",
   "now: the busiest holds {skew}× the mean of tokens in flight":

@@ -1,4 +1,5 @@
 import type { JSX } from "preact";
+import { useContext } from "preact/hooks";
 import type { Engine, Engines, Samples } from "../../api/live";
 import { LIVE_MS, useApi } from "../../api/poll";
 import { Chart, Charts } from "../../chart/chart";
@@ -6,6 +7,7 @@ import { type Mark, useMarks } from "../../chart/marks";
 import { type Timeline, timeline, type Values } from "../../chart/timeline";
 import { Await, Badge, Empty, Narrow, Panel } from "../../parts/basics";
 import { type Column, Table } from "../../parts/table";
+import { Gateway } from "../../state/gateway";
 import { param, passes, refreshMs, timed } from "../../state/place";
 import { t, term } from "../../words";
 import { amount, duration, percent, seconds } from "../../words/format";
@@ -46,6 +48,7 @@ export function EnginesView(): JSX.Element {
 }
 
 function Present({ engines }: { engines: Engine[] }): JSX.Element {
+  const draining = useContext(Gateway).status.data?.backends.filter((each) => each.draining) ?? [];
   if (engines.length === 0) return <Empty>{t("Nothing matches the filters.")}</Empty>;
   const figures = SIGNALS.map(
     ([name, format]): Column<Engine> => ({
@@ -66,6 +69,7 @@ function Present({ engines }: { engines: Engine[] }): JSX.Element {
   const state = (engine: Engine) => (
     <>
       <Badge tone={engine.healthy ? "good" : "critical"}>{engine.healthy ? t("Healthy") : t("Down")}</Badge>{" "}
+      {draining.some(({ name }) => name === engine.name) && <Badge tone="notice">{t("Draining")}</Badge>}{" "}
       <Staleness freshness={engine.freshness} />
       <span class="note below wrap">{engine.health_error ?? engine.metrics_error}</span>
     </>

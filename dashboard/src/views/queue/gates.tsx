@@ -54,12 +54,11 @@ function Ceiling({
 export function BackendGates({ gates }: { gates: Gates }): JSX.Element {
   const { load, learned, speed_floor: floor } = gates;
   const speed = load.median_stream_tokens_per_second;
+  const whileUp = gates.draining ? <Badge tone="notice">{t("Draining")}</Badge> : t("now");
+  const state = gates.healthy ? whileUp : <Badge tone="critical">{t("Down")}</Badge>;
   const rate = learned.prefill_tokens_per_second;
   return (
-    <Panel
-      title={t("Gates of {name}", { name: gates.name })}
-      note={gates.healthy ? t("now") : <Badge tone="critical">{t("Down")}</Badge>}
-    >
+    <Panel title={t("Gates of {name}", { name: gates.name })} note={state}>
       <div class="gauges">
         <Ceiling
           name="prefill_window"
