@@ -1,6 +1,7 @@
 """A real Prometheus, and gateways in each kind of trouble that our rules are there to catch."""
 
 import json
+import signal
 import time
 import urllib.parse
 from pathlib import Path
@@ -80,9 +81,11 @@ def stage_troubles(servers: Servers, prometheus: Prometheus) -> str:
     prometheus.await_alerts("Alert", "ObjectiveBurn", "BypassTraffic", "RowsDropped", "LabelsOverflow")
     scrape = wait_for("a queue", scrape_with_a_queue)
     wait_for("an HTTP error", lambda: prometheus.ever('rate(tokenweir_requests_total{status="500"}[10s])'))
+    config.write_text("not a config")
+    gateway.process.send_signal(signal.SIGHUP)
     for server in (*loads, engine):
         server.process.kill()
-    prometheus.await_alerts("NotReady", "AlertsUndelivered")
+    prometheus.await_alerts("ReloadFailed", "NotReady", "AlertsUndelivered")
     gateway.process.kill()
     prometheus.await_alerts("Down")
     return scrape

@@ -63,7 +63,7 @@ def test_every_query_of_the_grafana_dashboard_has_data(played: Played) -> None:
         assert played.prometheus.ever(f'{series}{{job="demo", {label}=~"{demo[label]}"}}'), label
 
 
-def test_every_rule_has_data_and_no_alert_blames_the_demos_gateway(played: Played) -> None:
+def test_every_rule_has_data_and_the_demo_sets_off_only_those_of_a_flood(played: Played) -> None:
     subprocess.run([program("promtool"), "check", "rules", "--lint-fatal", RULES], check=True)
     rules = played.prometheus.rules()
     assert [(rule["name"], rule["lastError"]) for rule in rules if rule["health"] != "ok"] == []
@@ -71,13 +71,12 @@ def test_every_rule_has_data_and_no_alert_blames_the_demos_gateway(played: Playe
         if rule["type"] == "recording":
             assert played.prometheus.ever(f'{rule["name"]}{{job="demo"}}'), rule["name"]
     alerts = played.prometheus.ever("ALERTS")
-    staged = {alert["alertname"] for alert in alerts if alert.get("job") != "demo"}
-    assert staged == {rule["name"] for rule in rules if rule["type"] == "alerting"}
-    # On a slow machine the demo's flood is a real incident.
-    assert {alert["alertname"] for alert in alerts if alert.get("job") == "demo"} <= {
-        "TokenweirAlert",
-        "TokenweirObjectiveBurn",
+    assert {alert["alertname"] for alert in alerts} == {
+        rule["name"] for rule in rules if rule["type"] == "alerting"
     }
+    # The demo's flood is more than its engines can take, and on a slow machine a real incident.
+    of_the_flood = {"TokenweirOverCapacity", "TokenweirAlert", "TokenweirObjectiveBurn"}
+    assert {alert["alertname"] for alert in alerts if alert.get("job") == "demo"} <= of_the_flood
 
 
 def test_the_dashboard_and_the_rules_pass_the_audit(played: Played, tmp_path: Path) -> None:

@@ -56,6 +56,22 @@ groups:
           summary: "{{ $value | humanizePercentage }} of the last hour's {{ $labels.class }} requests missed their objective"
           description: Run `tokenweir doctor`, or open the gateway's dashboard.
 
+      - alert: TokenweirOverCapacity
+        expr: avg by (job, model) (tokenweir_demand_ratio) > 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Demand for {{ $labels.model }} is {{ $value | humanize }} times its capacity"
+          description: Requests wait or are refused. tokenweir_demand_replicas says how many replicas would do.
+
+      - alert: TokenweirReloadFailed
+        expr: tokenweir_config_reload_failed == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} runs on its old config"
+          description: It would not start with the new one. /api/v1/status gives the reload_error.
+
       - alert: TokenweirBypassTraffic
         expr: max by (job, backend) (tokenweir_engine_bypass_requests) > 0
         for: 15m
