@@ -198,19 +198,11 @@ class Servers:
         address = free_address()
         return self.start([TOKENWEIR, "sim-engine", "--listen", address, "--model", MODEL, *flags], address)
 
-    def gateway(self, engine: HasUrl, *flags: str, launcher: Sequence[str] = ()) -> Gateway:
-        """`launcher` is a command that goes on to run its arguments, as `env` does."""
+    def gateway(self, engine: HasUrl | None, *flags: str, launcher: Sequence[str] = ()) -> Gateway:
+        """With no `engine`, its config names the backends. `launcher` is a command such as `env`."""
         address, admin, data_dir = free_address(), free_address(), self.folder / f"data-{len(self.started)}"
-        places = [
-            "--upstream",
-            engine.url,
-            "--listen",
-            address,
-            "--admin",
-            admin,
-            "--data-dir",
-            str(data_dir),
-        ]
+        places = ["--listen", address, "--admin", admin, "--data-dir", str(data_dir)]
+        places += ["--upstream", engine.url] if engine else []
         server = self.start(
             [*launcher, TOKENWEIR, "serve", *places, *flags], address, f"http://{admin}/readyz"
         )

@@ -10,13 +10,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime
+from pathlib import Path
 
 from servers import Gateway, Servers, fetch, require, wait_for
 
 Fault = Callable[[], AbstractContextManager[None]]
 ENGINE_FLAGS = ["--speed", "8"]
 CONFIG = """
+backends = [{backends}]
 max_concurrency = {cap}
+tenants.a.weight = {cap}
 timeouts = {{ idle = "1s", receive = "1s", deliver = "2s" }}
 alerts.interval = "1s"
 """
@@ -90,7 +93,8 @@ class Host:
     def __init__(self, servers: Servers, engines: list[Engine]) -> None:
         self.clock, self.config = servers.folder / "clock", servers.folder / "chaos.toml"
         self.clock.write_text("+0")
-        self.config.write_text(CONFIG.format(cap=4))
+        self.urls = [engine.server.url for engine in engines]
+        self._write_config(self.urls)
         library = os.environ.get("TOKENWEIR_TEST_FAKETIME", "")
         environment = {
             "LD_PRELOAD": require(library if os.path.isfile(library) else None, "libfaketime"),
@@ -103,10 +107,38 @@ class Host:
             "--ignore-signal=XFSZ",
             *(f"{name}={value}" for name, value in environment.items()),
         ]
-        more = [flag for engine in engines[1:] for flag in ("--upstream", engine.server.url)]
-        self.gateway: Gateway = servers.gateway(
-            engines[0].server, *more, "--config", str(self.config), launcher=launcher
-        )
+        self.gateway: Gateway = servers.gateway(None, "--config", str(self.config), launcher=launcher)
+
+    def _write_config(self, urls: list[str], cap: int = 4) -> None:
+        backends = ", ".join(f'{{ url = "{url}" }}' for url in urls)
+        _replace(self.config, CONFIG.format(backends=backends, cap=cap))
+
+    def reloads(self) -> list[Fault]:
+        return [
+            lambda: self.reloads_with(self.urls, cap=1),
+            lambda: self.reloads_with(self.urls[1:], cap=8),
+            self.reloads_a_bad_config,
+        ]
+
+    @contextmanager
+    def reloads_with(self, urls: list[str], cap: int) -> Iterator[None]:
+        self._reload(urls, cap)
+        yield
+        self._reload(self.urls)
+
+    @contextmanager
+    def reloads_a_bad_config(self) -> Iterator[None]:
+        _replace(self.config, "backends = [")
+        self.gateway.process.send_signal(signal.SIGHUP)
+        wait_for("a failed reload", lambda: self.gateway.api("status")["reload_error"])
+        yield
+        self._reload(self.urls)
+
+    def _reload(self, urls: list[str], cap: int = 4) -> None:
+        self._write_config(urls, cap)
+        self.gateway.process.send_signal(signal.SIGHUP)
+        wait_for("the reload", lambda: self.gateway.api("dashboard")["tenant_weights"]["a"] == cap)
+        wait_for("no reload error", lambda: not self.gateway.api("status")["reload_error"])
 
     def faults(self) -> list[Fault]:
         return [
@@ -135,8 +167,13 @@ class Host:
             shown = datetime.fromisoformat(self.gateway.api("samples?since=1s")["range"]["to"]).timestamp()
             return abs(shown - time.time() - seconds) < 60
 
-        staged = self.clock.with_suffix(".new")
-        staged.write_text(f"{seconds:+}")
-        staged.replace(self.clock)
+        _replace(self.clock, f"{seconds:+}")
         wait_for("the clock's step", has_stepped)
         yield
+
+
+def _replace(file: Path, text: str) -> None:
+    """At once, so that the gateway never reads half of it."""
+    staged = file.with_suffix(".new")
+    staged.write_text(text)
+    staged.replace(file)

@@ -54,7 +54,7 @@ class Chaos:
                 self.faults_played += 1
 
         lanes = [(engine.faults(), turn, ENGINES) for turn, engine in enumerate(self.engines)]
-        lanes.append((self.host.faults(), 0, 1))
+        lanes += [(self.host.faults(), 0, 1), (self.host.reloads(), 0, 1)]
         with ThreadPoolExecutor(CLIENTS + len(lanes)) as threads:
             clients = [threads.submit(client, number) for number in range(CLIENTS)]
             try:
