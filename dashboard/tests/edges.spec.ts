@@ -25,6 +25,9 @@ test("empty, mistaken and disconnected states say what is happening", async ({ p
   await expect(page.getByText("Disconnected from the gateway")).toBeVisible();
 });
 
+// Without an answer to the browser's prompt, a read would wait behind it.
+test.use({ httpCredentials: { username: "any", password: "wrong" } });
+
 test("a refused token is explained, and not tried again until the reader signs in", async ({
   page,
   gateway,
