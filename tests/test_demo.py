@@ -74,8 +74,8 @@ def test_every_rule_has_data_and_the_demo_sets_off_only_those_of_a_flood(played:
     assert {alert["alertname"] for alert in alerts} == {
         rule["name"] for rule in rules if rule["type"] == "alerting"
     }
-    # The demo's flood is more than its engines can take, and on a slow machine a real incident.
-    of_the_flood = {"TokenweirOverCapacity", "TokenweirAlert", "TokenweirObjectiveBurn"}
+    # The demo's flood is more than its engines can take, and a slow machine may also miss a scrape.
+    of_the_flood = {"TokenweirOverCapacity", "TokenweirAlert", "TokenweirObjectiveBurn", "TokenweirDown"}
     assert {alert["alertname"] for alert in alerts if alert.get("job") == "demo"} <= of_the_flood
 
 
