@@ -113,6 +113,8 @@ def test_peers_are_not_bypass_traffic_and_one_that_dies_takes_only_its_own_strea
     fleet.wait_until(2, is_shared=True)
     assert [each.api("status")["in_flight"] for each in fleet.gateways] == [3, 3]
     assert fleet.engine.metric("vllm:num_requests_running") == 6
+    for each in streams:
+        each.close()
 
 
 def test_one_gateway_can_have_all_of_a_tenants_places_and_no_other_has_more(fleet: Fleet) -> None:
@@ -122,4 +124,5 @@ def test_one_gateway_can_have_all_of_a_tenants_places_and_no_other_has_more(flee
     with pytest.raises(openai.RateLimitError, match="tenant_concurrency_limit"):
         second.completions.create(**body, extra_headers={"x-weir-timeout-ms": "1500"})
     streams.pop().close()
-    second.completions.create(**body).close()
+    for stream in [*streams, second.completions.create(**body)]:
+        stream.close()

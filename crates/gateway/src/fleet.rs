@@ -111,8 +111,9 @@ fn report(gateway: &Gateway, serial: u64) -> Report {
         .all()
         .into_iter()
         .map(|backend| (backend.name.clone(), backend.take_peak_to_report()));
-    let peers = gateway.fleet.peers.lock();
-    let report = gateway.dispatcher.tell(|scheduler, now| scheduler.report(now, &peers));
+    let turn = (Timestamp::now().as_second().unsigned_abs() / TURN_SECONDS) as usize;
+    let mut peers = gateway.fleet.peers.lock();
+    let report = gateway.dispatcher.tell(|scheduler, now| scheduler.report(now, &mut peers, turn));
     Report { serial, sequences: peaks.filter(|(_, peak)| *peak > 0).collect(), ..report }
 }
 
@@ -142,11 +143,10 @@ async fn exchange(
 }
 
 fn share(gateway: &Gateway, reports: BTreeMap<Name, Report>) -> Vec<Name> {
-    let turn = (Timestamp::now().as_second().unsigned_abs() / TURN_SECONDS) as usize;
     let mut peers = gateway.fleet.peers.lock();
     let (dead, gateways) = gateway.dispatcher.tell(|scheduler, now| {
         let dead = peers.handle_reports(now, reports);
-        scheduler.handle_peers(now, &mut peers, turn);
+        scheduler.handle_peers(now, &mut peers);
         (dead, peers.gateways(now))
     });
     drop(peers);

@@ -38,7 +38,7 @@ pub struct TenantUse {
     pub left_tokens: Option<f64>,
     /// Waiting or in flight.
     pub calls: u32,
-    /// In use or kept ready. No other gateway takes them until they are given up.
+    /// In use or claimed. No other gateway takes them until they are given up.
     pub places: u32,
 }
 
@@ -60,13 +60,21 @@ pub struct Peers {
     in_touch: bool,
     /// By tenant, until the scheduler takes it.
     news: BTreeMap<Name, Allotment>,
+    /// By tenant, as in our last report.
+    claims: BTreeMap<Name, Claim>,
     sequences: VecDeque<(Moment, BTreeMap<Name, u32>)>,
+}
+
+#[derive(Debug)]
+struct Claim {
+    places: u32,
+    limit: u32,
 }
 
 #[derive(Debug)]
 struct Peer {
     report: Report,
-    /// `None` until its report has been seen to change, since a dead gateway leaves its last one behind.
+    /// `None` until its report has been seen to change.
     changed_at: Option<Moment>,
     seen_at: Moment,
 }
@@ -79,6 +87,7 @@ impl Peers {
             known: BTreeMap::new(),
             in_touch: false,
             news: BTreeMap::new(),
+            claims: BTreeMap::new(),
             sequences: VecDeque::new(),
         }
     }
@@ -112,8 +121,7 @@ impl Peers {
             }
         }
         let mut sums = BTreeMap::<Name, u32>::new();
-        let lately_heard = self.known.values().filter(|peer| peer.silent_seconds(now) < SILENT_SECONDS);
-        for (backend, sequences) in lately_heard.flat_map(|peer| &peer.report.sequences) {
+        for (backend, sequences) in self.live(now).flat_map(|(_, peer)| &peer.report.sequences) {
             let sum = sums.entry(backend.clone()).or_default();
             *sum = sum.saturating_add(*sequences);
         }
@@ -132,33 +140,46 @@ impl Peers {
         self.live(now).filter_map(|(_, peer)| peer.report.waiting.get(backend).copied()).max()
     }
 
-    /// For each tenant with news, or with one of the `limits` on concurrency. Places that do not divide evenly move on with `turn`.
-    pub(crate) fn take_allotments(
+    /// Adds to `own` this gateway's claim on each of the `limits` on concurrency. Places that do not divide
+    /// evenly move on with `turn`.
+    pub(crate) fn claim_places(
         &mut self,
         now: Moment,
-        own: &BTreeMap<Name, TenantUse>,
+        own: &mut BTreeMap<Name, TenantUse>,
         limits: impl Iterator<Item = (Name, u32)>,
         turn: usize,
-    ) -> BTreeMap<Name, Allotment> {
-        let mut allotments = std::mem::take(&mut self.news);
+    ) {
         let mut gateways: Vec<_> = self.live(now).map(|(id, peer)| (id, &peer.report.tenants)).collect();
         gateways.push((&self.own_id, own));
         gateways.sort_by_key(|(id, _)| *id);
         let first = turn % gateways.len();
         gateways.rotate_left(first);
         let own_place = gateways.iter().position(|(id, _)| **id == self.own_id).unwrap_or(0);
-        for (name, limit) in limits {
-            let uses = gateways.iter().map(|(_, tenants)| tenants.get(&name).copied().unwrap_or_default());
-            let concurrency = places(limit, &Vec::from_iter(uses), own_place);
-            allotments.entry(name).or_default().concurrency = Some(concurrency);
+        let claim = |(name, limit): (Name, u32)| {
+            let calls = gateways.iter().map(|(_, tenants)| tenants.get(&name).map_or(0, |used| used.calls));
+            let places = fair_part(limit, &Vec::from_iter(calls), own_place);
+            (name, Claim { places, limit })
+        };
+        self.claims = limits.map(claim).collect();
+        for (name, claim) in &self.claims {
+            let used = own.entry(name.clone()).or_default();
+            used.places = used.places.max(claim.places);
+        }
+    }
+
+    /// Each posts its claim before it reads the others', so of two that want the same place, one sees that.
+    pub(crate) fn take_allotments(&mut self, now: Moment) -> BTreeMap<Name, Allotment> {
+        let mut allotments = std::mem::take(&mut self.news);
+        for (name, claim) in &self.claims {
+            let taken = self.live(now).filter_map(|(_, peer)| peer.report.tenants.get(name));
+            let free = taken.fold(claim.limit, |free, used| free.saturating_sub(used.places));
+            allotments.entry(name.clone()).or_default().concurrency = Some(claim.places.min(free));
         }
         allotments
     }
 
     fn live(&self, now: Moment) -> impl Iterator<Item = (&Name, &Peer)> {
-        let is_live =
-            move |peer: &Peer| peer.changed_at.is_some() && peer.silent_seconds(now) < SILENT_SECONDS;
-        self.known.iter().filter(move |(_, peer)| is_live(peer))
+        self.known.iter().filter(move |(_, peer)| peer.silent_seconds(now) < SILENT_SECONDS)
     }
 }
 
@@ -180,21 +201,17 @@ impl Peer {
     }
 }
 
-/// One gateway's part of a limit. Each gets what it asks for up to a fair part, and they split what is left.
-fn places(limit: u32, uses: &[TenantUse], own: usize) -> u32 {
-    let mut modest_first: Vec<_> = uses.iter().enumerate().collect();
-    modest_first.sort_by_key(|(_, used)| used.calls);
+/// Each gateway gets a place for each of its `calls` up to a fair part, and they split what is left.
+fn fair_part(limit: u32, calls: &[u32], own: usize) -> u32 {
+    let gateways = calls.len() as u32;
+    let mut modest_first: Vec<_> = calls.iter().copied().enumerate().collect();
     // Those that ask for more than an even part keep their order, so that the turn decides between them.
-    let even = limit / uses.len() as u32;
-    modest_first.sort_by_key(|(index, used)| (used.calls > even).then_some(*index));
+    modest_first.sort_by_key(|(_, calls)| (*calls).min(limit / gateways + 1));
     let (mut left, mut granted) = (limit, 0);
-    for (served, (index, used)) in modest_first.into_iter().enumerate() {
-        let part = used.calls.min(left.div_ceil((uses.len() - served) as u32));
+    for ((index, calls), served) in modest_first.into_iter().zip(0..) {
+        let part = calls.min(left.div_ceil(gateways - served));
         left -= part;
         granted += if index == own { part } else { 0 };
     }
-    let gateways = uses.len() as u32;
-    let spare = left / gateways + u32::from((own as u32) < left % gateways);
-    let elsewhere = uses.iter().enumerate().filter(|(index, _)| *index != own);
-    (granted + spare).min(elsewhere.fold(limit, |free, (_, used)| free.saturating_sub(used.places)))
+    granted + left / gateways + u32::from((own as u32) < left % gateways)
 }

@@ -96,7 +96,7 @@ impl Tenants {
             spent_tokens: tenant.allowance.as_ref().map_or(0.0, |allowance| allowance.spent_here),
             left_tokens: tenant.allowance.as_ref().map(|allowance| allowance.left(now)),
             calls: tenant.calls,
-            places: tenant.in_flight.max(tenant.max_concurrency.unwrap_or(0)),
+            places: tenant.in_flight,
         };
         limited.map(|tenant| (tenant.name.clone(), used(tenant))).collect()
     }

@@ -8,8 +8,11 @@ use super::Scheduler;
 use crate::fleet::{Peers, Report};
 
 impl Scheduler {
-    /// The scheduler's part of a report.
-    pub fn report(&self, now: Moment, peers: &Peers) -> Report {
+    /// The scheduler's part of a report. `turn` should be about the same number on every gateway, and move on
+    /// every few seconds.
+    pub fn report(&self, now: Moment, peers: &mut Peers, turn: usize) -> Report {
+        let mut tenants = self.tenants.limited_use(now);
+        peers.claim_places(now, &mut tenants, self.tenants.concurrency_limits(), turn);
         let mut waiting = BTreeMap::new();
         // The most urgent come first. One that waits for a limit of its own needs no room made for it.
         for lane in self.lanes.occupied().map(|id| &self.lanes[id]).filter(|lane| !lane.key.goes_last) {
@@ -25,25 +28,17 @@ impl Scheduler {
                 }
             }
         }
-        Report {
-            is_joining: !peers.is_in_touch(),
-            tenants: self.tenants.limited_use(now),
-            waiting,
-            ..Report::default()
-        }
+        Report { is_joining: !peers.is_in_touch(), tenants, waiting, ..Report::default() }
     }
 
-    /// The others' reports have come. `turn` should be about the same number on every gateway, and move on
-    /// every few seconds.
-    pub fn handle_peers(&mut self, now: Moment, peers: &mut Peers, turn: usize) {
+    /// The others' reports have come.
+    pub fn handle_peers(&mut self, now: Moment, peers: &mut Peers) {
         self.split_limits(now, 1);
         self.set_gateways(peers.gateways(now));
         for backend in &mut self.backends {
             backend.priority_elsewhere = peers.waiting_priority(now, &backend.settings.name);
         }
-        let own = self.tenants.limited_use(now);
-        let allotments = peers.take_allotments(now, &own, self.tenants.concurrency_limits(), turn);
-        for (name, allotment) in allotments {
+        for (name, allotment) in peers.take_allotments(now) {
             if let Some(tenant) = self.tenants.allot(now, &name, allotment) {
                 self.lanes.resume(tenant, &self.tenants);
             }

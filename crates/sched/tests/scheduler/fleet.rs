@@ -49,13 +49,16 @@ impl Fleet {
     fn tick(&mut self) {
         self.ticks += 1;
         for Gateway { id, rig, peers, .. } in &mut self.gateways {
-            let report = Report { serial: self.ticks, ..rig.scheduler.report(rig.now, peers) };
+            let report = Report {
+                serial: self.ticks,
+                ..rig.scheduler.report(rig.now, peers, self.ticks as usize / 25)
+            };
             self.posted.insert(id.clone(), report);
             peers
                 .handle_reports(rig.now, self.posted.clone())
                 .iter()
                 .for_each(|dead| _ = self.posted.remove(dead));
-            rig.scheduler.handle_peers(rig.now, peers, self.ticks as usize / 25);
+            rig.scheduler.handle_peers(rig.now, peers);
             rig.wait(TICK);
         }
     }
@@ -119,11 +122,20 @@ fn places_go_where_the_requests_are_and_never_exceed_the_limit() {
         let mut random = fastrand::Rng::with_seed(seed);
         let limit = random.u32(1..12);
         let mut fleet = Fleet::of(3, &Tenant { max_concurrency: Some(limit), ..Tenant::default() });
-        let counts = [(); 3].map(|()| random.usize(..3) * random.usize(..8));
+        let mut counts = [(); 3].map(|()| random.usize(..3) * random.usize(..8));
         for (gateway, count) in fleet.gateways.iter_mut().zip(counts) {
             gateway.open = gateway.rig.send_many(count, small());
         }
         for _ in 0..8 {
+            // Late ones ask for places that another is about to take.
+            let late = random.usize(..3);
+            let gateway = &mut fleet.gateways[late];
+            gateway.open.push(gateway.rig.send(small()));
+            counts[late] += 1;
+            assert!(fleet.in_flight().iter().sum::<u32>() <= limit, "seed {seed}");
+            fleet.tick();
+        }
+        for _ in 0..6 {
             assert!(fleet.in_flight().iter().sum::<u32>() <= limit, "seed {seed}");
             fleet.tick();
         }
@@ -167,7 +179,7 @@ fn batch_gives_way_to_chat_that_waits_on_another_gateway() {
             rig.now,
             [("there".into(), Report { serial, waiting, ..Report::default() })].into(),
         );
-        rig.scheduler.handle_peers(rig.now, &mut peers, 0);
+        rig.scheduler.handle_peers(rig.now, &mut peers);
         rig.wait(TICK);
     };
     (1..3).for_each(|serial| hear(&mut rig, serial, Some(100)));

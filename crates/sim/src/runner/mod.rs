@@ -247,10 +247,10 @@ impl<'a> Runner<'a> {
             }
             Event::Exchange(gateway) => {
                 let (scheduler, peers) = (&mut self.schedulers[gateway], &mut self.peers[gateway]);
-                let report = Report { serial: now.micros(), ..scheduler.report(now, peers) };
+                let report = Report { serial: now.micros(), ..scheduler.report(now, peers, 0) };
                 self.reports.insert(gateway.to_string().into(), report);
                 peers.handle_reports(now, self.reports.clone());
-                scheduler.handle_peers(now, peers, 0);
+                scheduler.handle_peers(now, peers);
                 self.schedule(now + EXCHANGE_INTERVAL, event);
             }
             Event::HealthCheck => {
