@@ -14,6 +14,7 @@ mod probe;
 mod query;
 mod reading;
 mod report;
+mod schema;
 mod serve;
 mod sim_engine;
 mod whatif;
@@ -55,6 +56,8 @@ pub enum Command {
     SimEngine(sim_engine::Args),
     /// Drain a backend, pause or throttle a tenant, cancel a request, or switch between observing and enforcing
     Control(control::Args),
+    /// Print the config's JSON Schema
+    Schema,
     /// Print a shell's completion script
     Completions(completions::Args),
 }
@@ -78,6 +81,7 @@ impl Command {
             Self::Load(args) => load::run(args),
             Self::SimEngine(args) => sim_engine::run(args),
             Self::Control(args) => control::run(args),
+            Self::Schema => schema::run(),
             Self::Completions(args) => completions::run(args),
         }
     }
