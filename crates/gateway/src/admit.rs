@@ -13,7 +13,7 @@ use weir_wire::read_request;
 use crate::call::Client;
 use crate::failure::Failure;
 use crate::flight::{Cargo, Flight, Plan};
-use crate::headers::REQUEST_ID;
+use crate::headers::{CLASS, REQUEST_ID};
 use crate::intake::{self, Caller, Held};
 use crate::response::{self, Body};
 use crate::sharing::{Scope, Wish};
@@ -109,7 +109,7 @@ fn plan(
         (record.model, record.user) = (fields.model.clone(), fields.user.clone());
         (record.streamed, record.max_tokens) = (fields.streamed, fields.max_tokens);
         // Only a rule can read the body.
-        if !config.rules.is_empty() || request.headers.contains_key("x-weir-class") {
+        if !config.rules.is_empty() || request.headers.contains_key(&CLASS) {
             caller.assign(record, &request.headers, config)?;
         }
         Ok::<_, Failure>((record.id.clone(), record.tenant.clone(), record.class.clone(), record.attempt))

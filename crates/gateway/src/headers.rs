@@ -4,6 +4,10 @@ use http::HeaderName;
 pub use weir_wire::{is_hop_by_hop, lists};
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+pub static CLASS: HeaderName = HeaderName::from_static("x-weir-class");
+pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+pub const QUEUE_MS: HeaderName = HeaderName::from_static("x-weir-queue-ms");
+pub const SERVER_TIMING: HeaderName = HeaderName::from_static("server-timing");
 
 pub fn is_credential(name: &str) -> bool {
     matches!(name, "authorization" | "x-api-key" | "api-key")

@@ -1,5 +1,6 @@
 //! A connection with or without TLS, so that what is built on it is compiled once.
 
+use std::cell::RefCell;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -7,6 +8,13 @@ use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
+
+/// Up to this size, a copy costs less than the kernel's longer way for `writev`.
+const MAX_GATHERED_BYTES: usize = 4096;
+
+thread_local! {
+    static GATHERED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
 
 pub enum Socket {
     Plain(TcpStream),
@@ -38,7 +46,14 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        on_stream!(self.poll_write_vectored(cx, slices))
+        if slices.iter().map(|slice| slice.len()).sum::<usize>() > MAX_GATHERED_BYTES {
+            return on_stream!(self.poll_write_vectored(cx, slices));
+        }
+        GATHERED.with_borrow_mut(|gathered| {
+            gathered.clear();
+            slices.iter().for_each(|slice| gathered.extend_from_slice(slice));
+            self.poll_write(cx, gathered)
+        })
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -180,6 +180,7 @@ impl Stopwatch {
 }
 
 fn rounded_ms(span: Duration) -> f64 {
-    let ticks = (span.as_micros() + u128::from(TICK_MICROS / 2)) / u128::from(TICK_MICROS);
+    let micros = u64::try_from(span.as_micros()).unwrap_or(u64::MAX);
+    let ticks = micros.saturating_add(TICK_MICROS / 2) / TICK_MICROS;
     ticks as f64 * (TICK_MICROS as f64 / 1e3)
 }

@@ -10,6 +10,10 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+/// A small request makes some 45 allocations, and glibc's allocator showed in its profile.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A gateway that queues, admits and accounts for LLM requests in tokens.
 #[derive(Parser)]
 #[command(name = "tokenweir", version)]

@@ -17,7 +17,7 @@ use super::{Answer, Call, Settlement, State};
 use crate::dispatcher::{remember, wake};
 use crate::failure::Failure;
 use crate::gateway::Gateway;
-use crate::headers::REQUEST_ID;
+use crate::headers::{QUEUE_MS, REQUEST_ID, SERVER_TIMING};
 use crate::intake;
 
 pub struct Client {
@@ -110,9 +110,9 @@ impl Client {
             headers.insert("x-weir-cache", HeaderValue::from_static(cache.as_str()));
         }
         drop(state);
-        headers.insert("x-weir-queue-ms", (phases.queue_ms.round() as u64).into());
+        headers.insert(QUEUE_MS, (phases.queue_ms.round() as u64).into());
         if let Ok(timing) = HeaderValue::from_maybe_shared(server_timing(&phases)) {
-            headers.append("server-timing", timing);
+            headers.append(SERVER_TIMING, timing);
         }
     }
 

@@ -2,16 +2,27 @@
 
 use std::collections::HashMap;
 
-use http::{HeaderMap, header};
+use http::{HeaderMap, HeaderName, header};
 use weir_config::{Config, Match, Tenant, TenantFrom};
 use weir_types::{Name, Reason, Record};
 use weir_wire::to_name;
 
 use crate::StartError;
 use crate::failure::Failure;
+use crate::headers::CLASS;
 
-const TENANT_HEADERS: [&str; 3] =
-    ["x-weir-tenant", "x-llm-d-inference-fairness-id", "x-gateway-inference-fairness-id"];
+// As names and not as text, which would be parsed again for each request.
+static TENANT_HEADERS: [HeaderName; 3] = [
+    HeaderName::from_static("x-weir-tenant"),
+    HeaderName::from_static("x-llm-d-inference-fairness-id"),
+    HeaderName::from_static("x-gateway-inference-fairness-id"),
+];
+static OBJECTIVE_HEADERS: [HeaderName; 2] = [
+    HeaderName::from_static("x-llm-d-inference-objective"),
+    HeaderName::from_static("x-gateway-inference-objective"),
+];
+static KEY_HEADERS: [HeaderName; 2] =
+    [HeaderName::from_static("x-api-key"), HeaderName::from_static("api-key")];
 
 /// What the credential and the connection say.
 #[derive(Debug, Clone, Default)]
@@ -67,8 +78,7 @@ impl Directory {
                 Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"bearer ") => token,
                 _ => value.as_bytes(),
             });
-        let others =
-            ["x-api-key", "api-key"].into_iter().filter_map(|name| Some(headers.get(name)?.as_bytes()));
+        let others = KEY_HEADERS.iter().filter_map(|name| Some(headers.get(name)?.as_bytes()));
         let given = bearer.into_iter().chain(others).map(<[u8]>::trim_ascii).filter(|key| !key.is_empty());
         given.map(|key| blake3::keyed_hash(&self.secret, key))
     }
@@ -82,9 +92,8 @@ impl Caller {
 
     /// The tenant that a header names, if this caller may name one.
     fn named_tenant(&self, headers: &HeaderMap, config: &Config) -> Option<Name> {
-        let configured = config.access.tenant_header.as_ref().map(|name| name.as_str());
-        let names = configured.into_iter().chain(TENANT_HEADERS).filter(|_| self.may_name_tenant(config));
-        names.into_iter().find_map(|name| to_name(headers.get(name)?.as_bytes()))
+        let names = config.access.tenant_header.iter().chain(&TENANT_HEADERS);
+        first_name(headers, names.filter(|_| self.may_name_tenant(config)))
     }
 
     fn may_name_tenant(&self, config: &Config) -> bool {
@@ -98,7 +107,6 @@ impl Caller {
 
     /// Sets the record's tenant and class from what it holds so far. An unknown class still leaves both set.
     pub fn assign(&self, record: &mut Record, headers: &HeaderMap, config: &Config) -> Result<(), Failure> {
-        let named = |names: &[&str]| names.iter().find_map(|name| to_name(headers.get(*name)?.as_bytes()));
         let rule = config.rules.iter().find(|rule| matches(&rule.when, record, headers));
         let by_rule = || match rule?.tenant.as_ref()? {
             _ if self.key_holder.is_some() && !self.is_trusted_proxy => None,
@@ -117,11 +125,9 @@ impl Caller {
         let has_class = |tenant: &&Tenant| tenant.class.is_some() || tenant.max_class.is_some();
         let tenant = config.tenants.get(&record.tenant).filter(has_class).or_else(holder);
         let known = |class: &Name| config.classes.contains_key(class);
-        let asked = named(&["x-weir-class"]);
+        let asked = first_name(headers, [&CLASS]);
         let wanted = (asked.clone().filter(known))
-            .or_else(|| {
-                named(&["x-llm-d-inference-objective", "x-gateway-inference-objective"]).filter(known)
-            })
+            .or_else(|| first_name(headers, &OBJECTIVE_HEADERS).filter(known))
             .or_else(|| rule?.class.clone())
             .or_else(|| tenant?.class.clone())
             .unwrap_or_else(|| config.default_class.clone());
@@ -136,6 +142,10 @@ impl Caller {
         let message = format!("x-weir-class {unknown:?} is not one of: {}", classes.join(", "));
         Err(Failure::saying(Reason::UnknownClass, message))
     }
+}
+
+fn first_name<'a>(headers: &HeaderMap, names: impl IntoIterator<Item = &'a HeaderName>) -> Option<Name> {
+    names.into_iter().find_map(|name| to_name(headers.get(name)?.as_bytes()))
 }
 
 fn pseudonym(credential: blake3::Hash) -> Name {

@@ -6,7 +6,7 @@ use weir_sched::sharing::{Directive, Key};
 use weir_types::{Fingerprint, Name, Route};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::headers::{is_credential, lists};
+use crate::headers::{IDEMPOTENCY_KEY, is_credential, lists};
 
 /// Everything but the body that two requests must have in common to be the same.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -49,7 +49,7 @@ impl Scope {
 
     pub(super) fn idempotency_key(&self, headers: &HeaderMap) -> Option<Key> {
         let key =
-            Some(headers.get("idempotency-key")?.as_bytes().trim_ascii()).filter(|key| !key.is_empty())?;
+            Some(headers.get(IDEMPOTENCY_KEY)?.as_bytes().trim_ascii()).filter(|key| !key.is_empty())?;
         Some(self.hash(b"idempotency", &[key]))
     }
 

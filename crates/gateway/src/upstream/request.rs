@@ -1,7 +1,5 @@
 //! A request as it goes to an engine.
 
-use std::io::Write;
-
 use bytes::Bytes;
 use http::request::Parts;
 use http::uri::PathAndQuery;
@@ -78,8 +76,7 @@ impl Origin {
         }
         let length: usize = request.body.iter().map(Bytes::len).sum();
         if length > 0 || request.method == Method::POST {
-            // Writing to a vector cannot fail.
-            let _ = write!(head, "content-length: {length}\r\n");
+            put(&[b"content-length: ", itoa::Buffer::new().format(length).as_bytes(), b"\r\n"]);
         }
         head.extend_from_slice(b"\r\n");
         head

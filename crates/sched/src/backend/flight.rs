@@ -213,7 +213,7 @@ impl Backend {
         self.leave_window(id);
         let Some(mut flight) = self.flights.remove(id) else { return };
         flight.book_output(now, &mut self.work);
-        self.prefixes.release(prompt);
+        self.prefixes.release(prompt, self.room.kv_capacity());
         self.scrape.handle_landing();
         self.room.handle_landing();
         self.own_kv_tokens -= flight.own_kv_tokens + flight.output_tokens;

@@ -8,6 +8,8 @@ use crate::estimate::blend;
 
 /// Beyond this many blocks that nobody holds, the older half is forgotten.
 const BLOCKS_KEPT: usize = 100_000;
+/// In cache sizes. Older blocks can no longer match, and without them the table fits a processor's cache.
+const HORIZON: f64 = 2.0;
 /// Until the KV cache's size is known.
 const PRIOR_CAPACITY_TOKENS: f64 = 1e6;
 /// A miss must cost this long before timing can tell it from a hit.
@@ -20,6 +22,7 @@ pub(super) struct Prefixes {
     /// gone once this has moved on by the cache's free space.
     clock_tokens: f64,
     forgotten_before: f64,
+    pruned_at: f64,
     held_tokens: u64,
     held_blocks: usize,
     miss_rate: f64,
@@ -73,7 +76,7 @@ impl Prefixes {
         covered
     }
 
-    pub fn release(&mut self, prompt: &PromptShape) {
+    pub fn release(&mut self, prompt: &PromptShape, capacity_tokens: Option<f64>) {
         // The engine evicts a prompt's tail first.
         for mark in prompt.marks.iter().rev() {
             let Some(block) = self.blocks.get_mut(&mark.hash).filter(|block| block.holders > 0) else {
@@ -86,6 +89,16 @@ impl Prefixes {
                 self.clock_tokens += f64::from(block.tokens.max(1));
                 block.released_at = self.clock_tokens;
             }
+        }
+        let horizon = HORIZON * capacity_tokens.unwrap_or(0.0).max(PRIOR_CAPACITY_TOKENS);
+        if self.clock_tokens - self.pruned_at > horizon {
+            let oldest = std::mem::replace(&mut self.pruned_at, self.clock_tokens);
+            // A new table, since one with holes is slower to search.
+            let mut kept = Map::with_capacity_and_hasher(self.blocks.len(), Default::default());
+            kept.extend(
+                self.blocks.drain().filter(|(_, block)| block.holders > 0 || block.released_at > oldest),
+            );
+            self.blocks = kept;
         }
         if self.blocks.len() > self.held_blocks + BLOCKS_KEPT {
             let released = self.blocks.values().filter(|block| block.holders == 0);

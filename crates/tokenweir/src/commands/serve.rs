@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::builder::BoolishValueParser;
+use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 use weir_config::{Config, ConfigError, Overrides, Port, parse_address, parse_backend_url};
 
@@ -55,7 +56,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     // It would report a failed write with `eprintln!`, which on a full disk ends the thread that logged.
     log.log_internal_errors(false).init();
     allow_all_descriptors();
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    // On one core there is no work to steal, and nothing to pay for it.
+    let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
+    let mut builder = if has_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    let runtime = builder.enable_all().build()?;
     let served = runtime.block_on(serve(config, move || Config::load(args.config.as_deref(), &overrides)));
     // The ledger is closed. A slow query or name lookup that is still running has nothing to save.
     runtime.shutdown_background();

@@ -105,7 +105,11 @@ impl<'a> Json<'a> {
 
     /// A finite number, also one in quotes.
     pub fn number(&mut self) -> Read<Option<f64>> {
-        let number = str::from_utf8(self.unquoted()?).ok().and_then(|text| text.trim().parse::<f64>().ok());
+        let spelled = self.unquoted()?;
+        if (1..=9).contains(&spelled.len()) && spelled.iter().all(u8::is_ascii_digit) {
+            return Ok(Some(spelled.iter().fold(0, |sum, digit| 10 * sum + u32::from(digit - b'0')).into()));
+        }
+        let number = str::from_utf8(spelled).ok().and_then(|text| text.trim().parse::<f64>().ok());
         Ok(number.filter(|number| number.is_finite()))
     }
 
@@ -137,7 +141,7 @@ impl<'a> Json<'a> {
         Ok(start..self.at)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn skip(&mut self) -> Read {
         match self.peek().ok_or(Fault::EndsEarly)? {
             b'"' => self.string().map(drop),
@@ -188,7 +192,7 @@ impl<'a> Json<'a> {
     }
 
     /// The cursor must be at the opening quote.
-    #[inline]
+    #[inline(always)]
     fn string(&mut self) -> Read<Text<'a>> {
         let rest = &self.bytes[self.at + 1..];
         match Text::until_quote(rest, self.checks_strings) {
@@ -203,6 +207,7 @@ impl<'a> Json<'a> {
         }
     }
 
+    #[inline]
     fn scalar(&mut self) -> Read {
         let rest = &self.bytes[self.at..];
         self.at += match rest {

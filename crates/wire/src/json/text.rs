@@ -21,8 +21,23 @@ pub(crate) struct Text<'a> {
 
 impl<'a> Text<'a> {
     /// Reads up to the closing quote. A fault comes with its offset.
-    #[inline]
-    pub(super) fn until_quote(bytes: &'a [u8], checked: bool) -> Result<Self, (Fault, usize)> {
+    #[inline(always)]
+    pub fn until_quote(bytes: &'a [u8], checked: bool) -> Result<Self, (Fault, usize)> {
+        // Most strings are short and plain, and are found here without the cost of a call.
+        for (index, word) in bytes.as_chunks::<8>().0.iter().take(4).enumerate() {
+            let found = matching(*word, b'"') | matching(*word, b'\\') | controls(*word);
+            if found != 0 {
+                match bytes.split_at(8 * index + first_of(found)) {
+                    (raw, [b'"', ..]) => return Ok(Self { raw, escaped: false }),
+                    _ => break,
+                }
+            }
+        }
+        Self::until_quote_by_search(bytes, checked)
+    }
+
+    #[inline(never)]
+    fn until_quote_by_search(bytes: &'a [u8], checked: bool) -> Result<Self, (Fault, usize)> {
         let ends_early = (Fault::EndsEarly, bytes.len());
         let (mut at, mut escaped) = (0, false);
         loop {
@@ -89,11 +104,17 @@ impl<'a> Text<'a> {
             return sink(self.raw);
         }
         // Copies of a fixed size into a buffer cost far less than one call for each short piece.
-        let (mut buffer, mut filled, mut rest) = ([0; PIECE_BYTES + 16], 0, self.raw);
+        let (mut buffer, mut filled, mut rest) = ([0; PIECE_BYTES + 32], 0, self.raw);
+        let is_plain =
+            |run: &&[u8; 32]| run.iter().fold(0, |found, byte| found | u8::from(*byte == b'\\')) == 0;
         while let Some(&first) = rest.first() {
             let (read, written) = if first == b'\\' {
                 let (character, length) = unescape(rest);
                 (length, character.encode_utf8(&mut buffer[filled..]).len())
+            } else if let Some(run) = rest.first_chunk().filter(is_plain) {
+                // A step of a fixed size need not wait for the search of the one before.
+                buffer[filled..filled + 32].copy_from_slice(run);
+                (32, 32)
             } else if let Some(run) = rest.first_chunk::<16>() {
                 buffer[filled..filled + 16].copy_from_slice(run);
                 let words = run.as_chunks::<8>().0;
@@ -123,18 +144,20 @@ impl<'a> Text<'a> {
     }
 }
 
-/// Most strings are short, so their first words are searched without the cost of a call.
+/// Escapes often come close together, so the next word is searched without the cost of a call.
 #[inline]
 fn quote_or_backslash(bytes: &[u8]) -> Option<usize> {
-    let mut at = 0;
-    for word in bytes.as_chunks::<8>().0.iter().take(4) {
-        let found = matching(*word, b'"') | matching(*word, b'\\');
-        if found != 0 {
-            return Some(at + first_of(found));
-        }
-        at += 8;
+    match bytes.first_chunk().map(|word| matching(*word, b'"') | matching(*word, b'\\')) {
+        Some(found @ 1..) => Some(first_of(found)),
+        _ => memchr2(b'"', b'\\', bytes),
     }
-    memchr2(b'"', b'\\', &bytes[at..]).map(|found| at + found)
+}
+
+/// As [`matching`], for the bytes below a space.
+#[inline]
+fn controls(word: [u8; 8]) -> u64 {
+    let word = u64::from_le_bytes(word);
+    word.wrapping_sub(u64::from_le_bytes([b' '; 8])) & !word & u64::from_le_bytes([0x80; 8])
 }
 
 /// A mask whose lowest bit, if it has any, lies in the first of these bytes that is `byte`.

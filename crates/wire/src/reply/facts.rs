@@ -16,6 +16,9 @@ pub(super) struct Facts<'a> {
     /// How many `choices` there were.
     pub choices: u32,
     pub output_bytes: usize,
+    /// How many strings held output, and the last of them.
+    texts: u32,
+    text: Text<'a>,
     /// How many choices finished here, and the worst of their reasons.
     pub finished: u32,
     pub finish_reason: Option<&'a [u8]>,
@@ -46,6 +49,13 @@ impl<'a> Facts<'a> {
 
     pub fn is_only_usage(&self) -> bool {
         self.usage.is_some() && self.choices == 0 && !self.is_error()
+    }
+
+    /// The output as it is spelled, if it is one string and nothing is said of usage or of an ending.
+    pub fn lone_text(&self) -> Option<&'a [u8]> {
+        let says_more = self.finished > 0 || self.usage.is_some() || self.status.is_some() || self.is_error();
+        (self.texts == 1 && self.text.decoded_bytes() == self.output_bytes && !says_more)
+            .then(|| self.text.raw())
     }
 
     pub fn is_error(&self) -> bool {
@@ -98,17 +108,25 @@ impl<'a> Facts<'a> {
                     self.read_output(json)
                 }
                 b"reasoning" | b"reasoning_content" => {
-                    text_bytes(json).map(|bytes| reasoning_bytes = bytes.max(reasoning_bytes))
+                    self.read_text(json).map(|bytes| reasoning_bytes = bytes.max(reasoning_bytes))
                 }
                 b"input" => json.raw().map(|input| self.output_bytes += input.len().saturating_sub(2)),
                 b"stop_reason" => self.read_finish_reason(json),
                 _ => json.skip(),
             })?,
             Some(b'[') => json.items(|json| self.read_output(json))?,
-            _ => self.output_bytes += text_bytes(json)?,
+            _ => self.output_bytes += self.read_text(json)?,
         }
         self.output_bytes += reasoning_bytes;
         Ok(())
+    }
+
+    /// Returns its length.
+    #[inline]
+    fn read_text(&mut self, json: &mut Json<'a>) -> Read<usize> {
+        let Some(text) = json.text()?.filter(|text| !text.raw().is_empty()) else { return Ok(0) };
+        (self.texts, self.text) = (self.texts.saturating_add(1), text);
+        Ok(text.decoded_bytes())
     }
 
     fn read_finish_reason(&mut self, json: &mut Json<'a>) -> Read {
@@ -183,11 +201,6 @@ fn span(json: &mut Json<'_>) -> Read<Option<Duration>> {
 #[inline]
 fn word<'a>(json: &mut Json<'a>) -> Read<Option<&'a [u8]>> {
     Ok(json.text()?.map(Text::raw).filter(|word| !word.is_empty()))
-}
-
-#[inline]
-fn text_bytes(json: &mut Json<'_>) -> Read<usize> {
-    Ok(json.text()?.map_or(0, Text::decoded_bytes))
 }
 
 fn object<'a>(json: &mut Json<'a>) -> Read<Option<&'a [u8]>> {

@@ -4,6 +4,7 @@ mod body;
 mod error_event;
 mod facts;
 mod sse;
+mod stencil;
 mod stream;
 mod tally;
 

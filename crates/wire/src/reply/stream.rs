@@ -8,6 +8,7 @@ use weir_types::{Reason, Route};
 
 use super::facts::Facts;
 use super::sse::{Event, Framer};
+use super::stencil::Stencil;
 use super::tally::Tally;
 use super::{ReplySummary, error_event};
 use crate::RequestFields;
@@ -31,6 +32,7 @@ pub struct StreamReader {
     tally: Tally,
     hides_usage: bool,
     framer: Framer,
+    stencil: Stencil,
     /// The start of an event whose end has not come.
     held: Vec<u8>,
     /// Part of the current event has been sent on already.
@@ -50,6 +52,7 @@ impl StreamReader {
             tally: Tally::new(request),
             hides_usage: usage_added && !request.asked_for_usage,
             framer: Framer::default(),
+            stencil: Stencil::default(),
             held: Vec::new(),
             oversized: false,
             last_was_hidden: false,
@@ -71,7 +74,13 @@ impl StreamReader {
                 output.pass(0..1);
             }
         }
-        while let Some(length) = self.framer.event_end(&output.read[at..]) {
+        loop {
+            if let Some(length) = self.count_plain_token(&output.read[at..]) {
+                output.pass(at..at + length);
+                at += length;
+                continue;
+            }
+            let Some(length) = self.framer.event_end(&output.read[at..]) else { break };
             self.end_event(&mut output, at..at + length);
             at += length;
             if let Some(error) = self.owed_error() {
@@ -113,6 +122,15 @@ impl StreamReader {
         self.tally.summary()
     }
 
+    /// Returns the event's length, if `bytes` start with one that fits the stencil.
+    fn count_plain_token(&mut self, bytes: &[u8]) -> Option<usize> {
+        let is_between_events = self.held.is_empty() && !self.oversized && !self.is_past_done;
+        let (length, text_bytes) = self.stencil.fit(bytes).filter(|_| is_between_events)?;
+        self.tally.add_token(text_bytes);
+        self.last_was_hidden = false;
+        Some(length)
+    }
+
     fn end_event(&mut self, output: &mut Output, end: Range<usize>) {
         let mut held = take(&mut self.held);
         if take(&mut self.oversized) || held.len() + end.len() > MAX_EVENT_BYTES {
@@ -144,8 +162,8 @@ impl StreamReader {
     }
 
     /// Whether the client gets this event.
-    fn measure(&mut self, event: &[u8]) -> bool {
-        let event = Event::parse(event);
+    fn measure(&mut self, bytes: &[u8]) -> bool {
+        let event = Event::parse(bytes);
         self.last_was_hidden = false;
         self.is_past_done |= *event.data == *b"[DONE]";
         if self.is_past_done {
@@ -158,6 +176,9 @@ impl StreamReader {
             _ if is_named_error || event.has_error_field => self.tally.fail(),
             Ok(facts) => {
                 self.tally.add_event(facts);
+                if let Some(text) = facts.lone_text() {
+                    self.stencil.cut(bytes, text);
+                }
                 self.last_was_hidden = self.hides_usage && facts.is_only_usage();
             }
             Err(Fault::TooDeep) => {}
@@ -220,6 +241,48 @@ impl Output {
             self.read
         } else {
             self.read.slice(self.run)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// An event that comes in two reads is always parsed.
+    #[test]
+    fn an_event_that_fits_the_stencil_counts_as_if_it_were_parsed() {
+        let request = crate::read_request(Route::Chat, br#"{"stream":true}"#).unwrap();
+        let texts = [
+            "a",
+            "",
+            "\\n",
+            "\\u4e2d",
+            "中",
+            "\\q",
+            "\n\n",
+            "\\",
+            r#"x"},"finish_reason":"length","y":{"z":""#,
+        ];
+        for seed in 0..200 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut whole, mut cut) =
+                (StreamReader::new(&request, false), StreamReader::new(&request, false));
+            let (mut sent_whole, mut sent_cut) = (Vec::new(), Vec::new());
+            let (key, end) = (
+                ["content", "reasoning"][random.usize(..2)],
+                ["\n\n", "\r\n\r\n", "\r\r"][random.usize(..3)],
+            );
+            for _ in 0..6 {
+                let text = texts[random.usize(..texts.len()) * random.usize(..2)];
+                let event =
+                    Bytes::from(format!(r#"data: {{"choices":[{{"delta":{{"{key}":"{text}"}}}}]}}{end}"#));
+                sent_whole.extend(whole.feed(event.clone()).bytes);
+                sent_cut.extend(
+                    [event.slice(..1), event.slice(1..)].into_iter().flat_map(|read| cut.feed(read).bytes),
+                );
+                assert_eq!((whole.summary(), &sent_whole), (cut.summary(), &sent_cut), "seed {seed}");
+            }
         }
     }
 }

@@ -78,6 +78,12 @@ impl Tally {
         self.last_event_unread = self.route == Route::Responses && self.seen.token_events > 0;
     }
 
+    pub fn add_token(&mut self, bytes: usize) {
+        self.last_event_unread = false;
+        self.seen.token_events = self.seen.token_events.saturating_add(1);
+        self.seen.output_bytes += bytes as u64;
+    }
+
     pub fn add_event(&mut self, facts: &Facts<'_>) {
         self.last_event_unread = false;
         self.seen.token_events = self.seen.token_events.saturating_add(u32::from(facts.output_bytes > 0));
