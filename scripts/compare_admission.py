@@ -24,6 +24,7 @@ OVERLOAD = 1.33
 CHAT_IN_FLOOD = 0.4
 BATCH_IN_FLOOD = 2.0
 QUEUE_SHARE_OF_TTFT = 0.6
+FLEET_GATEWAYS = 3
 # Throughput is read from the engine's own counters, once it has had this share of the run to fill.
 FILLING_SHARE = 0.25
 TOKEN_COUNTERS = "prompt_tokens_total|generation_tokens_total|tokens_predicted_total"
@@ -34,7 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("engine", help="such as http://127.0.0.1:8000")
     parser.add_argument("--capacity", type=float, required=True, help="its saturated requests a second")
-    parser.add_argument("--fronts", required=True, help="tokenweir, none and caps, such as tokenweir,16,24")
+    parser.add_argument("--fronts", required=True, help="tokenweir, fleet (three of it), none and caps: tokenweir,16")
     parser.add_argument("--scenario", choices=["overload", "flood", "unstreamed-flood"], default="overload")
     parser.add_argument("--ttft", type=float, default=2.0, help="seconds")
     parser.add_argument("--min-tokens-per-second", type=float, default=10.0)
@@ -83,14 +84,14 @@ def running(command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
             process.terminate()
 
 
-def tokenweir_command(arguments: argparse.Namespace, port: int, folder: Path) -> list[str]:
-    config = folder / "tokenweir.toml"
+def tokenweir_command(arguments: argparse.Namespace, port: int, folder: Path, keys: str = "") -> list[str]:
+    config = folder / f"{port}.toml"
     config.write_text(
-        f'[classes.interactive]\nttft = "{round(arguments.ttft * 1000)}ms"\n'
+        f'{keys}\n[classes.interactive]\nttft = "{round(arguments.ttft * 1000)}ms"\n'
         f"min_tokens_per_second = {arguments.min_tokens_per_second}\n"
     )
     addresses = ["--upstream", arguments.engine, "--listen", f"127.0.0.1:{port}", "--admin", "127.0.0.1:0"]
-    files = ["--config", str(config), "--data-dir", str(arguments.keep or folder / "data")]
+    files = ["--config", str(config), "--data-dir", str(arguments.keep or folder / str(port))]
     return [arguments.binary, "serve", *addresses, *files]
 
 
@@ -113,12 +114,30 @@ listen engine
     return ["haproxy", "-db", "-f", str(config)]
 
 
+def start_fleet(stack: ExitStack, arguments: argparse.Namespace, port: int, folder: Path) -> None:
+    """Gateways that share a Redis, behind a balancer that gives them requests in turn."""
+    if arguments.keep:
+        sys.exit("--keep takes the ledger of one gateway, not of a fleet")
+    redis, ports = free_port(), [free_port() for _ in range(FLEET_GATEWAYS)]
+    stack.enter_context(running(["redis-server", "--bind", "127.0.0.1", "--port", str(redis), "--save", ""]))
+    for each in ports:
+        keys = f'fleet.redis = "redis://127.0.0.1:{redis}"'
+        stack.enter_context(running(tokenweir_command(arguments, each, folder, keys)))
+    time.sleep(2)
+    servers = "".join(f"server g{each} 127.0.0.1:{each}\n" for each in ports)
+    config = folder / "haproxy.cfg"
+    config.write_text(f"listen fleet\nmode http\nbind 127.0.0.1:{port}\noption http-no-delay\n{servers}")
+    stack.enter_context(running(["haproxy", "-db", "-f", str(config)]))
+
+
 def start_front(stack: ExitStack, arguments: argparse.Namespace, front: str) -> str:
     if front == "none":
         return str(arguments.engine)
     port, folder = free_port(), Path(stack.enter_context(tempfile.TemporaryDirectory()))
     if front == "tokenweir":
         stack.enter_context(running(tokenweir_command(arguments, port, folder)))
+    elif front == "fleet":
+        start_fleet(stack, arguments, port, folder)
     else:
         stack.enter_context(running(haproxy_command(arguments, int(front), port, folder)))
     for _ in range(100):

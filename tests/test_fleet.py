@@ -121,7 +121,7 @@ def test_one_gateway_can_have_all_of_a_tenants_places_and_no_other_has_more(flee
     body = {"model": MODEL, "prompt": "hi", "max_tokens": 3500, "stream": True, "extra_body": ENDLESS}
     first, second = (each.openai().with_options(default_headers={"x-weir-tenant": "capped"}) for each in fleet.gateways[:2])
     streams = [first.completions.create(**body) for _ in range(4)]
-    with pytest.raises(openai.RateLimitError, match="tenant_concurrency_limit"):
+    with pytest.raises(openai.RateLimitError, match="limit of requests at once"):
         second.completions.create(**body, extra_headers={"x-weir-timeout-ms": "1500"})
     streams.pop().close()
     for stream in [*streams, second.completions.create(**body)]:
