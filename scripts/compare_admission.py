@@ -35,7 +35,9 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("engine", help="such as http://127.0.0.1:8000")
     parser.add_argument("--capacity", type=float, required=True, help="its saturated requests a second")
-    parser.add_argument("--fronts", required=True, help="tokenweir, fleet (three of it), none and caps: tokenweir,16")
+    parser.add_argument(
+        "--fronts", required=True, help="tokenweir, fleet (three of it), none and caps: tokenweir,16"
+    )
     parser.add_argument("--scenario", choices=["overload", "flood", "unstreamed-flood"], default="overload")
     parser.add_argument("--ttft", type=float, default=2.0, help="seconds")
     parser.add_argument("--min-tokens-per-second", type=float, default=10.0)

@@ -48,7 +48,7 @@ def measure(binary: str, rig: Rig, backends: int) -> str:
             load.end()
             score = load.score()
         micros = 1e6 * (busy - idle) * score.seconds / score.count
-        return f"{backends:8} {idle:10.3f} {micros:12.0f} {resident_kib([gateway.pid]) / 1024:5.0f}"
+        return f"{backends:8} {idle:10.3f} {micros:12.0f} {resident_kib(gateway.pid) / 1024:5.0f}"
 
 
 def main() -> None:

@@ -214,7 +214,9 @@ class Servers:
         data_dir.mkdir()
         (data_dir / "weir.toml").write_text(f'listen = "{address}"\nadmin = "{admin}"\n{config}')
         places = ["--config", str(data_dir / "weir.toml"), "--data-dir", str(data_dir)]
-        server = self.start([*launcher, TOKENWEIR, "serve", *places, *flags], address, f"http://{admin}/readyz")
+        server = self.start(
+            [*launcher, TOKENWEIR, "serve", *places, *flags], address, f"http://{admin}/readyz"
+        )
         return Gateway(server.process, server.url, server.log, f"http://{admin}", data_dir)
 
     def restart_gateway(self, ended: Gateway) -> Gateway:

@@ -4,6 +4,7 @@ import itertools
 import json
 import time
 import urllib.error
+from collections.abc import Generator
 from dataclasses import dataclass
 
 import httpx2
@@ -56,7 +57,8 @@ def spend_until_refused(gateways: list[Gateway], tokens: int) -> int:
             answer = fetch(f"{gateway.url}/v1/completions", body, {"x-weir-tenant": "rated"})
             served += json.loads(answer)["usage"]["total_tokens"]
         except urllib.error.HTTPError as error:
-            assert error.code == 429
+            if error.code != 429:
+                raise
             refused.add(gateway.url)
         if len(refused) == len(gateways):
             break
@@ -78,7 +80,8 @@ def test_without_redis_each_keeps_to_its_share_and_says_so(servers: Servers, fle
     gateway, began = fleet.gateways[0], time.monotonic()
     served = spend_until_refused([gateway], 500)
     assert served == pytest.approx(TOKENS_PER_MINUTE * (1 + (time.monotonic() - began) / 60) / 3, rel=0.1)
-    assert "keeps to 1/3" in gateway.log.read_text() and "sesame" not in gateway.log.read_text()
+    assert "keeps to 1/3" in gateway.log.read_text()
+    assert "sesame" not in gateway.log.read_text()
     assert gateway.metric("tokenweir_fleet_limits_shared") == 0
     assert gateway.api("engines")["engines"][0]["bypass_requests"] is None
     servers.start(list(map(str, fleet.redis.process.args)), fleet.redis.url[7:], "tcp:")
@@ -86,7 +89,7 @@ def test_without_redis_each_keeps_to_its_share_and_says_so(servers: Servers, fle
 
 
 def test_peers_are_not_bypass_traffic_and_one_that_dies_takes_only_its_own_streams(fleet: Fleet) -> None:
-    def stream(server: Server, name: str):
+    def stream(server: Server, name: str) -> Generator[str]:
         pieces = chat(Call(server, name, True, 3500, name, ENDLESS))
         next(pieces)
         return pieces
@@ -119,7 +122,9 @@ def test_peers_are_not_bypass_traffic_and_one_that_dies_takes_only_its_own_strea
 
 def test_one_gateway_can_have_all_of_a_tenants_places_and_no_other_has_more(fleet: Fleet) -> None:
     body = {"model": MODEL, "prompt": "hi", "max_tokens": 3500, "stream": True, "extra_body": ENDLESS}
-    first, second = (each.openai().with_options(default_headers={"x-weir-tenant": "capped"}) for each in fleet.gateways[:2])
+    first, second = (
+        each.openai().with_options(default_headers={"x-weir-tenant": "capped"}) for each in fleet.gateways[:2]
+    )
     streams = [first.completions.create(**body) for _ in range(4)]
     with pytest.raises(openai.RateLimitError, match="limit of requests at once"):
         second.completions.create(**body, extra_headers={"x-weir-timeout-ms": "1500"})

@@ -18,7 +18,9 @@ def block(language: str) -> str:
 
 def test_chat_keeps_flowing_while_batch_is_refused(servers: Servers) -> None:
     engine, address = servers.sim_engine(), free_address()
-    limits = "[classes.batch]\nqueue_limit = 0\n[pools.long]\nconcurrency = 1\n[pools.short]\nmax_tokens = 200\n"
+    limits = (
+        "[classes.batch]\nqueue_limit = 0\n[pools.long]\nconcurrency = 1\n[pools.short]\nmax_tokens = 200\n"
+    )
     config = block("toml").replace("10.0.5.0/24", "127.0.0.1").replace("env:LITELLM_WEIR_KEY", "proxy-key")
     gateway = servers.configured(config + limits, "--upstream", engine.url)
     models = block("yaml").replace("http://tokenweir:8400", gateway.url).replace("my-model", MODEL)
@@ -28,7 +30,11 @@ def test_chat_keeps_flowing_while_batch_is_refused(servers: Servers) -> None:
     (servers.folder / "litellm.yaml").write_text(
         models + "router_settings: {num_retries: 1, allowed_fails: 1, cooldown_time: 60}\n"
     )
-    variables = ["LITELLM_LOCAL_MODEL_COST_MAP=True", "LITELLM_WEIR_KEY=proxy-key", "LITELLM_MASTER_KEY=sk-test-1234"]
+    variables = [
+        "LITELLM_LOCAL_MODEL_COST_MAP=True",
+        "LITELLM_WEIR_KEY=proxy-key",
+        "LITELLM_MASTER_KEY=sk-test-1234",
+    ]
     flags = ["--config", "litellm.yaml", "--host", "127.0.0.1", "--port", address.split(":")[1]]
     litellm = servers.start(["env", *variables, program("litellm"), *flags], address, "tcp:")
     client = litellm.openai().with_options(api_key="sk-test-1234")
@@ -45,7 +51,9 @@ def test_chat_keeps_flowing_while_batch_is_refused(servers: Servers) -> None:
     # It takes the long pool's one place.
     messages = [{"role": "user", "content": "word " * 300}]
     create = gateway.openai().with_options(api_key="proxy-key").chat.completions.create
-    with create(model=MODEL, messages=messages, max_tokens=7000, stream=True, extra_body={"ignore_eos": True}):
+    with create(
+        model=MODEL, messages=messages, max_tokens=7000, stream=True, extra_body={"ignore_eos": True}
+    ):
         with ThreadPoolExecutor(4) as callers:
             refusals = [callers.submit(ask, "batch", "etl", 300) for _ in range(4)]
             assert [ask("chat", "ann", 1) for _ in range(5)] == ["served"] * 5

@@ -9,7 +9,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from sdk_calls import Call, chat
-from servers import MODEL, TOKENWEIR, Gateway, Server, Servers, fetch, free_address, program, tokenweir, wait_for
+from servers import (
+    MODEL,
+    TOKENWEIR,
+    Gateway,
+    Server,
+    Servers,
+    fetch,
+    free_address,
+    program,
+    tokenweir,
+    wait_for,
+)
 
 ENDLESS = {"ignore_eos": True}
 
@@ -49,7 +60,11 @@ def test_control_drains_a_backend_and_waits_for_it(servers: Servers) -> None:
         is_waiting = draining.poll() is None
         tokenweir("control", "cancel", "long", *admin)
     assert (is_waiting, draining.returncode, gateway.record("long")["reason"]) == (True, 0, "cancelled")
-    for action in (["throttle", "etl", "--max-concurrency", "2"], ["pause", "etl"], ["observe", "--class", "batch"]):
+    for action in (
+        ["throttle", "etl", "--max-concurrency", "2"],
+        ["pause", "etl"],
+        ["observe", "--class", "batch"],
+    ):
         tokenweir("control", *action, *admin)
     assert len(json.loads(tokenweir("control", "list", "--json", *admin))["changes"]) == 4
     for action in (["resume", "--tenant", "etl"], ["resume", "--backend", busy], ["enforce"]):
@@ -60,13 +75,22 @@ def test_control_drains_a_backend_and_waits_for_it(servers: Servers) -> None:
 @pytest.mark.parametrize("token", ["", "sesame"])
 def test_beyond_loopback_the_admin_port_needs_a_token(servers: Servers, token: str) -> None:
     address, admin = free_address(), free_address()
-    flags = ["--upstream", servers.sim_engine().url, "--listen", address, "--admin", ":" + admin.split(":")[1]]
+    flags = [
+        "--upstream",
+        servers.sim_engine().url,
+        "--listen",
+        address,
+        "--admin",
+        ":" + admin.split(":")[1],
+    ]
     command = ["env", f"TOKENWEIR_ADMIN_TOKEN={token}", TOKENWEIR, "serve", *flags]
     servers.start(command, address, f"http://{admin}/readyz")
     with pytest.raises(urllib.error.HTTPError, match="401"):
         fetch(f"http://{admin}/metrics")
     variables = os.environ | {"TOKENWEIR_ADMIN_TOKEN": "sesame"}
-    done = subprocess.run([TOKENWEIR, "doctor", "--admin", admin], env=variables, capture_output=True, text=True)
+    done = subprocess.run(
+        [TOKENWEIR, "doctor", "--admin", admin], env=variables, capture_output=True, text=True
+    )
     assert done.returncode == 0 if token else "access.admin_token" in done.stderr
 
 
@@ -114,7 +138,14 @@ def test_two_gateways_are_replaced_in_turn_with_no_failed_request(servers: Serve
         for n, each in enumerate(gateways)
     ]
     # With no retries, so that the balancer hides nothing.
-    lines = ["listen front", "mode http", f"bind {address}", "retries 0", "option httpchk GET /readyz", *checked]
+    lines = [
+        "listen front",
+        "mode http",
+        f"bind {address}",
+        "retries 0",
+        "option httpchk GET /readyz",
+        *checked,
+    ]
     (servers.folder / "front.cfg").write_text("\n".join([*lines, "timeout check 5s", ""]))
     front = servers.start([program("haproxy"), "-db", "-n", "100", "-f", "front.cfg"], address)
     finished = threading.Event()
@@ -136,7 +167,9 @@ def test_two_gateways_are_replaced_in_turn_with_no_failed_request(servers: Serve
                 wait_for_traffic(gateway)
                 gateway.process.terminate()
                 assert gateway.process.wait(60) == 0
-                servers.start(list(map(str, gateway.process.args)), gateway.url[7:], f"{gateway.admin}/readyz")
+                servers.start(
+                    list(map(str, gateway.process.args)), gateway.url[7:], f"{gateway.admin}/readyz"
+                )
                 wait_for_traffic(gateway)
         finally:
             finished.set()

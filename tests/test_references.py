@@ -62,7 +62,9 @@ def test_every_example_passes_check_and_the_schema(schema: dict, tmp_path: Path)
         jsonschema.validate(tomllib.loads(example), schema)
 
 
-@pytest.mark.parametrize("text", ["observ = true", "timeouts.idle = 5", "backends = [{}]", "tenants.a.weight = 0"])
+@pytest.mark.parametrize(
+    "text", ["observ = true", "timeouts.idle = 5", "backends = [{}]", "tenants.a.weight = 0"]
+)
 def test_the_schema_refuses_what_check_does(schema: dict, tmp_path: Path, text: str) -> None:
     assert problems(tmp_path, text)
     with pytest.raises(jsonschema.ValidationError):

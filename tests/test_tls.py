@@ -33,9 +33,13 @@ def by_name(address: str) -> str:
 def behind_tls(servers: Servers, engine: Server, name: str) -> str:
     """HAProxy ends TLS for the engine, with the certificate of this name."""
     address, folder = free_address(), servers.folder
-    (folder / f"{name}.both").write_text("".join((folder / f"{name}.{kind}").read_text() for kind in ("pem", "key")))
+    (folder / f"{name}.both").write_text(
+        "".join((folder / f"{name}.{kind}").read_text() for kind in ("pem", "key"))
+    )
     upstream = engine.url.removeprefix("http://")
-    (folder / f"{name}.cfg").write_text(f"listen tls\nbind {address} ssl crt {name}.both\nserver e {upstream}\n")
+    (folder / f"{name}.cfg").write_text(
+        f"listen tls\nbind {address} ssl crt {name}.both\nserver e {upstream}\n"
+    )
     servers.start([program("haproxy"), "-db", "-n", "100", "-f", f"{name}.cfg"], address, "tcp:")
     return by_name(address)
 
@@ -62,7 +66,9 @@ def test_every_hop_is_encrypted_and_a_certificate_is_renewed_in_place(servers: S
 
     for version, flag in [("1.1", "--http1.1"), ("2", "--http2"), ("1.1", "--http1.1")]:
         command = [program("curl"), "-sS", flag, "--cacert", "ca.pem", "-w", "%{http_version}", url]
-        done = subprocess.run([*command, "--json", json.dumps(CHAT)], cwd=folder, capture_output=True, text=True)
+        done = subprocess.run(
+            [*command, "--json", json.dumps(CHAT)], cwd=folder, capture_output=True, text=True
+        )
         assert done.stdout.endswith(f"data: [DONE]\n\n{version}"), done.stderr
     with pytest.raises(urllib.error.HTTPError) as plain:
         fetch(f"{gateway.url}/v1/models")
@@ -73,10 +79,15 @@ def test_every_hop_is_encrypted_and_a_certificate_is_renewed_in_place(servers: S
         return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
 
     assert "SSL_CERT_FILE" in report().stderr
-    wait_for("the records", lambda: json.loads(report(SSL_CERT_FILE=str(folder / "ca.pem")).stdout)["requests"] == 3)
+    wait_for(
+        "the records",
+        lambda: json.loads(report(SSL_CERT_FILE=str(folder / "ca.pem")).stdout)["requests"] == 3,
+    )
 
     def subject() -> str:
-        with trust.wrap_socket(socket.create_connection(gateway.address), server_hostname="localhost") as secured:
+        with trust.wrap_socket(
+            socket.create_connection(gateway.address), server_hostname="localhost"
+        ) as secured:
             return str((secured.getpeercert() or {})["subject"])
 
     (folder / "renewed.pem").rename(folder / "weir.pem")
@@ -96,6 +107,8 @@ def test_a_backend_with_the_wrong_certificate_is_sent_nothing(servers: Servers, 
     backend = behind_tls(servers, servers.sim_engine(), "engine")
     gateway, admin = serve(servers, f'tls.ca = "ca.pem"\nbackends = [{{ url = "{backend}" }}]')
     engines = f"http://{admin}/api/v1/engines"
-    assert "certificate" in wait_for("a check", lambda: json.loads(fetch(engines))["engines"][0]["health_error"])
-    with pytest.raises(urllib.error.HTTPError, match="50[23]"):
+    assert "certificate" in wait_for(
+        "a check", lambda: json.loads(fetch(engines))["engines"][0]["health_error"]
+    )
+    with pytest.raises(urllib.error.HTTPError, match=r"50[23]"):
         fetch(f"{gateway.url}/v1/chat/completions", CHAT)

@@ -22,7 +22,7 @@ pub struct Access {
     pub cors_origins: Vec<Pattern>,
     /// Once there are any, only these may name a tenant in a header.
     pub trusted_proxies: Vec<IpNet>,
-    /// Read before `x-weir-tenant`.
+    /// In place of `x-weir-tenant`.
     pub tenant_header: Option<HeaderName>,
 }
 

@@ -70,8 +70,8 @@ impl<'a> Problems<'a> {
             {
                 "give each receiver an [[alerts.receivers]] table with a kind and a url".into()
             }
-            (None, Some(key)) => format!("{key}: {}", error.message()),
-            (None, None) => error.message().to_owned(),
+            (None, Some(key)) => format!("{key}: {}", without_value(error.message())),
+            (None, None) => without_value(error.message()),
         };
         let first = offset.and_then(|offset| self.text.get(offset..)?.chars().next());
         match first.filter(|first| !first.is_ascii()) {
@@ -99,6 +99,14 @@ impl<'a> Problems<'a> {
 
     pub fn is_empty(&self) -> bool {
         self.found.is_empty()
+    }
+}
+
+/// Text where a table or a list belongs may well be a key.
+fn without_value(message: &str) -> String {
+    match message.strip_prefix("invalid type: string ").and_then(|rest| rest.rsplit_once(", expected ")) {
+        Some((_, expected)) => format!("invalid type: string, expected {expected}"),
+        None => message.to_owned(),
     }
 }
 

@@ -18,7 +18,8 @@ pub enum Change {
     BackendObserve { backend: Name, observe: Option<bool> },
     Drain { backend: Name, drain: bool },
     Paused { tenant: Name, paused: bool },
-    Limits { tenant: Name, tokens_per_minute: Option<u64>, max_concurrency: Option<u32> },
+    Rate { tenant: Name, tokens_per_minute: Option<u64> },
+    Concurrency { tenant: Name, max_concurrency: Option<u32> },
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -69,11 +70,10 @@ impl Change {
             Self::BackendObserve { .. } => Self::BackendObserve { observe: backend?.observe, backend: name },
             Self::Drain { .. } => Self::Drain { drain: backend?.drain, backend: name },
             Self::Paused { .. } => Self::Paused { paused: tenant.paused, tenant: name },
-            Self::Limits { .. } => Self::Limits {
-                tenant: name,
-                tokens_per_minute: tenant.tokens_per_minute,
-                max_concurrency: tenant.max_concurrency,
-            },
+            Self::Rate { .. } => Self::Rate { tokens_per_minute: tenant.tokens_per_minute, tenant: name },
+            Self::Concurrency { .. } => {
+                Self::Concurrency { max_concurrency: tenant.max_concurrency, tenant: name }
+            }
         })
     }
 
@@ -82,7 +82,9 @@ impl Change {
             Self::Observe(_) => None,
             Self::ClassObserve { class, .. } => Some(class),
             Self::BackendObserve { backend, .. } | Self::Drain { backend, .. } => Some(backend),
-            Self::Paused { tenant, .. } | Self::Limits { tenant, .. } => Some(tenant),
+            Self::Paused { tenant, .. } | Self::Rate { tenant, .. } | Self::Concurrency { tenant, .. } => {
+                Some(tenant)
+            }
         }
     }
 
@@ -95,9 +97,11 @@ impl Change {
             Self::BackendObserve { observe, .. } => backend?.observe = observe,
             Self::Drain { drain, .. } => backend?.drain = drain,
             Self::Paused { paused, .. } => config.tenants.entry(name).or_default().paused = paused,
-            Self::Limits { tokens_per_minute, max_concurrency, .. } => {
-                let tenant = config.tenants.entry(name).or_default();
-                (tenant.tokens_per_minute, tenant.max_concurrency) = (tokens_per_minute, max_concurrency);
+            Self::Rate { tokens_per_minute, .. } => {
+                config.tenants.entry(name).or_default().tokens_per_minute = tokens_per_minute
+            }
+            Self::Concurrency { max_concurrency, .. } => {
+                config.tenants.entry(name).or_default().max_concurrency = max_concurrency
             }
         }
         Some(())

@@ -40,6 +40,10 @@ pub fn merge(written: Spanned<WrittenTls>, problems: &mut Problems) -> Tls {
     if cert.is_some() != key.is_some() || (ports.is_some() && cert.is_none()) {
         problems.add(at, "tls: a port needs both cert and key");
     }
+    // Errors name these paths, and a key must reach no log.
+    if [&cert, &key, &ca].into_iter().flatten().any(|path| path.to_string_lossy().contains("-----")) {
+        problems.add(at, "tls: give the path of each PEM file, not its text");
+    }
     let identity = cert.zip(key);
     let both = || identity.iter().flat_map(|_| [Port::Gateway, Port::Admin]).collect();
     Tls { ports: ports.unwrap_or_else(both), identity, ca }

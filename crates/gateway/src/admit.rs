@@ -139,7 +139,7 @@ fn plan(
         max_tokens: fields.max_tokens,
         choices: fields.choices,
         patience: intake::patience(&request.headers)?,
-        backend: holder.transpose()?.flatten(),
+        backend: holder.transpose()?.flatten().and_then(|name| gateway.backends.id_of(&name)),
         attempt: Attempt { number: attempt, fingerprint: Some(fingerprint) },
     };
 

@@ -9,11 +9,9 @@ use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Request, StatusCode, Uri, header};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper_rustls::{ConfigBuilderExt, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use percent_encoding::percent_decode_str;
-use rustls::{ClientConfig, RootCertStore};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -32,7 +30,7 @@ pub struct Courier {
     pub origin: String,
     uri: Uri,
     headers: HeaderMap,
-    pool: legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    pool: legacy::Client<weir_tls::Connector, Full<Bytes>>,
 }
 
 pub struct Undelivered {
@@ -65,19 +63,8 @@ impl Courier {
         }
         headers.entry(header::USER_AGENT).or_insert(USER_AGENT);
 
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, which telemetry does not need")]
-        let tls = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-        let tls = tls.with_safe_default_protocol_versions().map_err(|error| fault(&error))?;
-        let tls = match given.scheme_str() {
-            Some("https") => tls.with_native_roots().map_err(|error| fault(&error))?,
-            // A small container may have no root certificates.
-            _ => tls.with_root_certificates(RootCertStore::empty()),
-        };
-        let connector = HttpsConnectorBuilder::new().with_tls_config(tls.with_no_client_auth());
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        let connector = connector.https_or_http().enable_http1().wrap_connector(tcp);
+        let connector =
+            weir_tls::connector(given, None, HttpConnector::new()).map_err(|error| fault(&error))?;
         let pool = legacy::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_TIME)

@@ -82,7 +82,7 @@ pub async fn run(gateway: Arc<Gateway>) {
         );
     };
     // For rediss://, whose client takes the process's provider.
-    let _ = Arc::unwrap_or_clone(crate::tls::provider()).install_default();
+    let _ = Arc::unwrap_or_clone(weir_tls::provider()).install_default();
     let key = format!("tokenweir:fleet:{}", gateway.config().fleet.name);
     let (mut connection, mut failures, mut dead) = (None, 0, Vec::new());
     for serial in 0.. {

@@ -70,7 +70,7 @@ async fn relay(
         Passed::Health => {}
         Passed::StoredResponse(id) => {
             let holder = gateway.stored.holder(id, tenant.as_ref().filter(|_| caller.is_vouched_for()))?;
-            backends.retain(|backend| holder.is_none_or(|holder| holder == backend.id));
+            backends.retain(|backend| holder.as_ref().is_none_or(|holder| *holder == backend.name));
         }
         Passed::ByModel
             if tenant.is_some_and(|name| config.tenants.get(&name).is_some_and(|it| it.paused)) =>

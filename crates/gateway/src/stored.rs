@@ -4,7 +4,6 @@ use std::collections::{HashMap, VecDeque};
 
 use http::StatusCode;
 use parking_lot::Mutex;
-use weir_sched::BackendId;
 use weir_types::{Name, Reason};
 
 use crate::failure::Failure;
@@ -17,12 +16,13 @@ pub struct StoredResponses(Mutex<Known>);
 
 #[derive(Default)]
 struct Known {
-    holders: HashMap<Name, (BackendId, Name)>,
+    /// The backend's name, since its id may pass to another, and the tenant.
+    holders: HashMap<Name, (Name, Name)>,
     order: VecDeque<Name>,
 }
 
 impl StoredResponses {
-    pub fn remember(&self, id: Name, backend: BackendId, tenant: Name) {
+    pub fn remember(&self, id: Name, backend: Name, tenant: Name) {
         let mut known = self.0.lock();
         if known.holders.insert(id.clone(), (backend, tenant)).is_none() {
             known.order.push_back(id);
@@ -35,14 +35,14 @@ impl StoredResponses {
     }
 
     /// The engine cannot tell tenants apart, so where the caller's is known, another's response is refused here.
-    pub fn holder(&self, id: &str, tenant: Option<&Name>) -> Result<Option<BackendId>, Failure> {
+    pub fn holder(&self, id: &str, tenant: Option<&Name>) -> Result<Option<Name>, Failure> {
         match (self.0.lock().holders.get(id), tenant) {
             (Some((_, owner)), Some(tenant)) if owner != tenant => {
                 let failure =
                     Failure::saying(Reason::BadKey, "this key's tenant has no response with this id");
                 Err(Failure { status: StatusCode::NOT_FOUND, ..failure })
             }
-            (known, _) => Ok(known.map(|(backend, _)| *backend)),
+            (known, _) => Ok(known.map(|(backend, _)| backend.clone())),
         }
     }
 }

@@ -5,24 +5,18 @@ use std::io;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use rustls::crypto::CryptoProvider;
+use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::{Socket, StartError};
 
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds without CMake")]
-pub fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
-}
-
 pub fn acceptor(cert: &Path, key: &Path) -> Result<TlsAcceptor, StartError> {
     let private = PrivateKeyDer::from_pem_slice(read("tls.key", key)?.as_bytes())
         .map_err(|_| fault("tls.key", key, "it holds no unencrypted private key in PEM"))?;
-    let mut config = ServerConfig::builder_with_provider(provider())
+    let mut config = ServerConfig::builder_with_provider(weir_tls::provider())
         .with_safe_default_protocol_versions()
         .map_err(|error| fault("tls.cert", cert, error))?
         .with_no_client_auth()
@@ -39,20 +33,14 @@ pub struct Connector(Arc<OnceLock<Result<TlsConnector, rustls::Error>>>);
 impl Connector {
     pub(crate) fn new(ca: Option<&Path>) -> Result<Self, StartError> {
         let Some(ca) = ca else { return Ok(Self::default()) };
-        let mut roots = RootCertStore::empty();
-        for certificate in certificates("tls.ca", ca)? {
-            roots.add(certificate).map_err(|error| fault("tls.ca", ca, error))?;
-        }
-        Ok(Self(Arc::new(trusting(roots).into())))
+        let connector =
+            trusting(Some(&certificates("tls.ca", ca)?)).map_err(|error| fault("tls.ca", ca, error))?;
+        Ok(Self(Arc::new(Ok(connector).into())))
     }
 
     /// `host` is as in a URL.
     pub async fn secure(&self, host: &str, socket: TcpStream) -> io::Result<Socket> {
-        let connector = self.0.get_or_init(|| {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            trusting(roots)
-        });
+        let connector = self.0.get_or_init(|| trusting(None));
         let name =
             ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).map_err(io::Error::other)?;
         let stream = connector.clone().map_err(io::Error::other)?.connect(name, socket).await?;
@@ -60,9 +48,8 @@ impl Connector {
     }
 }
 
-fn trusting(roots: RootCertStore) -> Result<TlsConnector, rustls::Error> {
-    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()).into())
+fn trusting(authorities: Option<&[weir_tls::Authority]>) -> Result<TlsConnector, rustls::Error> {
+    Ok(Arc::new(weir_tls::client(authorities)?).into())
 }
 
 pub fn certificates(key: &'static str, path: &Path) -> Result<Vec<CertificateDer<'static>>, StartError> {

@@ -23,6 +23,8 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    // Each stream takes two files, and the usual soft limit is 1,024. A gateway says so if it has too few.
+    let _ = rlimit::increase_nofile_limit(u64::MAX);
     match Cli::parse().command.run() {
         Ok(status) => status,
         Err(error) if reader_left(&error) => ExitCode::SUCCESS,

@@ -7,7 +7,6 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri, header};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use weir_types::Route;
@@ -19,14 +18,8 @@ const IDLE_LIMIT: Duration = Duration::from_secs(2);
 const LIST_TIME_LIMIT: Duration = Duration::from_secs(15);
 const SMALL_BODY_BYTES: usize = 4 << 20;
 
-enum Pool {
-    /// Needs no root certificates, which a small container may lack.
-    Plain(legacy::Client<HttpConnector, Full<Bytes>>),
-    Tls(legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>),
-}
-
 pub(super) struct Client {
-    pool: Pool,
+    pool: legacy::Client<weir_tls::Connector, Full<Bytes>>,
     base: String,
     headers: HeaderMap,
 }
@@ -35,26 +28,12 @@ impl Client {
     pub fn new(url: &str, mut headers: HeaderMap) -> Result<Self, LoadError> {
         let full = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
         let base = full.trim_end_matches('/').trim_end_matches("/chat/completions").trim_end_matches("/v1");
-        let uri: Option<Uri> = base.parse().ok();
-        let mut tcp = HttpConnector::new();
-        tcp.set_nodelay(true);
-        tcp.enforce_http(false);
+        let uri = base.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
+        let uri = uri.ok_or_else(|| LoadError::Url(url.to_owned()))?;
+        let connector = weir_tls::connector(&uri, None, HttpConnector::new())
+            .map_err(|error| LoadError::Certificates(std::io::Error::other(error)))?;
         let mut builder = legacy::Client::builder(TokioExecutor::new());
-        builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_LIMIT);
-        let pool = match uri.as_ref().and_then(Uri::scheme_str) {
-            Some("http") => Pool::Plain(builder.build(tcp)),
-            Some("https") => {
-                #[allow(
-                    deprecated,
-                    reason = "ring has no post-quantum key exchange, which filler text does not need"
-                )]
-                let tls = HttpsConnectorBuilder::new()
-                    .with_provider_and_native_roots(rustls::crypto::ring::default_provider())
-                    .map_err(LoadError::Certificates)?;
-                Pool::Tls(builder.build(tls.https_only().enable_http1().wrap_connector(tcp)))
-            }
-            _ => return Err(LoadError::Url(url.to_owned())),
-        };
+        let pool = builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_LIMIT).build(connector);
         headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
         headers.entry(header::USER_AGENT).or_insert(HeaderValue::from_static("tokenweir-load"));
         Ok(Self { pool, base: base.to_owned(), headers })
@@ -88,11 +67,7 @@ impl Client {
     async fn send(&self, request: http::request::Builder, body: Bytes) -> Result<Response<Incoming>, String> {
         let mut request = request.body(Full::new(body)).map_err(|error| root_cause(&error))?;
         request.headers_mut().extend(self.headers.clone());
-        let response = match &self.pool {
-            Pool::Plain(pool) => pool.request(request),
-            Pool::Tls(pool) => pool.request(request),
-        };
-        response.await.map_err(|error| root_cause(&error))
+        self.pool.request(request).await.map_err(|error| root_cause(&error))
     }
 }
 

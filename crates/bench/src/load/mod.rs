@@ -87,7 +87,6 @@ pub struct Load {
 impl Load {
     /// Checks that the server answers, and finds its model and context limit.
     pub async fn connect(mut options: LoadOptions) -> Result<Self, LoadError> {
-        crate::allow_many_connections();
         let mut headers = options.headers.clone();
         if let Some(key) = &options.api_key {
             let value = HeaderValue::try_from(format!("Bearer {key}")).map_err(|_| LoadError::ApiKey)?;

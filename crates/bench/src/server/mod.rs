@@ -64,7 +64,6 @@ pub struct SimEngine {
 impl SimEngine {
     /// Must be called within a tokio runtime.
     pub fn start(address: SocketAddr, options: SimEngineOptions) -> io::Result<Self> {
-        crate::allow_many_connections();
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;

@@ -151,3 +151,16 @@ fn a_file_reads_the_same_however_it_was_saved() {
     std::fs::write(&path, "\u{feff}one\r\n\r\n two \r\n").unwrap();
     assert_eq!(KeySource::File(path).read().unwrap(), ["one", "two"]);
 }
+
+#[test]
+fn a_secret_in_the_wrong_place_is_not_quoted() {
+    for text in [
+        "tenants.acme = 'sesame'",
+        "fleet = 'redis://:sesame@host'",
+        "access = 'sesame'",
+        "[tenants]\n'a b' = 'sesame'",
+        "tls = { cert = 'c.pem', key = '-----BEGIN PRIVATE KEY-----sesame' }",
+    ] {
+        assert!(!error(text).contains("sesame"), "{text}");
+    }
+}

@@ -68,9 +68,10 @@ fn carry_out(gateway: &Gateway, action: Action) -> Result<(String, Option<Name>)
         }
         Action::Resume { backend: None, tenant: Some(tenant) } => {
             gateway.change_overlay(|overlay, base| {
-                let limits =
-                    Change::Limits { tenant: tenant.clone(), tokens_per_minute: None, max_concurrency: None };
-                limits.as_in(base).map_or(Ok(()), |configured| set(overlay, configured, base))?;
+                let rate = Change::Rate { tenant: tenant.clone(), tokens_per_minute: None };
+                let concurrency = Change::Concurrency { tenant: tenant.clone(), max_concurrency: None };
+                let mut configured = [rate, concurrency].into_iter().filter_map(|limit| limit.as_in(base));
+                configured.try_for_each(|limit| set(overlay, limit, base))?;
                 set(overlay, Change::Paused { tenant: tenant.clone(), paused: false }, base)
             })?;
             Ok((format!("resumed the tenant {tenant}, with the config's limits"), None))
@@ -106,13 +107,15 @@ fn throttle(
         return Err(ApiError::bad_request("throttle takes tokens_per_minute, max_concurrency or both"));
     }
     let config = gateway.config();
-    let present = config.tenants.get(&tenant).cloned().unwrap_or_default();
-    let change = Change::Limits {
-        tenant: tenant.clone(),
-        tokens_per_minute: tokens_per_minute.map(u64::from).or(present.tokens_per_minute),
-        max_concurrency: max_concurrency.map(u32::from).or(present.max_concurrency),
-    };
-    gateway.change_overlay(|overlay, base| set(overlay, change, base))?;
+    let changes = [
+        tokens_per_minute
+            .map(|max| Change::Rate { tenant: tenant.clone(), tokens_per_minute: Some(max.get()) }),
+        max_concurrency
+            .map(|max| Change::Concurrency { tenant: tenant.clone(), max_concurrency: Some(max.get()) }),
+    ];
+    gateway.change_overlay(|overlay, base| {
+        changes.into_iter().flatten().try_for_each(|change| set(overlay, change, base))
+    })?;
     let is_observing = config.classes.keys().any(|class| config.observes(class));
     let caveat = if is_observing { ", except in classes that are only observed" } else { "" };
     Ok(format!("throttled the tenant {tenant} to {limits}{caveat}"))
@@ -155,7 +158,7 @@ fn set(overlay: &mut Overlay, change: Change, base: &Config) -> Result<(), ApiEr
         Change::BackendObserve { backend, .. } | Change::Drain { backend, .. } if !is_known => {
             unknown("backend", backend, base.backends.iter().map(|backend| backend.name.as_str()).collect())
         }
-        Change::Paused { tenant, .. } | Change::Limits { tenant, .. } => {
+        Change::Paused { tenant, .. } | Change::Rate { tenant, .. } | Change::Concurrency { tenant, .. } => {
             // Otherwise callers name their own tenants, and one may be stopped before it is seen.
             let only_keys_name = base.has_keys() && base.access.trusted_proxies.is_empty();
             if only_keys_name && !base.tenants.contains_key(tenant) {

@@ -17,7 +17,7 @@ const WHILE_UNREADY: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub async fn health_and_models(gateway: &Gateway, backend: &Backend) {
-    if !backend.settings().models.is_empty() && backend.models().is_none() {
+    if !backend.settings().models.is_empty() && (backend.models().is_none() || backend.view().hides_models) {
         set_models(gateway, backend, Vec::new());
     }
     loop {

@@ -31,6 +31,10 @@ impl Backends {
         self.by_id.read().iter().filter(|backend| *backend.is_listed.borrow()).cloned().collect()
     }
 
+    pub fn id_of(&self, name: &str) -> Option<BackendId> {
+        self.all().iter().find(|backend| backend.name == name).map(|backend| backend.id)
+    }
+
     /// Each with what the scheduler knows of it.
     pub fn beside<'a>(
         &self,

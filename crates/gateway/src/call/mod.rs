@@ -79,12 +79,16 @@ impl Call {
         self.end_client(gateway, Some(reason));
     }
 
-    /// A flight of its own is aborted, so that a stream ends with an error event. A shared one goes on for the others.
+    /// A stream ends with an error event. A shared flight goes on for the others.
     pub fn cancel(&self, gateway: &Gateway) {
-        let scheduled = self.state.lock().scheduled;
-        match scheduled {
-            Some(call) => gateway.dispatcher.abort(call, Reason::Cancelled),
-            None => self.cut_off(gateway, Reason::Cancelled),
+        let state = self.state.lock();
+        let (scheduled, party) =
+            (state.scheduled, state.party.clone().filter(|_| state.settlement.is_none()));
+        drop(state);
+        match (scheduled, party) {
+            (Some(call), _) => gateway.dispatcher.abort(call, Reason::Cancelled),
+            (None, Some(party)) => party.cancel(self),
+            (None, None) => self.cut_off(gateway, Reason::Cancelled),
         }
     }
 

@@ -8,10 +8,13 @@ mod ending;
 mod party;
 mod reader;
 
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::header::CONTENT_LENGTH;
 use tokio::time::timeout;
 use weir_sched::{Arrival, CallId, Ending};
 use weir_types::{Moment, Name, Reason, Route};
@@ -57,6 +60,8 @@ pub struct Flight {
     backend: Option<Arc<Backend>>,
     /// `None` until the engine's head has come.
     reader: Option<Reader>,
+    /// The client knows the answer's end without being told.
+    has_declared_length: bool,
     /// What dropping it will report.
     stop: Stop,
 }
@@ -73,8 +78,18 @@ impl Flight {
         let (id, orders) = gateway.dispatcher.arrive(arrival, waiting_since);
         audience.mark_scheduled(gateway.clock.now(), id);
         let stop = Stop::Cut(Reason::ShuttingDown);
-        let flight =
-            Self { gateway, audience, id, tenant, fields, usage_added, backend: None, reader: None, stop };
+        let flight = Self {
+            gateway,
+            audience,
+            id,
+            tenant,
+            fields,
+            usage_added,
+            backend: None,
+            reader: None,
+            has_declared_length: false,
+            stop,
+        };
         tokio::spawn(Box::new(flight).run(orders, Box::new(cargo)));
     }
 
@@ -85,6 +100,10 @@ impl Flight {
             stop = audience.deserted() => stop,
             stop = self.fly(&orders, cargo) => stop,
         };
+        // The client has all that it needs, so its answer goes out before the books are done.
+        if self.stop == Stop::Ended && self.has_declared_length {
+            let_others_run().await;
+        }
     }
 
     async fn fly(&mut self, orders: &Orders, cargo: Box<Cargo>) -> Stop {
@@ -153,6 +172,7 @@ impl Flight {
 
     fn begin_answer(&mut self, head: Head) {
         let reader = self.reader.insert(Reader::new(&head, &self.fields, self.usage_added));
+        self.has_declared_length = !reader.is_stream() && head.headers.contains_key(CONTENT_LENGTH);
         self.audience.begin_answer(head, reader.is_stream());
     }
 
@@ -168,7 +188,7 @@ impl Flight {
         if self.fields.route == Route::Responses
             && let (Some(id), Some(backend)) = (reader.new_response_id(), &self.backend)
         {
-            self.gateway.stored.remember(id, backend.id, self.tenant.clone());
+            self.gateway.stored.remember(id, backend.name.clone(), self.tenant.clone());
         }
         let tokens = relayed.token_events;
         if tokens > 0 {
@@ -186,6 +206,19 @@ impl Flight {
             backend.let_go(self.fields.choices);
         }
     }
+}
+
+/// Unlike tokio's `yield_now`, it does not wait for a poll of the sockets.
+async fn let_others_run() {
+    let mut has_yielded = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 /// Frees the capacity exactly once, also if the task is dropped or panics.

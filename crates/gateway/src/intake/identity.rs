@@ -92,7 +92,9 @@ impl Caller {
 
     /// The tenant that a header names, if this caller may name one.
     fn named_tenant(&self, headers: &HeaderMap, config: &Config) -> Option<Name> {
-        let names = config.access.tenant_header.iter().chain(&TENANT_HEADERS);
+        // A proxy may pass its own callers' headers on, so once one header is named, no other counts.
+        let names =
+            config.access.tenant_header.as_ref().map_or(&TENANT_HEADERS[..], std::slice::from_ref).iter();
         first_name(headers, names.filter(|_| self.may_name_tenant(config)))
     }
 
@@ -100,9 +102,11 @@ impl Caller {
         self.is_trusted_proxy || (self.key_holder.is_none() && config.access.trusted_proxies.is_empty())
     }
 
-    /// For a request whose body is not read.
+    /// For a request whose body is not read. `None` where a rule might have named another.
     pub fn tenant(&self, headers: &HeaderMap, config: &Config) -> Option<Name> {
-        self.named_tenant(headers, config).or(self.key_holder.clone()).or(self.pseudonym.clone())
+        let goes_by_rule = self.is_trusted_proxy && config.rules.iter().any(|rule| rule.tenant.is_some());
+        let by_credential = self.key_holder.clone().or(self.pseudonym.clone()).filter(|_| !goes_by_rule);
+        self.named_tenant(headers, config).or(by_credential)
     }
 
     /// Sets the record's tenant and class from what it holds so far. An unknown class still leaves both set.
@@ -234,7 +238,12 @@ mod tests {
             let directory = directory(&config, 0).unwrap();
             let given = assigned(
                 &directory,
-                &[("x-api-key", "k"), ("x-team", team), ("x-weir-class", "interactive")],
+                &[
+                    ("x-api-key", "k"),
+                    ("x-team", team),
+                    ("x-weir-tenant", "claimed"),
+                    ("x-weir-class", "interactive"),
+                ],
             );
             assert!(given.starts_with(expected), "{config}: {given}");
             assert_eq!(assigned(&directory, &[("x-team", team)]) == "invalid_api_key", rest == keys);

@@ -362,3 +362,26 @@ impl Latencies {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ten_thousand_tenants_and_models_make_a_hundred_series_and_one_more() {
+        let tallies = Tallies::new(&Config::default());
+        for number in 0..10_000 {
+            let name = Name::from(number.to_string());
+            let record = Record::new(name.clone(), jiff::Timestamp::UNIX_EPOCH, Route::Chat);
+            let record = Record {
+                tenant: name.clone(),
+                model: Some(name),
+                outcome: Some(Outcome::Complete),
+                ..record
+            };
+            tallies.count(&record, None);
+        }
+        let counts = &tallies.state.lock().counts;
+        assert_eq!((counts.len(), counts.values().map(|counts| counts.requests).sum()), (101, 10_000));
+    }
+}

@@ -397,3 +397,18 @@ async fn a_shared_request_that_runs_out_of_time_in_the_queue_is_told_when_to_com
     assert_eq!(answer.status, 503);
     assert!(answer.text().await.contains("eta_ms"));
 }
+
+#[tokio::test]
+async fn cancelling_one_caller_leaves_the_others_and_the_last_frees_the_engine() {
+    let (weir, mut engine) = setup("").await;
+    let (leader, mut exchange) = lead(&weir, &mut engine, "a").await;
+    let mut joiner = join(&weir, "b", &[], GREEDY_STREAM).await.answer().await;
+    weir.act(serde_json::json!({"action": "cancel", "id": "a"})).await;
+    assert!(leader.text().await.contains("cancelled"));
+    exchange.chunk(token("more")).await;
+    joiner.until("more").await;
+    weir.act(serde_json::json!({"action": "cancel", "id": "b"})).await;
+    assert!(joiner.text().await.contains("cancelled"));
+    exchange.closed().await;
+    weir.wait_until_idle().await;
+}

@@ -52,7 +52,7 @@ async fn an_action_outlasts_a_reload_until_the_file_changes_the_same_key() {
     let listed = backends(&[&engine]);
     weir.act(json!({"action": "throttle", "tenant": "a", "max_concurrency": 1})).await;
     weir.act(json!({"action": "pause", "tenant": "a"})).await;
-    assert!(weir.reload(&listed));
+    assert!(weir.reload(&format!("tenants.a.tokens_per_minute = 5\n{listed}")));
     assert_eq!(weir.metric("operator_changes").await, 2.0);
     assert!(weir.reload(&format!("tenants.a.max_concurrency = 5\n{listed}")));
     assert_eq!(weir.metric("operator_changes").await, 1.0);
@@ -150,4 +150,28 @@ async fn readiness_fails_while_requests_are_still_taken() {
     };
     weir.handle.shutdown_unless(serve_one).await;
     assert!(tokio::net::TcpStream::connect(listen).await.is_err());
+}
+
+#[tokio::test]
+async fn a_reload_renames_the_models_of_an_engine_that_lists_none() {
+    let engine = Engine::serving("m").await;
+    engine.set_page("/v1/models", 401, "{}");
+    let config = |model| format!("{}models = ['{model}']", backends(&[&engine]));
+    let weir = Weir::ready(&config("old"), &[]).await;
+    assert!(weir.reload(&config("new")));
+    weir.wait_for("/api/v1/engines", |page| page["engines"][0]["models"] == json!(["new"])).await;
+}
+
+#[tokio::test]
+async fn a_stored_response_does_not_pass_to_the_backend_that_takes_its_holders_place() {
+    let (weir, mut holder) = setup("").await;
+    let sent = weir.send("POST /v1/responses", &[], r#"{"model":"m","input":"x"}"#);
+    holder.next().await.reply(200, r#"{"id":"resp_1","object":"response","status":"completed"}"#).await;
+    sent.answer().await.text().await;
+    let (first, second) = (Engine::serving("m").await, Engine::serving("m").await);
+    for engines in [&[&first][..], &[&first, &second], &[&first, &second, &holder]] {
+        assert!(weir.reload(&backends(engines)));
+    }
+    let _sent = weir.send("GET /v1/responses/resp_1", &[], "");
+    holder.next().await;
 }

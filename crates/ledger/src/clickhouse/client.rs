@@ -7,12 +7,9 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderValue, Request, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Bytes;
-use hyper_rustls::{ConfigBuilderExt, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
-use rustls::pki_types::CertificateDer;
-use rustls::{ClientConfig, RootCertStore};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
@@ -44,7 +41,7 @@ pub struct Login {
     pub user: String,
     pub password: Option<String>,
     /// To trust in place of the system's.
-    pub authorities: Option<Vec<CertificateDer<'static>>>,
+    pub authorities: Option<Vec<weir_tls::Authority>>,
 }
 
 /// One database of one server.
@@ -53,7 +50,7 @@ pub struct ClickHouse {
     uri: Uri,
     pub(crate) database: String,
     headers: HeaderMap,
-    connector: HttpsConnector<HttpConnector>,
+    connector: weir_tls::Connector,
 }
 
 impl fmt::Debug for ClickHouse {
@@ -75,11 +72,8 @@ impl ClickHouse {
                 headers.insert("x-clickhouse-key", HeaderValue::from_str(password)?);
             }
             let mut tcp = HttpConnector::new();
-            tcp.enforce_http(false);
-            tcp.set_nodelay(true);
             tcp.set_connect_timeout(Some(CONNECT_TIME));
-            let tls = HttpsConnectorBuilder::new().with_tls_config(tls(&uri, login)?);
-            let connector = tls.https_or_http().enable_http1().wrap_connector(tcp);
+            let connector = weir_tls::connector(&uri, login.authorities.as_deref(), tcp)?;
             Ok(Self { uri, database: format!("`{}`", login.database), headers, connector })
         };
         build().map_err(|error| Error::ClickHouse { server: login.url.clone(), cause: error.to_string() })
@@ -197,17 +191,6 @@ impl ClickHouse {
         }
         if unread.is_empty() { Ok(()) } else { Err(self.unexpected(&unread)) }
     }
-}
-
-fn tls(uri: &Uri, login: &Login) -> Fallible<ClientConfig> {
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange")]
-    let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-    let (builder, mut roots) = (builder.with_safe_default_protocol_versions()?, RootCertStore::empty());
-    if login.authorities.is_none() && uri.scheme_str() == Some("https") {
-        return Ok(builder.with_native_roots()?.with_no_client_auth());
-    }
-    login.authorities.iter().flatten().try_for_each(|authority| roots.add(authority.clone()))?;
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
 }
 
 /// The start of a server's text, fit for one line of a log.

@@ -108,6 +108,11 @@ impl Entries {
     fn run(mut self, connection: &Connection, sql: &str) -> Result<()> {
         self.0.sort_unstable();
         let mut statement = connection.prepare_cached(sql)?;
-        Ok(self.0.into_iter().try_for_each(|entry| statement.execute(entry).map(drop))?)
+        let mut pauses = super::pauses::Pauses::begin();
+        for entry in self.0 {
+            pauses.offer();
+            statement.execute(entry)?;
+        }
+        Ok(())
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod engines;
 pub(crate) mod head;
 pub(crate) mod keys;
 pub(crate) mod open;
+mod pauses;
 pub(crate) mod retention;
 pub(crate) mod rollups;
 pub(crate) mod rows;

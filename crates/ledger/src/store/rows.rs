@@ -8,6 +8,7 @@ use weir_types::{Name, Record, Route};
 
 use super::columns::{Column, load};
 use super::keys::Entries;
+use super::pauses::Pauses;
 use crate::error::Result;
 
 macro_rules! columns {
@@ -16,8 +17,9 @@ macro_rules! columns {
 
         pub fn insert(connection: &Connection, records: &[Record]) -> Result<()> {
             let mut statement = connection.prepare_cached(&INSERT)?;
-            let mut entries = Entries::default();
+            let (mut entries, mut pauses) = (Entries::default(), Pauses::begin());
             for record in records {
+                pauses.offer();
                 entries.push(statement.insert(params![$(record.$($field).+.store()),+])?, record);
             }
             entries.insert(connection)

@@ -12,10 +12,9 @@ pub(super) struct Allowance {
 }
 
 impl Allowance {
-    /// As full as the one before it, so that a change of limit gives no fresh minute. A debt is forgiven,
-    /// since a tenant that was only observed may have run up hours of it.
+    /// As full as the one before it, so that a change of limit gives no fresh minute.
     pub fn after(before: Option<Self>, now: Moment, per_minute: f64) -> Self {
-        let fullness = before.as_ref().map_or(1.0, |before| before.left(now).max(0.0) / before.per_minute);
+        let fullness = before.as_ref().map_or(1.0, |before| before.left(now) / before.per_minute);
         let spent_here = before.map_or(0.0, |before| before.spent_here);
         Self { per_minute, tokens: fullness * per_minute, at: now, spent_here }
     }

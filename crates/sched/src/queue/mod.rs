@@ -10,4 +10,4 @@ mod tenants;
 pub(crate) use classes::{ClassId, Classes};
 pub(crate) use lane::{Lane, LaneId, LaneKey, Lanes, Ticket, Waiter};
 pub(crate) use pools::{PoolId, Pools};
-pub(crate) use tenants::{TenantId, Tenants};
+pub(crate) use tenants::{Split, TenantId, Tenants};

@@ -41,6 +41,14 @@ pub(crate) struct Tenant {
     limited_seconds: f64,
 }
 
+/// How gateways divide the limits between them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Split {
+    /// Between this many, who do not hear each other.
+    Even(u32),
+    ByReports,
+}
+
 #[derive(Debug)]
 pub(crate) struct Tenants {
     settings: BTreeMap<Name, Settings>,
@@ -50,8 +58,7 @@ pub(crate) struct Tenants {
     /// The counter of the tenant that was served last, which was the lowest at that time.
     levels: Map<LaneId, f64>,
     forget_at_count: usize,
-    /// How many gateways split the limits evenly, for lack of word from each other.
-    split_between: u32,
+    split: Split,
 }
 
 impl Tenants {
@@ -63,7 +70,7 @@ impl Tenants {
             ids: Map::default(),
             levels: Map::default(),
             forget_at_count: IDLE_TENANTS_KEPT,
-            split_between: config.fleet.gateways.unwrap_or(1),
+            split: Split::Even(config.fleet.gateways.unwrap_or(1)),
         }
     }
 
@@ -74,8 +81,8 @@ impl Tenants {
     }
 
     /// Returns whether that is a change.
-    pub fn split_limits(&mut self, now: Moment, gateways: u32) -> bool {
-        let is_change = std::mem::replace(&mut self.split_between, gateways) != gateways;
+    pub fn split_limits(&mut self, now: Moment, split: Split) -> bool {
+        let is_change = std::mem::replace(&mut self.split, split) != split;
         if is_change {
             self.apply_settings(now);
         }
@@ -84,7 +91,7 @@ impl Tenants {
 
     fn apply_settings(&mut self, now: Moment) {
         for tenant in self.tenants.values_mut() {
-            tenant.configure(now, self.settings.get(&tenant.name), self.retries, self.split_between);
+            tenant.configure(now, self.settings.get(&tenant.name), self.retries, self.split);
         }
     }
 
@@ -107,13 +114,16 @@ impl Tenants {
 
     /// `None` for a tenant that this gateway's config does not have.
     pub fn allot(&mut self, now: Moment, name: &Name, allotment: Allotment) -> Option<TenantId> {
-        self.settings.get(name)?;
+        let limit = self.settings.get(name)?.max_concurrency;
         let id = self.ids.get(name).copied().unwrap_or_else(|| self.add(now, name));
         let tenant = &mut self[id];
         if let Some(allowance) = &mut tenant.allowance {
             allowance.spend_elsewhere(now, allotment.spent_elsewhere, allotment.most_left);
         }
-        tenant.limit_concurrency(now, allotment.concurrency);
+        // The limit may have been set, changed or lifted since the claim was made.
+        if let Some((places, limit)) = allotment.concurrency.zip(limit) {
+            tenant.limit_concurrency(now, Some(places.min(limit)));
+        }
         Some(id)
     }
 
@@ -165,7 +175,7 @@ impl Tenants {
             self.forget_at_count = 2 * self.tenants.len() + IDLE_TENANTS_KEPT;
         }
         let mut tenant = Tenant { name: name.clone(), ..Tenant::default() };
-        tenant.configure(now, self.settings.get(name), self.retries, self.split_between);
+        tenant.configure(now, self.settings.get(name), self.retries, self.split);
         let id = self.tenants.insert(tenant);
         self.ids.insert(name.clone(), id);
         id
@@ -173,12 +183,19 @@ impl Tenants {
 }
 
 impl Tenant {
-    fn configure(&mut self, now: Moment, settings: Option<&Settings>, retries: Retries, split_between: u32) {
+    fn configure(&mut self, now: Moment, settings: Option<&Settings>, retries: Retries, split: Split) {
         let default = Settings::default();
         let settings = settings.unwrap_or(&default);
         (self.weight, self.is_paused) = (settings.weight, settings.paused);
         self.retry_budget.set(settings.retry_budget.unwrap_or(retries.budget), retries.reserve);
-        self.limit_concurrency(now, settings.max_concurrency.map(|max| max.div_ceil(split_between)));
+        let (own_part, split_between) = match split {
+            Split::Even(gateways) => (settings.max_concurrency.map(|max| max.div_ceil(gateways)), gateways),
+            // More places come only with the next reports.
+            Split::ByReports => {
+                (settings.max_concurrency.map(|max| max.min(self.max_concurrency.unwrap_or(0))), 1)
+            }
+        };
+        self.limit_concurrency(now, own_part);
         let per_minute = settings.tokens_per_minute.map(|tokens| tokens as f64 / f64::from(split_between));
         self.allowance =
             per_minute.map(|per_minute| Allowance::after(self.allowance.take(), now, per_minute));

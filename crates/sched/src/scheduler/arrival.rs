@@ -63,11 +63,13 @@ impl Scheduler {
         if tenant.is_paused {
             return Err(Reason::Paused);
         }
-        if !is_observed && tenant.seconds_until_allowed(now, call.length_tokens().into()).is_some() {
-            return Err(Reason::TenantRate);
+        if !is_observed {
+            if tenant.seconds_until_allowed(now, call.length_tokens().into()).is_some() {
+                return Err(Reason::TenantRate);
+            }
+            call.spent_tokens = call.length_tokens().into();
+            tenant.spend(now, call.spent_tokens);
         }
-        call.spent_tokens = call.length_tokens().into();
-        tenant.spend(now, call.spent_tokens);
         let is_at_limit = !is_observed && tenant.is_at_limit();
         let is_next = is_observed || (self.queued == 0 && !is_at_limit);
         let has_gone = is_next && self.try_dispatch_alone(now, id, lane);

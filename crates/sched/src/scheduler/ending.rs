@@ -108,7 +108,10 @@ impl Scheduler {
             (uncached + output, prompt + output)
         });
         call.charge(&mut self.tenants, worked);
-        self.tenants[call.tenant].spend(now, used - call.spent_tokens);
+        // What nothing limits must not use up what the tenant's other classes may have.
+        if !self.classes[call.class].is_observed {
+            self.tenants[call.tenant].spend(now, used - call.spent_tokens);
+        }
     }
 
     /// Frees the call's place in its backend, pool and tenant, if it has one.

@@ -6,6 +6,7 @@ use weir_types::{HeldBy, Moment};
 
 use super::Scheduler;
 use crate::fleet::{Peers, Report};
+use crate::queue::Split;
 
 impl Scheduler {
     /// The scheduler's part of a report. `turn` should be about the same number on every gateway, and move on
@@ -33,7 +34,7 @@ impl Scheduler {
 
     /// The others' reports have come.
     pub fn handle_peers(&mut self, now: Moment, peers: &mut Peers) {
-        self.split_limits(now, 1);
+        self.split_limits(now, Split::ByReports);
         self.set_gateways(peers.gateways(now));
         for backend in &mut self.backends {
             backend.priority_elsewhere = peers.waiting_priority(now, &backend.settings.name);
@@ -50,7 +51,7 @@ impl Scheduler {
     pub fn handle_peers_lost(&mut self, now: Moment, gateways: u32) {
         self.backends.iter_mut().for_each(|backend| backend.priority_elsewhere = None);
         self.set_gateways(gateways);
-        self.split_limits(now, gateways);
+        self.split_limits(now, Split::Even(self.gateways));
     }
 
     pub(super) fn set_gateways(&mut self, gateways: u32) {
@@ -58,8 +59,8 @@ impl Scheduler {
         self.backends.iter_mut().for_each(|backend| backend.set_gateways(self.gateways));
     }
 
-    fn split_limits(&mut self, now: Moment, gateways: u32) {
-        if self.tenants.split_limits(now, gateways.max(1)) {
+    fn split_limits(&mut self, now: Moment, split: Split) {
+        if self.tenants.split_limits(now, split) {
             self.regroup(now, |_| {});
         }
     }

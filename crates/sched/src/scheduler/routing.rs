@@ -1,10 +1,10 @@
 //! Which backends could serve a call, and which of them is to have it now.
 
-use weir_types::{HeldBy, Moment, Reason};
+use weir_types::{HeldBy, Moment, Name, Reason};
 
 use super::Scheduler;
 use crate::BackendId;
-use crate::backend::{Demand, Job, PRESENCE_SECONDS, Standing};
+use crate::backend::{Backend, Demand, Job, Membership, PRESENCE_SECONDS, Standing};
 use crate::call::Call;
 use crate::queue::{ClassId, LaneId, LaneKey};
 
@@ -58,7 +58,19 @@ impl Scheduler {
         }
     }
 
-    /// Empty while there is no backend at all, so that the call waits for one.
+    /// Whether a model that no member lists is likely to be back: its backend is being replaced, or came from DNS.
+    fn is_expected(&self, model: &Name) -> bool {
+        let is_joining = |backend: &Backend| backend.membership == Membership::Joining;
+        let lists_it = |backend: &&Backend| {
+            backend.models.as_ref().is_some_and(|it| it.context_limits.contains_key(model))
+        };
+        let has_newcomer =
+            self.backends.iter().any(|backend| is_joining(backend) && backend.models.is_none());
+        let mut listing = self.backends.iter().filter(lists_it);
+        listing.any(|backend| has_newcomer || is_joining(backend) || backend.settings.address.is_some())
+    }
+
+    /// Empty while the call's model has no backend, so that the call waits for one.
     pub(super) fn eligible_backends(&self, call: &Call) -> Result<Vec<BackendId>, Reason> {
         let all = || self.members();
         if let Some(pinned) = call.request.backend.filter(|pinned| all().any(|id| id == *pinned)) {
@@ -68,6 +80,9 @@ impl Scheduler {
         let context_limit = |id: BackendId| models(id)?.get(call.request.model.as_ref()?).copied();
 
         let mut eligible: Vec<_> = all().filter(|&id| context_limit(id).is_some()).collect();
+        if eligible.is_empty() && call.request.model.as_ref().is_some_and(|model| self.is_expected(model)) {
+            return Ok(eligible);
+        }
         if eligible.is_empty() {
             eligible.extend(all().filter(|&id| models(id).is_none()));
         }

@@ -34,14 +34,11 @@ impl Fleet {
     }
 
     fn add(&mut self, tenant: &Tenant) {
-        let mut config = backends(1);
-        (config.backends[0].gates.enabled, config.fleet.gateways) = (false, Some(3));
-        config.tenants.insert("a".into(), tenant.clone());
         let id = Name::from(format!("{}-{}", self.ticks, self.gateways.len()));
         self.gateways.push(Gateway {
             peers: Peers::new(id.clone()),
             id,
-            rig: Rig::new(config),
+            rig: Rig::new(config(tenant)),
             open: Vec::new(),
         });
     }
@@ -83,6 +80,13 @@ impl Fleet {
     fn in_flight(&self) -> Vec<u32> {
         self.gateways.iter().map(|gateway| gateway.rig.scheduler.in_flight(FIRST)).collect()
     }
+}
+
+fn config(tenant: &Tenant) -> weir_config::Config {
+    let mut config = backends(1);
+    (config.backends[0].gates.enabled, config.fleet.gateways) = (false, Some(3));
+    config.tenants.insert("a".into(), tenant.clone());
+    config
 }
 
 fn rated() -> Tenant {
@@ -187,4 +191,18 @@ fn batch_gives_way_to_chat_that_waits_on_another_gateway() {
     assert_eq!([batch, chat].map(|call| rig.is_sent(call)), [false, true]);
     hear(&mut rig, 3, None);
     assert!(rig.is_sent(batch));
+}
+
+#[test]
+fn a_reload_frees_no_places_and_one_that_lifts_the_limit_wins_over_an_older_claim() {
+    let capped = Tenant { max_concurrency: Some(4), ..Tenant::default() };
+    let mut fleet = Fleet::of(2, &capped);
+    fleet.gateways.iter_mut().for_each(|gateway| _ = gateway.rig.send_many(9, small()));
+    fleet.gateways.iter_mut().for_each(|gateway| _ = gateway.rig.reconfigure(&config(&capped)));
+    assert_eq!(fleet.in_flight(), [2, 2]);
+    let Gateway { rig, peers, .. } = &mut fleet.gateways[0];
+    rig.reconfigure(&config(&Tenant::default()));
+    rig.scheduler.handle_peers(rig.now, peers);
+    let call = rig.send(small());
+    assert!(rig.is_sent(call));
 }

@@ -1,4 +1,5 @@
 use weir_config::{Backend, Config, Tenant};
+use weir_sched::{Arrival, Models};
 use weir_types::Reason;
 
 use crate::rig::*;
@@ -117,4 +118,34 @@ fn observing_is_decided_by_the_class_and_the_backend_before_the_gateway() {
             "{gateway} {class:?} {backend:?}"
         );
     }
+}
+
+#[test]
+fn a_model_whose_only_backend_is_being_replaced_waits_for_the_new_one() {
+    let serve = |rig: &mut Rig, id, model: &str| {
+        rig.scheduler
+            .handle_models(id, Models { main: model.into(), context_limits: [(model.into(), None)].into() });
+        rig.check_health(id, true);
+    };
+    let (mut config, mut rig) = (backends(2), Rig::new(backends(2)));
+    serve(&mut rig, FIRST, "a");
+    serve(&mut rig, SECOND, "b");
+    config.backends[1] = Backend::at("replacement");
+    let new = rig.reconfigure(&config)[1];
+    let call = rig.send(Arrival { model: Some("b".into()), ..small() });
+    serve(&mut rig, new, "b");
+    rig.wait(0.1);
+    assert_eq!(rig.backend_of(call), Some(new));
+}
+
+#[test]
+fn an_observed_class_spends_none_of_its_tenants_allowance() {
+    let mut config = backends(1);
+    config.tenants.insert("a".into(), Tenant { tokens_per_minute: Some(1000), ..Tenant::default() });
+    config.classes.get_mut("batch").unwrap().observe = Some(true);
+    let mut rig = Rig::new(config);
+    let observed = rig.send(request("a", "batch", 50_000));
+    rig.finish(observed);
+    let enforced = rig.send(small());
+    assert!(rig.is_sent(enforced));
 }

@@ -55,7 +55,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).with_ansi(colour);
     // It would report a failed write with `eprintln!`, which on a full disk ends the thread that logged.
     log.log_internal_errors(false).init();
-    allow_all_descriptors();
     // On one core there is no work to steal, and nothing to pay for it.
     let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
     let mut builder = if has_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
@@ -103,11 +102,4 @@ async fn serve(
     tracing::info!("draining; signal again to stop now");
     gateway.shutdown_unless(stop()).await;
     Ok(())
-}
-
-/// Each stream takes two, and the usual soft limit is 1,024.
-fn allow_all_descriptors() {
-    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
-        tracing::warn!("cannot raise the limit on open files: {error}");
-    }
 }

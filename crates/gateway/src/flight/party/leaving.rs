@@ -12,9 +12,17 @@ use crate::flight::ending::{Progress, Stop, conclude};
 impl Party {
     /// After the answer's end has come, leaving stops nothing.
     pub fn leave(&self, call: &Call) {
+        self.remove(call, Stop::Abandoned);
+    }
+
+    pub fn cancel(&self, call: &Call) {
+        self.remove(call, Stop::Cut(Reason::Cancelled));
+    }
+
+    fn remove(&self, call: &Call, stop: Stop) {
         let mut state = self.state.lock();
         if let Some(position) = state.position_of(call).filter(|_| !state.has_ended()) {
-            self.dismiss(&mut state, position, Stop::Abandoned);
+            self.dismiss(&mut state, position, stop);
             self.changed.notify_one();
         }
     }
