@@ -4,13 +4,14 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use weir_types::{Outcome, Route};
 
-use super::TraceError;
 use super::number::is_count;
+use super::{TraceError, spread_within_ticks};
 use crate::{Job, Prefix};
 
 const MOONCAKE_BLOCK_TOKENS: u32 = 512;
 /// Keeps one odd row from asking for all memory.
 const MAX_WEIGHT: f64 = 1000.0;
+const QUOTED_BYTES: usize = 28;
 
 #[derive(Deserialize)]
 struct Row {
@@ -22,7 +23,7 @@ struct Row {
     #[serde(alias = "output_length")]
     output_tokens: Count,
     #[serde(default)]
-    hash_ids: Vec<u64>,
+    hash_ids: Vec<serde_json::Number>,
     route: Option<Route>,
     outcome: Option<Outcome>,
     weight: Option<f64>,
@@ -63,16 +64,20 @@ impl TryFrom<Row> for Timed {
 /// Each job with its time in seconds.
 pub(super) fn read(text: &str) -> Result<Vec<(f64, Job)>, TraceError> {
     let (mut ticked, mut records) = (Vec::new(), Vec::new());
-    for Timed(seconds, row) in rows(text).map_err(explain)? {
+    for Timed(seconds, row) in rows(text).map_err(|(line, error)| explain(text, line, &error))? {
         match row.prompt_tokens.filter(|_| row.arrived_at.is_none()) {
             Some(Count(prompt_tokens)) => {
-                let prefix = Prefix { block_tokens: MOONCAKE_BLOCK_TOKENS, blocks: row.hash_ids.into() };
+                let prefix = Prefix {
+                    block_tokens: MOONCAKE_BLOCK_TOKENS,
+                    blocks: row.hash_ids.iter().map(block_id).collect(),
+                };
                 ticked.push((seconds, Job { prefix, ..Job::new(prompt_tokens, row.output_tokens.0) }));
             }
             None => records.push((seconds, row)),
         }
     }
-    spread_within_ticks(&mut ticked);
+    let tick = tick_seconds(&ticked);
+    spread_within_ticks(&mut ticked, tick);
     ticked.extend(offered(&records));
     Ok(ticked)
 }
@@ -90,21 +95,32 @@ fn rows(text: &str) -> Result<Vec<Timed>, (usize, serde_json::Error)> {
     })
 }
 
-fn explain((line, error): (usize, serde_json::Error)) -> TraceError {
-    TraceError::at(line, error.to_string().split(" at line ").next().unwrap_or_default())
+/// Quotes the place, since serde does not name the field.
+fn explain(text: &str, line: usize, error: &serde_json::Error) -> TraceError {
+    let message = error.to_string();
+    let cause = message.split(" at line ").next().unwrap_or_default();
+    let around = error.column().saturating_sub(QUOTED_BYTES)..error.column() + QUOTED_BYTES / 4;
+    let bytes = text.lines().nth(line - 1).unwrap_or_default().as_bytes();
+    match bytes.get(around.start..around.end.min(bytes.len())).filter(|_| error.line() == line) {
+        Some(near) => TraceError::at(line, format!("{cause}, near {}", String::from_utf8_lossy(near))),
+        None => TraceError::at(line, cause),
+    }
 }
 
-/// A coarse clock puts many requests at one instant, which would be a burst that never happened.
-fn spread_within_ticks(jobs: &mut [(f64, Job)]) {
-    jobs.sort_by(|(a, _), (b, _)| a.total_cmp(b));
+/// Only whether two are equal matters, so any number will do.
+fn block_id(number: &serde_json::Number) -> u64 {
+    let signed = || number.as_i64().map(i64::cast_unsigned);
+    number.as_u64().or_else(signed).unwrap_or_else(|| number.as_f64().unwrap_or_default().to_bits())
+}
+
+/// The usual gap between two times that differ.
+fn tick_seconds(jobs: &[(f64, Job)]) -> f64 {
+    let mut times: Vec<f64> = jobs.iter().map(|(at, _)| *at).collect();
+    times.sort_by(f64::total_cmp);
     let mut gaps: Vec<f64> =
-        jobs.windows(2).map(|pair| pair[1].0 - pair[0].0).filter(|gap| *gap > 0.0).collect();
+        times.windows(2).map(|pair| pair[1] - pair[0]).filter(|gap| *gap > 0.0).collect();
     gaps.sort_by(f64::total_cmp);
-    let tick = gaps.get(gaps.len() / 10).copied().unwrap_or(0.0);
-    for group in jobs.chunk_by_mut(|a, b| a.0 == b.0) {
-        let spacing = tick / group.len() as f64;
-        group.iter_mut().enumerate().for_each(|(place, (at, _))| *at += spacing * place as f64);
-    }
+    gaps.get(gaps.len() / 10).copied().unwrap_or(0.0)
 }
 
 /// The load that was offered, not only the part that was served: a sampled row repeats by its weight, and a

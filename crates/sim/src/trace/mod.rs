@@ -40,6 +40,15 @@ pub fn read_trace(bytes: &[u8]) -> Result<Vec<Job>, TraceError> {
     Ok(timed.into_iter().map(|(at, job)| Job { arrival: Moment::from_seconds(at - first), ..job }).collect())
 }
 
+/// A coarse clock puts many requests at one instant, which would be a burst that never happened.
+fn spread_within_ticks(jobs: &mut [(f64, Job)], tick_seconds: f64) {
+    jobs.sort_by(|(a, _), (b, _)| a.total_cmp(b));
+    for group in jobs.chunk_by_mut(|a, b| a.0 == b.0) {
+        let spacing = tick_seconds / group.len() as f64;
+        group.iter_mut().enumerate().for_each(|(place, (at, _))| *at += spacing * place as f64);
+    }
+}
+
 /// A spreadsheet's `#DIV/0!` is no comment, and neither is a header such as `#,time,prompt,output`.
 fn is_comment(line: &str) -> bool {
     line == "#" || ["# ", "//", "```"].iter().any(|start| line.starts_with(start))

@@ -2,7 +2,7 @@
 
 use csv::{ReaderBuilder, StringRecord, Trim};
 
-use super::{TraceError, number, time};
+use super::{TraceError, number, spread_within_ticks, time};
 use crate::Job;
 
 const SEPARATORS: [u8; 4] = *b"\t;,|";
@@ -13,6 +13,8 @@ const TIME_NAMES: [&str; 9] =
     ["timestamp", "arriv", "datetime", "time", "seconds", "days", "created", "start", "date"];
 const PROMPT_NAMES: [&str; 4] = ["prompt", "context", "input", "requesttokens"];
 const OUTPUT_NAMES: [&str; 5] = ["output", "generated", "completion", "response", "answer"];
+const COLUMNS: [(&str, &[&str]); 3] =
+    [("time", &TIME_NAMES), ("prompt_tokens", &PROMPT_NAMES), ("output_tokens", &OUTPUT_NAMES)];
 
 /// A cell and the line that it is on.
 pub(super) type Cell = (usize, String);
@@ -37,7 +39,7 @@ pub(super) fn read(text: &str) -> Result<Vec<(f64, Job)>, TraceError> {
     for (line, row) in rows(&text[body..], layout.separator) {
         let line = line + layout.skipped_lines;
         let mut cells = layout.columns.map(|column| row.get(column).unwrap_or_default().to_owned());
-        if is_remark(&row, &cells) {
+        if is_remark(&row, &cells) || (line == layout.skipped_lines + 1 && is_of_units(&cells)) {
             continue;
         }
         if row.iter().skip(layout.width).any(|cell| !cell.is_empty()) {
@@ -52,7 +54,10 @@ pub(super) fn read(text: &str) -> Result<Vec<(f64, Job)>, TraceError> {
     let times = time::seconds(&columns[0], &layout.time_name)?;
     let prompts = number::counts(&columns[1], "prompt tokens")?;
     let outputs = number::counts(&columns[2], "output tokens")?;
-    Ok(times.into_iter().zip(prompts.into_iter().zip(outputs).map(|(p, o)| Job::new(p, o))).collect())
+    let jobs = prompts.into_iter().zip(outputs).map(|(prompt, output)| Job::new(prompt, output));
+    let mut timed: Vec<_> = times.into_iter().zip(jobs).collect();
+    spread_within_ticks(&mut timed, time::tick_seconds(&columns[0]));
+    Ok(timed)
 }
 
 /// An empty row, a row of totals, or the header again where files were joined.
@@ -60,6 +65,13 @@ fn is_remark(row: &StringRecord, cells: &[String; 3]) -> bool {
     let first = row.iter().find(|cell| !cell.is_empty()).map(str::to_lowercase);
     first.is_none_or(|first| ["total", "totals", "sum"].contains(&&*first))
         || (place_of(&[plain(&cells[1])], &PROMPT_NAMES).is_some())
+}
+
+/// Such as `s,tokens,tokens` under the header. One that gives another unit of time is left to fail.
+fn is_of_units(cells: &[String; 3]) -> bool {
+    let [time, prompt, output] = cells.each_ref().map(|cell| plain(cell));
+    ["", "s", "sec", "seconds", "utc"].contains(&&*time)
+        && [prompt, output].iter().all(|unit| ["", "tokens", "count"].contains(&&**unit))
 }
 
 /// Rows with the lines that they end on.
@@ -102,7 +114,18 @@ fn find_layout(text: &str) -> Result<Layout, TraceError> {
         })
     };
     named.or_else(bare).ok_or_else(|| {
-        TraceError::at(first_line + 1, "no header names the columns time, prompt_tokens and output_tokens")
+        let one_short = candidates().find_map(|(place, _, row)| {
+            let names: Vec<String> = row.iter().map(plain).collect();
+            let mut lacking = COLUMNS.iter().filter(|(_, words)| place_of(&names, words).is_none());
+            let ((name, _), None) = (lacking.next()?, lacking.next()) else { return None };
+            Some(TraceError::at(place + 1, format!("the header has no column for {name}")))
+        });
+        one_short.unwrap_or_else(|| {
+            TraceError::at(
+                first_line + 1,
+                "no header names the columns time, prompt_tokens and output_tokens",
+            )
+        })
     })
 }
 

@@ -19,6 +19,9 @@ fn a_trace_reads_the_same_however_it_was_saved() {
         "time,prompt,output\n2024-01-31T10:00:00Z,1200,44\n\"Jan 31, 2024 11:00:01.5 +01:00\",90,7\n",
         r#"[{"timestamp":0,"input_length":1200.0,"output_length":44},
             {"timestamp":1500,"input_length":90,"output_length":7}]"#,
+        "time,prompt,output\n(s),(tokens),(tokens)\n0,1200,44\n1.5,90,7\n",
+        r#"{"timestamp":0,"input_length":1200,"output_length":44,"hash_ids":[0.0,-1]}
+           {"timestamp":1500,"input_length":90,"output_length":7}"#,
         "1700000000000,1200,44\n1700000001500,90,7\n",
     ];
     for text in spellings {
@@ -39,6 +42,9 @@ fn an_unclear_file_is_refused_with_its_line_and_cause() {
         ("time,prompt,output\n15:46.7,1,1\n", "line 2", "not a time"),
         ("# a note\ntime,prompt,output\n#DIV/0!,1,1\n", "line 3", "not a time"),
         ("\n\n{\"timestamp\":0,\"output_length\":1}", "line 3", "input_length"),
+        ("Title\ntime,prompt\n0,1\n", "line 2", "no column for output_tokens"),
+        ("time,prompt,output\nms,tokens,tokens\n0,1,1\n", "line 2", "not a time"),
+        ("{\"timestamp\":0,\"input_length\":NaN}", "line 1", "\"input_length\":NaN"),
         ("a,b,c\n", "line 1", "no header"),
         ("{\"timestamp\":0,\"input_length\":1,\"output_length\":1}\n{\"timestamp\":1}", "line 2", "missing"),
         ("time,prompt,output\n", "", "no requests"),
@@ -57,6 +63,18 @@ fn mooncake_arrivals_are_spread_within_their_tick() {
     let text = [0, 0, 0, 3000, 3000].map(row).concat();
     assert_eq!(read(&text).iter().map(|job| job.0).collect::<Vec<_>>(), [0, 1000, 2000, 3000, 4500]);
     assert_eq!(read_trace(text.as_bytes()).unwrap()[0].whole_blocks(), [7]);
+}
+
+#[test]
+fn a_clock_without_fractions_or_seconds_makes_no_false_burst() {
+    let times = |cells: [&str; 3]| {
+        let text = format!("time,prompt,output\n{}", cells.map(|cell| format!("{cell},5,5\n")).concat());
+        read(text).iter().map(|job| job.0).collect::<Vec<_>>()
+    };
+    assert_eq!(times(["3/14/2024 9:00 AM", "3/14/2024 9:00 AM", "3/14/2024 9:02 AM"]), [0, 30_000, 120_000]);
+    assert_eq!(times(["09:00:00+01:00", "09:00:00+01:00", "09:00:02+01:00"]), [0, 500, 2000]);
+    assert_eq!(times(["09:00:00", "09:00:00", "09:00:02.5"]), [0, 0, 2500]);
+    assert_eq!(times(["0", "0", "2"]), [0, 0, 2000]);
 }
 
 #[test]

@@ -19,6 +19,21 @@ pub(super) fn seconds(cells: &[Cell], name: &str) -> Result<Vec<f64>, TraceError
     }
 }
 
+/// How coarse the clock is, where the spelling shows it. A spreadsheet saves a date without its seconds.
+pub(super) fn tick_seconds(cells: &[Cell]) -> f64 {
+    let tick = |(_, text): &Cell| {
+        let clock = text
+            .split_once(':')
+            .map(|(_, rest)| rest.split(|c: char| !c.is_ascii_digit() && !":.,".contains(c)));
+        match clock.and_then(|mut parts| parts.next()) {
+            Some(minutes) if minutes.len() == 2 => 60.0,
+            Some(seconds) if !seconds.contains(['.', ',']) => 1.0,
+            _ => 0.0,
+        }
+    };
+    cells.iter().map(tick).reduce(f64::min).unwrap_or(0.0)
+}
+
 fn scaled(numbers: Vec<f64>, name: &str, (line, text): &Cell) -> Result<Vec<f64>, TraceError> {
     let least = numbers.iter().copied().fold(f64::INFINITY, f64::min);
     let unit_seconds = match least {
