@@ -15,6 +15,7 @@ impl Moment {
         Self(micros)
     }
 
+    #[inline]
     pub fn from_seconds(seconds: f64) -> Self {
         Self((seconds * 1e6).round() as u64)
     }
@@ -23,15 +24,18 @@ impl Moment {
         self.0
     }
 
+    #[inline]
     pub fn seconds(self) -> f64 {
         self.0 as f64 / 1e6
     }
 
     /// Zero if `earlier` is in fact later.
+    #[inline]
     pub fn seconds_since(self, earlier: Self) -> f64 {
         self.0.saturating_sub(earlier.0) as f64 / 1e6
     }
 
+    #[inline]
     pub fn plus_seconds(self, seconds: f64) -> Self {
         Self(self.0.saturating_add(Self::from_seconds(seconds).0))
     }
@@ -40,6 +44,7 @@ impl Moment {
 impl Add<Duration> for Moment {
     type Output = Self;
 
+    #[inline]
     fn add(self, span: Duration) -> Self {
         Self(self.0.saturating_add(u64::try_from(span.as_micros()).unwrap_or(u64::MAX)))
     }
@@ -54,6 +59,7 @@ impl AddAssign<Duration> for Moment {
 impl Sub for Moment {
     type Output = Duration;
 
+    #[inline]
     fn sub(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
     }

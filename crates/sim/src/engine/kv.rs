@@ -45,6 +45,7 @@ impl Kv {
         self.held_tokens
     }
 
+    #[inline]
     pub fn free_tokens(&self) -> u64 {
         self.capacity_tokens.saturating_sub(self.held_tokens)
     }
@@ -78,18 +79,25 @@ impl Kv {
     }
 
     /// Takes room for a sequence's own tokens, and evicts what lingered there.
+    #[inline]
     pub fn grow(&mut self, tokens: u32) {
         self.held_tokens += u64::from(tokens);
+        if self.idle_tokens > self.free_tokens() {
+            self.evict();
+        }
+    }
+
+    fn evict(&mut self) {
         while self.idle_tokens > self.free_tokens() {
-            match self.idle.pop_front() {
-                Some(Idle::Private { tokens }) => {
-                    let evicted = tokens.min(self.idle_tokens - self.free_tokens());
-                    self.idle_tokens -= evicted;
-                    if evicted < tokens {
-                        self.idle.push_front(Idle::Private { tokens: tokens - evicted });
-                    }
+            let excess = self.idle_tokens - self.free_tokens();
+            match self.idle.front_mut() {
+                Some(Idle::Private { tokens }) if *tokens > excess => {
+                    *tokens -= excess;
+                    self.idle_tokens -= excess;
+                    return;
                 }
-                Some(Idle::Block { id, release }) => {
+                Some(Idle::Private { tokens }) => self.idle_tokens -= *tokens,
+                Some(&mut Idle::Block { id, release }) => {
                     if let Entry::Occupied(entry) = self.blocks.entry(id)
                         && entry.get().is_idle_since(release)
                     {
@@ -98,6 +106,7 @@ impl Kv {
                 }
                 None => break,
             }
+            self.idle.pop_front();
         }
     }
 

@@ -27,10 +27,12 @@ impl Sequence {
     }
 
     /// What it must compute before its next token. After a preemption, that includes its own output.
+    #[inline]
     pub fn missing_tokens(&self) -> u32 {
         self.job.prompt_tokens + self.truth.output_tokens - self.held_tokens
     }
 
+    #[inline]
     pub fn is_done(&self) -> bool {
         self.truth.first_token.is_some() && self.truth.output_tokens >= self.job.output_tokens
     }
@@ -59,6 +61,7 @@ impl Sequence {
     }
 
     /// Gives it `tokens` of the coming step. As in vLLM, its blocks can be shared from this moment.
+    #[inline]
     pub fn schedule(&mut self, tokens: u32, kv: &mut Kv) {
         self.scheduled_tokens = tokens;
         self.held_tokens += tokens;
@@ -72,6 +75,7 @@ impl Sequence {
     }
 
     /// Books the end of a step, and says whether it gave a token.
+    #[inline]
     pub fn advance(&mut self, now: Moment, counters: &mut Stats) -> bool {
         if std::mem::take(&mut self.scheduled_tokens) == 0 || self.missing_tokens() > 0 {
             return false;

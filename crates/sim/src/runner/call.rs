@@ -57,6 +57,7 @@ impl Call {
         self.stopwatch.mark_requeued();
     }
 
+    #[inline]
     pub fn handle_token(&mut self, now: Moment) {
         self.tokens_received += 1;
         self.last_byte = now;
