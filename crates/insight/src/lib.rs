@@ -6,6 +6,7 @@ pub mod compare;
 pub mod doctor;
 pub mod probe;
 pub mod report;
+pub mod samples;
 pub mod text;
 pub mod whatif;
 pub mod why;

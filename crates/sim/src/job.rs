@@ -1,5 +1,6 @@
 //! One request, as sizes.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use weir_types::Moment;
@@ -18,6 +19,44 @@ pub struct Job {
 pub struct Prefix {
     pub block_tokens: u32,
     pub blocks: Arc<[u64]>,
+}
+
+impl Prefix {
+    /// Whether it only stands for a cached length, as those of [`CommonPrefix`] do.
+    pub fn is_common(&self) -> bool {
+        self.blocks.first() == Some(&CommonPrefix::FIRST_BLOCK)
+    }
+}
+
+/// A record says how much of a prompt was cached, but not what it shared that with. So all share one long prefix.
+pub struct CommonPrefix {
+    block_tokens: u32,
+    by_length: HashMap<u32, Arc<[u64]>>,
+}
+
+impl CommonPrefix {
+    const FIRST_BLOCK: u64 = 1 << 62;
+    const FEWEST_BLOCKS: u32 = 32;
+    const MOST_BLOCKS: u32 = 512;
+    const USUAL_BLOCK_TOKENS: u32 = 16;
+
+    pub fn new(longest_tokens: u32) -> Self {
+        let fine = (longest_tokens / Self::FEWEST_BLOCKS).clamp(1, Self::USUAL_BLOCK_TOKENS);
+        Self { block_tokens: fine.max(longest_tokens / Self::MOST_BLOCKS), by_length: HashMap::new() }
+    }
+
+    pub fn of(&mut self, cached_tokens: u32) -> Prefix {
+        let count = (cached_tokens.saturating_add(self.block_tokens / 2) / self.block_tokens)
+            .min(2 * Self::MOST_BLOCKS);
+        if count == 0 {
+            return Prefix::default();
+        }
+        let blocks = self
+            .by_length
+            .entry(count)
+            .or_insert_with(|| (Self::FIRST_BLOCK..).take(count as usize).collect());
+        Prefix { block_tokens: self.block_tokens, blocks: Arc::clone(blocks) }
+    }
 }
 
 impl Job {

@@ -13,7 +13,7 @@ mod workload;
 
 pub use capacity::Capacity;
 pub use engine::{Engine, Finished, Stats, Step, Token, TooLong, Truth};
-pub use job::{Job, Prefix};
+pub use job::{CommonPrefix, Job, Prefix};
 pub use profile::Profile;
 pub use retime::{mean_rate, poisson, replay};
 pub use runner::{Client, Played, Run};

@@ -16,6 +16,8 @@ pub struct Profile {
     pub sequence_seconds: f64,
     /// Added for each token of context that the step's sequences attend to.
     pub kv_token_seconds: f64,
+    /// Added once to a step that reads any prompt, which many engines take by a slower path.
+    pub prefill_step_seconds: f64,
     pub step_tokens: u32,
     pub max_sequences: u32,
     pub kv_tokens: u32,
@@ -36,6 +38,7 @@ impl Profile {
         token_seconds: 60e-6,
         sequence_seconds: 0.0,
         kv_token_seconds: 65e-9,
+        prefill_step_seconds: 0.0,
         step_tokens: 2048,
         max_sequences: 256,
         kv_tokens: 400_000,

@@ -11,7 +11,7 @@ use crate::Job;
 /// keep it from a random start, and each lap gets prefixes of its own.
 pub fn poisson(jobs: &[Job], per_second: f64, seed: u64) -> impl Iterator<Item = Job> {
     let mut random = Rng::with_seed(seed);
-    let in_order = jobs.iter().any(|job| !job.prefix.blocks.is_empty());
+    let in_order = jobs.iter().any(|job| !job.prefix.blocks.is_empty() && !job.prefix.is_common());
     let mut place = random.usize(..jobs.len().max(1));
     let (mut seconds, mut lap) = (0.0, 0);
     std::iter::from_fn(move || {

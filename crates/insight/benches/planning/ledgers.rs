@@ -9,6 +9,7 @@ use weir_insight::whatif::{Question, Recording, Subject, WhatIf, each_record, wh
 use weir_ledger::Selection;
 use weir_sim::{mean_rate, read_trace};
 
+use crate::errors::{signed, summary};
 use crate::simulated::p95_total_ms;
 
 pub fn run(directories: &[String]) -> anyhow::Result<()> {
@@ -34,28 +35,24 @@ pub fn run(directories: &[String]) -> anyhow::Result<()> {
     }
     let mut table = Table::new(">");
     table.row(["fitted at", "predicted at", "real p95", "error, with its requests", "error, with --load"]);
-    for (recording, _, fitted_rate, _) in &runs {
-        for (_, jobs, rate, real_ms) in &runs {
-            let error =
-                |answer: WhatIf| match answer.prediction.and_then(|prediction| prediction.figures.total_ms) {
-                    Some(total) => format!("{:+.1}%", (total.p95 / real_ms - 1.0) * 100.0),
-                    None if rate == fitted_rate => String::new(),
-                    None => "declined".into(),
-                };
-            let same_requests =
-                whatif(Subject::TraceOnLedger(jobs.clone(), recording), &Question::default())?;
-            let multiplied = whatif(
-                Subject::Ledger(recording, None),
-                &Question { load: rate / fitted_rate, ..Question::default() },
-            )?;
-            table.row([
-                format!("{fitted_rate:.2}/s"),
-                format!("{rate:.2}/s"),
-                duration(*real_ms),
-                error(same_requests),
-                error(multiplied),
-            ]);
+    let mut all = Vec::new();
+    for (fitted, (recording, _, fitted_rate, _)) in runs.iter().enumerate() {
+        for (_, (_, jobs, rate, real_ms)) in runs.iter().enumerate().filter(|(other, _)| *other != fitted) {
+            let error = |answer: WhatIf| Some(answer.prediction?.figures.total_ms?.p95 / real_ms - 1.0);
+            let more = Question { load: rate / fitted_rate, ..Question::default() };
+            let errors = [
+                error(whatif(Subject::TraceOnLedger(jobs.clone(), recording), &Question::default())?),
+                error(whatif(Subject::Ledger(recording, None), &more)?),
+            ];
+            let cells = errors.map(|error| error.map_or("declined".into(), signed));
+            table.row(
+                [format!("{fitted_rate:.2}/s"), format!("{rate:.2}/s"), duration(*real_ms)]
+                    .into_iter()
+                    .chain(cells),
+            );
+            all.push(errors);
         }
     }
-    Ok(write!(io::stdout(), "{table}")?)
+    let [same, multiplied] = [0, 1].map(|column| summary(all.iter().map(|errors| errors[column])));
+    Ok(writeln!(io::stdout(), "{table}With its requests: {same}\nWith --load: {multiplied}")?)
 }

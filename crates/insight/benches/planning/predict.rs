@@ -1,16 +1,15 @@
-//! Fits to one load on a noisy simulated engine, and predicts p95 total latency at another.
+//! Fits to one load on a noisy simulated engine, predicts p95 total latency at another, and splits the error by cause.
 
 use std::io::{self, Write};
 
 use weir_insight::text::Table;
 use weir_insight::whatif::{Question, Subject, whatif};
-use weir_sim::{Capacity, Profile, Workload};
+use weir_sim::{Capacity, Profile, Workload, poisson};
 
-use crate::simulated::{arrivals, p95_total_ms, recording, records, scenario};
+use crate::errors::{signed, summary};
+use crate::simulated::{p95_total_ms, recording, records, scenario};
 
-const RECORDED_REQUESTS: f64 = 1000.0;
 const TRUE_REQUESTS: f64 = 8000.0;
-const TARGET: f64 = 0.09;
 /// From one share of saturation to another.
 const MOVES: [(f64, f64); 3] = [(0.3, 0.6), (0.5, 0.75), (0.7, 0.35)];
 const CASES: [(Profile, Workload); 6] = [
@@ -22,17 +21,33 @@ const CASES: [(Profile, Workload); 6] = [
     (Profile::CPU, Workload::Code),
 ];
 
-/// The error, and whether it was marked as an extrapolation. `None` if the fit was declined.
-type Miss = Option<(f64, bool)>;
+struct Miss {
+    /// The prediction against two runs of other requests at that load, taken together.
+    whole: f64,
+    /// The prediction against the one that the true engine gives.
+    of_fit: f64,
+    /// That one against the runs, which only the recorded sample of the traffic can explain.
+    of_traffic: f64,
+    /// One run against the other.
+    of_reference: f64,
+    is_extrapolation: bool,
+    /// Whether the runs fell in the spread that came with the prediction, if one did.
+    is_covered: Option<bool>,
+}
 
-fn predict(profile: Profile, workload: Workload, streamed: bool, seed: u64) -> [Miss; 3] {
+/// `None` where the fit was declined.
+fn predict(
+    (profile, workload): (Profile, Workload),
+    streamed: bool,
+    recorded_requests: f64,
+    seed: u64,
+) -> [Option<Miss>; 3] {
     let profile = Profile { noise: 0.15, ..profile };
-    let jobs = |rate: f64, requests: f64, seed| {
-        let mut jobs = arrivals(workload, rate, requests / rate, seed);
-        jobs.iter_mut().for_each(|job| job.fit(profile.context_tokens));
-        jobs
-    };
-    let saturation = Capacity::of(profile, &jobs(1.0, 5000.0, 0), 200.0).requests;
+    let mut lengths = workload.jobs(20_000, seed);
+    lengths.iter_mut().for_each(|job| job.fit(profile.context_tokens));
+    let jobs =
+        |rate: f64, requests: f64, seed| poisson(&lengths, rate, seed).take(requests as usize).collect();
+    let saturation = Capacity::of(profile, &lengths, 200.0).requests;
     let play = |rate: f64, requests: f64, seed| {
         let mut scenario = scenario(&[profile], jobs(rate, requests, seed), seed);
         scenario.requests.iter_mut().for_each(|request| request.streamed = streamed);
@@ -40,41 +55,50 @@ fn predict(profile: Profile, workload: Workload, streamed: bool, seed: u64) -> [
         (records(&scenario), scenario.config)
     };
     MOVES.map(|(from, to)| {
-        let (recorded, config) = play(from * saturation, RECORDED_REQUESTS, seed);
+        let (recorded, config) = play(from * saturation, recorded_requests, seed);
+        let recording = recording(&recorded);
         let question = Question { load: to / from, recorded_config: Some(config), ..Question::default() };
-        let prediction = whatif(Subject::Ledger(&recording(&recorded), None), &question).ok()?.prediction?;
-        let truth = play(prediction.figures.requests_per_second, TRUE_REQUESTS, seed + 100).0;
-        let error = prediction.figures.total_ms?.p95 / p95_total_ms(&truth) - 1.0;
-        Some((error, !prediction.extrapolations.is_empty()))
+        let ask = |engine| whatif(Subject::Ledger(&recording, engine), &question).ok()?.prediction;
+        let prediction = ask(None)?;
+        let (fitted, exact) = (prediction.figures.total_ms?.p95, ask(Some(profile))?.figures.total_ms?.p95);
+        let runs =
+            [100, 200].map(|more| play(prediction.figures.requests_per_second, TRUE_REQUESTS, seed + more).0);
+        let truth = p95_total_ms(&runs.concat());
+        Some(Miss {
+            whole: fitted / truth - 1.0,
+            of_fit: fitted / exact - 1.0,
+            of_traffic: exact / truth - 1.0,
+            of_reference: p95_total_ms(&runs[0]) / p95_total_ms(&runs[1]) - 1.0,
+            is_covered: prediction.p95_total_range_ms.map(|[low, high]| (low..=high).contains(&truth)),
+            is_extrapolation: !prediction.extrapolations.is_empty(),
+        })
     })
 }
 
-pub fn run() -> anyhow::Result<()> {
+pub fn run(recorded_requests: f64, first_seed: u64) -> anyhow::Result<()> {
     let mut table = Table::new("<<<>");
-    table.row(["simulated", "", "", "30% to 60%", "50% to 75%", "70% to 35%"]);
-    let results: Vec<_> = std::thread::scope(|scope| {
-        let start = |(seed, (profile, workload))| {
-            scope.spawn(move || [true, false].map(|streamed| predict(profile, workload, streamed, seed)))
-        };
-        let threads: Vec<_> = (1..).zip(CASES).map(start).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap_or_default()).collect()
-    });
-    for ((profile, workload), modes) in CASES.into_iter().zip(&results) {
-        for (mode, misses) in ["streamed, enforced", "unstreamed, observed"].into_iter().zip(modes) {
-            let show = |(error, marked): (f64, bool)| {
-                format!("{:+.1}%{}", error * 100.0, if marked { "*" } else { " " })
+    table.row(["simulated: error (of the fit)", "", "", "30% to 60%", "50% to 75%", "70% to 35%"]);
+    let mut all = Vec::new();
+    for (seed, case) in (first_seed..).zip(CASES) {
+        for (streamed, mode) in [(true, "streamed, enforced"), (false, "unstreamed, observed")] {
+            let misses = predict(case, streamed, recorded_requests, seed);
+            let show = |miss: &Miss| {
+                let mark = if miss.is_extrapolation { "*" } else { "" };
+                format!("{mark}{} ({})", signed(miss.whole), signed(miss.of_fit))
             };
-            let cells = misses.map(|miss| miss.map_or("declined".into(), show));
-            table.row([profile.name, workload.name(), mode].map(String::from).into_iter().chain(cells));
+            let cells = misses.iter().map(|miss| miss.as_ref().map_or("declined".into(), show));
+            table.row([case.0.name, case.1.name(), mode].map(String::from).into_iter().chain(cells));
+            all.extend(misses);
         }
     }
-    let misses = results.iter().flatten().flatten();
-    let declined = misses.clone().filter(|miss| miss.is_none()).count();
-    let mut errors: Vec<f64> = misses.flatten().map(|(error, _)| error.abs()).collect();
-    errors.sort_by(f64::total_cmp);
-    let (within, median) =
-        (errors.partition_point(|&error| error <= TARGET), errors.get(errors.len() / 2).unwrap_or(&f64::NAN));
-    let summary =
-        format!("{within} of {} within 9%, median {:.1}%, {declined} declined", errors.len(), median * 100.0);
-    Ok(writeln!(io::stdout(), "{table}{summary}; * was marked as an extrapolation\n")?)
+    let mut out = io::stdout();
+    writeln!(out, "{table}* was marked as an extrapolation\n")?;
+    let part = |of: fn(&Miss) -> f64| summary(all.iter().map(|miss| miss.as_ref().map(of)));
+    writeln!(out, "The prediction: {}", part(|miss| miss.whole))?;
+    let covered: Vec<bool> = all.iter().flatten().filter_map(|miss| miss.is_covered).collect();
+    let held = covered.iter().filter(|&&is| is).count();
+    writeln!(out, "The spread that it gave held the truth in {held} of {}", covered.len())?;
+    writeln!(out, "From the fit alone: {}", part(|miss| miss.of_fit))?;
+    writeln!(out, "From the traffic alone: {}", part(|miss| miss.of_traffic))?;
+    Ok(writeln!(out, "One reference run against another: {}\n", part(|miss| miss.of_reference))?)
 }

@@ -5,22 +5,28 @@ use std::path::Path;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use weir_ledger::{Error, ListQuery, Order, Range, Reader, Selection, SqlQuery, SqlResult};
-use weir_types::Record;
+use weir_ledger::{Error, ListQuery, Order, Range, Reader, Selection};
+use weir_types::{EngineEvent, EngineEventKind, Record};
 
 use super::recording::{EngineFacts, Recording};
 use super::{MAX_REQUESTS, Problem};
 use crate::report::{Report, ReportQuery, report};
+use crate::samples::History;
 
 const DEFAULT_SPAN: Duration = Duration::from_hours(1);
 const PAGE_ROWS: u32 = 10_000;
+/// As many as the admin port gives.
+pub const PAGE_EVENTS: u32 = 1000;
+const MOST_EVENT_PAGES: usize = 50;
 
 pub trait Archive {
     type Error: From<Problem>;
 
     fn report(&self, query: &ReportQuery) -> Result<Report, Self::Error>;
     fn requests(&self, query: &ListQuery) -> Result<Vec<Record>, Self::Error>;
-    fn sql(&self, query: &SqlQuery) -> Result<SqlResult, Self::Error>;
+    fn samples(&self, range: Range) -> Result<History, Self::Error>;
+    /// The last [`PAGE_EVENTS`], oldest first.
+    fn events(&self, range: Range) -> Result<Vec<EngineEvent>, Self::Error>;
 }
 
 /// A data directory. It is opened for each question, so that a long read does not hold up its writer.
@@ -35,8 +41,12 @@ impl Archive for &Path {
         Reader::open(self)?.list(query, Timestamp::now())
     }
 
-    fn sql(&self, query: &SqlQuery) -> Result<SqlResult, Error> {
-        Reader::open(self)?.query(query)
+    fn samples(&self, range: Range) -> Result<History, Error> {
+        History::read(&Reader::open(self)?, range)
+    }
+
+    fn events(&self, range: Range) -> Result<Vec<EngineEvent>, Error> {
+        Reader::open(self)?.events(range, None, PAGE_EVENTS)
     }
 }
 
@@ -79,7 +89,8 @@ impl Recording {
         })?;
         let mut recording = recording.ok_or(Problem::NoRequests)?;
         recording.dropped_rows = summary.basis.dropped_rows;
-        recording.engines = engine_facts(archive, &recording)?;
+        recording.engines = engine_facts(&archive.samples(recording.range)?, &recording);
+        recording.add_events(&events_since_start(archive, recording.range)?);
         Ok(recording)
     }
 }
@@ -110,19 +121,42 @@ pub fn each_record<A: Archive>(
     }
 }
 
-fn engine_facts<A: Archive>(archive: &A, recording: &Recording) -> Result<EngineFacts, A::Error> {
-    let sql = format!(
-        "SELECT backend, max(signals ->> 'kv_size_tokens'), max(signals ->> 'running'), avg(signals ->> 'running'),
-             avg(bypass_requests), avg(signals ->> 'prefix_hit_rate')
-         FROM engine_samples WHERE at >= '{:.6}' AND at <= '{:.6}' AND freshness = 'fresh' GROUP BY 1",
-        recording.range.from, recording.range.to
-    );
-    let mut backends = archive.sql(&SqlQuery { sql, limit: None, timeout: Some("30s".into()) })?.rows;
-    backends.retain(|row| {
-        recording.backends.iter().any(|name| row.first().is_some_and(|cell| cell == name.as_str()))
-    });
-    let [kv_size_tokens, most_running, mean_running, mean_bypass_requests, mean_prefix_hit_rate] =
-        [1, 2, 3, 4, 5]
-            .map(|column| backends.iter().filter_map(|row| row.get(column)?.as_f64()).reduce(f64::max));
-    Ok(EngineFacts { kv_size_tokens, most_running, mean_running, mean_bypass_requests, mean_prefix_hit_rate })
+/// Each is the greatest among the engines.
+fn engine_facts(history: &History, recording: &Recording) -> EngineFacts {
+    let figures = |name: &'static str| {
+        let engines = recording.backends.iter().filter_map(|backend| history.backends.get(backend));
+        engines.map(move |steps| steps.iter().filter_map(move |step| step.figures.get(name)))
+    };
+    let most = |name| figures(name).flatten().map(|figure| figure.max).reduce(f64::max);
+    let mean = |name| {
+        let means = figures(name).filter_map(|steps| {
+            let sums = steps.map(|figure| (figure.mean * f64::from(figure.count), f64::from(figure.count)));
+            sums.reduce(|a, b| (a.0 + b.0, a.1 + b.1)).map(|(sum, count)| sum / count)
+        });
+        means.reduce(f64::max)
+    };
+    EngineFacts {
+        slots: None,
+        kv_size_tokens: most("kv_size_tokens"),
+        most_running: most("running"),
+        mean_running: mean("running"),
+        mean_bypass_requests: mean("bypass_requests"),
+        mean_prefix_hit_rate: mean("prefix_hit_rate"),
+    }
+}
+
+/// Oldest first, from at least the last config before the range to the range's end.
+fn events_since_start<A: Archive>(archive: &A, range: Range) -> Result<Vec<EngineEvent>, A::Error> {
+    let (mut events, mut to) = (Vec::new(), range.to);
+    for _ in 0..MOST_EVENT_PAGES {
+        let page = archive.events(Range { from: Timestamp::UNIX_EPOCH, to })?;
+        let has_start =
+            page.iter().any(|event| event.kind == EngineEventKind::Config && event.at <= range.from);
+        let earlier =
+            page.first().filter(|_| !has_start && page.len() == PAGE_EVENTS as usize).map(|first| first.at);
+        events.splice(..0, page);
+        let Some(earlier) = earlier else { break };
+        to = earlier;
+    }
+    Ok(events)
 }

@@ -63,7 +63,8 @@ pub(super) fn of_recording(recording: &Recording) -> Vec<String> {
         ),
     ];
     let notable = shares.into_iter().filter(|(share, _)| *share > NOTABLE_SHARE);
-    let mut notes: Vec<_> = notable.map(|(share, text)| format!("{} {text}", percent(share))).collect();
+    let mut notes = recording.remarks.clone();
+    notes.extend(notable.map(|(share, text)| format!("{} {text}", percent(share))));
     if rows.iter().any(|row| row.weight != 1.0) {
         notes.push("The ledger was sampling, so each row is repeated by its weight.".into());
     }

@@ -20,6 +20,8 @@ const MOST_TTFT_ERROR: f64 = 0.5;
 /// An error in the first token under this share of the total time is let pass.
 const SMALL_PART: f64 = 0.05;
 const MOST_SHARE_ERROR: f64 = 0.1;
+/// Stand-ins make load where there was none, so a fit to a thin sample repeats the range but finds load too cheap.
+const LEAST_KEPT_SHARE: f64 = 0.95;
 /// A gateway that held nothing back, where the default settings would have held this share, was only observing.
 const TELLING_HELD_SHARE: f64 = 0.05;
 
@@ -43,6 +45,8 @@ pub struct Fit {
 #[serde(rename_all = "snake_case")]
 pub enum Settings {
     Given,
+    /// Those that the ledger holds.
+    Recorded,
     Defaults,
     /// The defaults, with a cap that the range showed.
     Capped,
@@ -63,14 +67,17 @@ pub(super) fn reproduce(
     let (model, request_error) =
         fitted.ok_or(Problem::TooFewAnswers { found: answers, needed: FEWEST_ANSWERS })?;
 
-    let replicas = recording.backends.len() as u32;
+    let replicas = recording.replicas();
     let replay = |config: &Config| {
         Stage::play(&stage(traffic, Some(recording), config, config, model.profile), 1.0, replicas)
     };
-    let (mut settings, mut config) =
-        given.map_or_else(|| guess_settings(recording), |config| (Settings::Given, config.clone()));
+    let (mut settings, mut config) = match (given, &recording.config) {
+        (Some(given), _) => (Settings::Given, given.clone()),
+        (None, Some(recorded)) => (Settings::Recorded, with_classes(recorded.clone(), recording)),
+        (None, None) => guess_settings(recording),
+    };
     let mut played = replay(&config);
-    if given.is_none()
+    if settings == Settings::Defaults
         && recording.held_share(None) == 0.0
         && held_share(&played.rows, None) > TELLING_HELD_SHARE
     {
@@ -82,7 +89,14 @@ pub(super) fn reproduce(
         traffic.seconds,
         backlog_seconds(&recording.rows, traffic.seconds),
     );
-    let faults = faults(&recorded, &played.figures, request_error);
+    let mut faults = faults(&recorded, &played.figures, request_error);
+    let kept_share = recording.rows.len() as f64 / weight(recording.rows.iter());
+    if kept_share < LEAST_KEPT_SHARE {
+        faults.push(format!(
+            "the ledger kept {} of the requests, too few to show what load costs; raise ledger.rows_per_second, or give --profile",
+            percent(kept_share)
+        ));
+    }
     let fit = Fit {
         good: faults.is_empty(),
         faults,
@@ -97,12 +111,17 @@ pub(super) fn reproduce(
     Ok((fit, model, config))
 }
 
-fn guess_settings(recording: &Recording) -> (Settings, Config) {
-    let mut config = Config::default();
+/// A class of the range that the config lacks is taken to be like its default one.
+fn with_classes(mut config: Config, recording: &Recording) -> Config {
     for caller in &recording.callers {
         let standard = config.classes[&config.default_class].clone();
         config.classes.entry(caller.class.clone()).or_insert(standard);
     }
+    config
+}
+
+fn guess_settings(recording: &Recording) -> (Settings, Config) {
+    let mut config = with_classes(Config::default(), recording);
     let was_capped = recording.held_share(Some(HeldBy::MaxConcurrency)) > 0.0;
     let Some(usual) = Occupancy::of(&recording.rows, |_| Some(0.0), 0.99).filter(|_| was_capped) else {
         return (Settings::Defaults, config);

@@ -6,6 +6,7 @@ mod check;
 mod classes;
 mod figures;
 mod fit;
+mod history;
 mod play;
 mod recording;
 mod render;
@@ -19,7 +20,7 @@ use weir_config::Config;
 use weir_sim::{Job, Profile};
 use weir_types::{Name, Objective};
 
-pub use self::archive::{Archive, each_record};
+pub use self::archive::{Archive, PAGE_EVENTS, each_record};
 pub use self::check::{Fit, Settings};
 pub use self::figures::{Figures, Spread};
 pub use self::fit::LimitSource;
@@ -71,7 +72,7 @@ pub enum Subject<'a> {
 pub struct Question {
     /// The settings to try; by default those of the range.
     pub config: Option<Config>,
-    /// The settings of the range; by default they are guessed.
+    /// The settings of the range; by default those in the ledger, or else a guess.
     pub recorded_config: Option<Config>,
     /// Each part that it has replaces that part of every class that has an objective.
     pub objective: Objective,
@@ -122,6 +123,7 @@ pub struct EngineModel {
     pub prompt_token_ms: f64,
     pub sequence_ms: f64,
     pub context_token_ms: f64,
+    pub prefill_step_ms: f64,
     pub intake_ms: f64,
     pub step_tokens: u32,
     pub slots: Limit,
@@ -163,7 +165,8 @@ pub fn whatif(subject: Subject<'_>, question: &Question) -> Result<WhatIf, Probl
     let (fit, model, before) = match (profile, recording.zip(recorded.as_ref())) {
         (Some(profile), _) => {
             let model = Model { profile, slots: LimitSource::Given, kv: LimitSource::Given, peak: None };
-            (None, model, given.cloned().unwrap_or_default())
+            let before = given.or(recording.and_then(|recording| recording.config.as_ref()));
+            (None, model, before.cloned().unwrap_or_default())
         }
         (None, Some((recording, traffic))) => check::reproduce(recording, traffic, given)
             .map(|(fit, model, config)| (Some(fit), model, config))?,
@@ -187,7 +190,8 @@ pub fn whatif(subject: Subject<'_>, question: &Question) -> Result<WhatIf, Probl
     let traffic = playable(traffic.ok_or(Problem::NoRequests)?, question.load)?;
     let stage = stage(&traffic, recording, &before, &config, model.profile);
     let listed = question.config.as_ref().map(|config| config.backends.len()).filter(|&listed| listed > 0);
-    let unchanged = listed.or(recording.map(|recording| recording.backends.len())).unwrap_or(1).max(1) as u32;
+    let unchanged =
+        listed.or(recording.map(|recording| recording.replicas() as usize)).unwrap_or(1).max(1) as u32;
     let (replicas, played) = match question.replicas {
         Replicas::Unchanged => (unchanged, stage.play(question.load, unchanged)),
         Replicas::Count(replicas) => (replicas, stage.play(question.load, replicas)),
@@ -214,7 +218,7 @@ pub fn whatif(subject: Subject<'_>, question: &Question) -> Result<WhatIf, Probl
         extrapolations: caveats::extrapolations(&model, played.occupancy),
         figures: played.figures,
         by_class: played.by_class,
-        p95_total_range_ms: played.p95_total_range_ms,
+        p95_total_range_ms: stage.p95_total_range_ms(question.load, replicas),
         littles_law,
     });
     Ok(answer)
@@ -280,6 +284,7 @@ impl EngineModel {
             prompt_token_ms: profile.token_seconds * 1e3,
             sequence_ms: (profile.token_seconds + profile.sequence_seconds) * 1e3,
             context_token_ms: profile.kv_token_seconds * 1e3,
+            prefill_step_ms: profile.prefill_step_seconds * 1e3,
             intake_ms: profile.intake_seconds * 1e3,
             step_tokens: profile.step_tokens,
             slots: limit(profile.max_sequences, slots, peak.map(|peak| peak.requests)),

@@ -10,11 +10,13 @@ use weir_types::{Name, Outcome};
 use super::classes::Placement;
 use super::figures::{Figures, Occupancy, backlog_seconds, percentiles};
 use super::recording::Row;
-use super::traffic::Traffic;
+use super::traffic::{Offer, Traffic};
 
 /// A small range is multiplied in several ways, until this many requests have been played.
 const ENOUGH_REQUESTS: f64 = 10_000.0;
-const MOST_RUNS: f64 = 20.0;
+const MOST_RUNS: f64 = 10.0;
+/// The least and greatest of these many hold four in five of all further runs.
+const SPREAD_RUNS: u64 = 9;
 
 pub(super) struct Stage<'a> {
     pub traffic: &'a Traffic,
@@ -32,8 +34,6 @@ pub(super) struct Played {
     pub rows: Vec<Row>,
     pub figures: Figures,
     pub by_class: BTreeMap<Name, Figures>,
-    /// The lowest and highest of the runs, if there were several.
-    pub p95_total_range_ms: Option<[f64; 2]>,
     /// What all but one request in a hundred found in its engine, at most.
     pub occupancy: Occupancy,
     pub backlog_seconds: f64,
@@ -45,15 +45,12 @@ impl Stage<'_> {
     pub fn play(&self, load: f64, replicas: u32) -> Played {
         let requests = self.traffic.offers.len() as f64 * load;
         let runs = if load == 1.0 { 1.0 } else { (ENOUGH_REQUESTS / requests).clamp(1.0, MOST_RUNS).floor() };
-        let (mut rows, mut p95s, mut backlog, mut rejected) = (Vec::new(), Vec::new(), 0.0, 0);
+        let (mut rows, mut backlog, mut rejected) = (Vec::new(), 0.0, 0);
         for seed in 0..runs as usize {
-            let (run, asked) = self.run(load, replicas as usize, seed);
-            let whole = run.iter().filter(|row| row.outcome.is_whole());
-            p95s.extend(
-                percentiles(whole.map(|row| (row.total() * 1e3, 1.0)), [0.95]).map(|[p95]| (p95, 1.0)),
-            );
+            let offers = self.traffic.multiplied(load, seed as u64);
+            let run = self.run(&offers, replicas as usize, seed);
             backlog += backlog_seconds(&run, self.traffic.seconds);
-            rejected = asked - run.len();
+            rejected = offers.len() - run.len();
             rows.extend(run);
         }
         let seconds = self.traffic.seconds * runs;
@@ -65,7 +62,6 @@ impl Stage<'_> {
         Played {
             figures: Figures::of(rows.iter(), seconds, backlog),
             by_class: classes.into_iter().map(of_class).collect(),
-            p95_total_range_ms: percentiles(p95s.into_iter(), [0.0, 1.0]).filter(|_| runs > 1.0),
             occupancy: Occupancy::of(&rows, |_| Some(0.0), 0.99).unwrap_or_default(),
             backlog_seconds: backlog / runs,
             rejected,
@@ -73,9 +69,21 @@ impl Stage<'_> {
         }
     }
 
-    /// Also gives the number of requests that were sent.
-    fn run(&self, load: f64, replicas: usize, seed: usize) -> (Vec<Row>, usize) {
-        let offers = self.traffic.multiplied(load, seed as u64);
+    /// How far p95 total time moves with the luck of a short range, whose requests may be lighter or heavier than usual.
+    pub fn p95_total_range_ms(&self, load: f64, replicas: u32) -> Option<[f64; 2]> {
+        if load == 1.0 || self.traffic.offers.len() as f64 * load.max(1.0) > ENOUGH_REQUESTS {
+            return None;
+        }
+        let p95s = (0..SPREAD_RUNS).filter_map(|seed| {
+            let offers = self.traffic.redrawn(seed).multiplied(load, seed);
+            let run = self.run(&offers, replicas as usize, seed as usize);
+            let whole = run.iter().filter(|row| row.outcome.is_whole());
+            percentiles(whole.map(|row| (row.total() * 1e3, 1.0)), [0.95]).map(|[p95]| (p95, 1.0))
+        });
+        percentiles(p95s, [0.0, 1.0])
+    }
+
+    fn run(&self, offers: &[Offer], replicas: usize, seed: usize) -> Vec<Row> {
         let requests = offers.iter().map(|offer| {
             let Placement { tenant, class } = &self.placements[offer.caller];
             let streamed = self.traffic.callers[offer.caller].streamed && offer.job.output_tokens > 0;
@@ -109,6 +117,6 @@ impl Stage<'_> {
             }
             Some(row)
         });
-        (rows.collect(), offers.len())
+        rows.collect()
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
+use weir_config::Config;
 use weir_ledger::Range;
 use weir_types::{HeldBy, Name, Outcome, Record, Route};
 
@@ -87,9 +88,10 @@ impl Row {
     }
 }
 
-/// What the engines' metrics showed over the range. All `None` for engines without metrics.
+/// What the engines showed over the range. All `None` for engines without metrics.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct EngineFacts {
+    pub slots: Option<u32>,
     pub kv_size_tokens: Option<f64>,
     pub most_running: Option<f64>,
     pub mean_running: Option<f64>,
@@ -100,6 +102,9 @@ pub struct EngineFacts {
 #[derive(Debug, Clone)]
 pub struct Recording {
     pub engines: EngineFacts,
+    /// The settings that the gateway ran with, but for its rules. `None` if the ledger does not have them.
+    pub config: Option<Config>,
+    pub(super) remarks: Vec<String>,
     pub(super) range: Range,
     pub(super) rows: Vec<Row>,
     pub(super) callers: Vec<Caller>,
@@ -115,6 +120,8 @@ impl Recording {
     pub fn new(range: Range) -> Self {
         Self {
             engines: EngineFacts::default(),
+            config: None,
+            remarks: Vec::new(),
             range,
             rows: Vec::new(),
             callers: Vec::new(),
@@ -152,6 +159,17 @@ impl Recording {
         self.retries += if record.attempt > 0 { record.weight } else { 0.0 };
         self.reports_cached_tokens |= record.cached_tokens.is_some();
         self.rows.push(Row { caller, backend, ..row });
+    }
+
+    /// The most backends that were in use at once. One that is replaced, as a pod is, comes back under another name.
+    pub(super) fn replicas(&self) -> u32 {
+        let mut spans = vec![(f64::INFINITY, f64::NEG_INFINITY); self.backends.len()];
+        for row in &self.rows {
+            let Some((first, last)) = row.backend.map(|backend| &mut spans[backend]) else { continue };
+            (*first, *last) = (first.min(row.dispatch()), last.max(row.dispatch() + row.in_engine));
+        }
+        let in_use = |at: f64| spans.iter().filter(|(first, last)| (*first..=*last).contains(&at)).count();
+        spans.iter().map(|&(first, _)| in_use(first)).max().unwrap_or(0) as u32
     }
 
     /// Whether two backends had no model in common, so that they are no replicas of each other.

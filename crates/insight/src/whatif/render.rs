@@ -32,7 +32,7 @@ impl Display for WhatIf {
                     f,
                     "\nNo prediction is made from this fit. Choose a range in which the engines were alike, healthy and unchanged."
                 )?;
-                if *settings != Settings::Given {
+                if !matches!(settings, Settings::Given | Settings::Recorded) {
                     writeln!(f, "If the gateway had a config then, give it with --recorded-config.")?;
                 }
                 Ok(())
@@ -96,7 +96,8 @@ impl Display for Fit {
             counted(self.replicas, "replica")
         )?;
         let settings = match self.settings {
-            Settings::Given => "the recorded config",
+            Settings::Given => "the config that was given for it",
+            Settings::Recorded => "the settings that the gateway had",
             Settings::Defaults => "the default settings",
             Settings::Capped => "the default settings and the concurrency cap that the range shows",
             Settings::Observe => "--observe, since the gateway held nothing back",
@@ -137,6 +138,9 @@ impl Display for EngineModel {
             "{step}, + {sequence} a sequence, + {context} for 1,000 tokens of context, + {prompt} for 1,000 of prompt"
         );
         table.row(["", "A step", &costs]);
+        if self.prefill_step_ms > 0.0 {
+            table.row(["", "", &format!("+ {} if it reads any prompt", duration(self.prefill_step_ms))]);
+        }
         table.row(["", "Slots", &self.slots.to_string()]);
         table.row(["", "KV tokens", &self.kv_tokens.to_string()]);
         write!(f, "{table}")
@@ -177,7 +181,10 @@ impl Display for Prediction {
         }
         write!(f, "{table}")?;
         if let Some([low, high]) = self.p95_total_range_ms.map(|range| range.map(duration)) {
-            writeln!(f, "From one run of this length to the next, total p95 lies between {low} and {high}.")?;
+            writeln!(
+                f,
+                "By the luck of so few requests, total p95 could be {low} to {high}. A longer range narrows that."
+            )?;
         }
         let law = &self.littles_law;
         writeln!(

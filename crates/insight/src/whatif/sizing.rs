@@ -46,6 +46,7 @@ pub(super) struct Averages {
     prompt_tokens: f64,
     output_tokens: f64,
     step_seconds: f64,
+    prefill_step_seconds: f64,
     /// What a request adds to the steps that it is in.
     work_seconds: f64,
     steps: f64,
@@ -81,6 +82,7 @@ impl Averages {
             prompt_tokens,
             output_tokens,
             step_seconds: profile.step_seconds,
+            prefill_step_seconds: profile.prefill_step_seconds,
             work_seconds: profile.token_seconds * (new_tokens + steps - 1.0)
                 + profile.sequence_seconds * steps
                 + profile.kv_token_seconds * context,
@@ -94,11 +96,21 @@ impl Averages {
         }
     }
 
+    /// A step's time is the lesser of two lines in the requests that it starts: fewer than one a step pay for a
+    /// prefill step each, and more share one. Each line is its time at none, and its slope.
+    fn step_lines(&self) -> [(f64, f64); 2] {
+        let (step, prefill, work) = (self.step_seconds, self.prefill_step_seconds, self.work_seconds);
+        [(step, work + prefill), (step + prefill, work)]
+    }
+
     /// The most requests a second that one replica ends with steps no longer than `gap_seconds`.
     fn capacity(&self, gap_seconds: f64) -> f64 {
-        let by_speed = (gap_seconds - self.step_seconds) / self.work_seconds;
-        let ends_a_step = by_speed.min(self.room / self.steps).min(self.starts_a_step).max(0.0);
-        ends_a_step / (self.step_seconds + ends_a_step * self.work_seconds)
+        let [few, many] = self.step_lines().map(|(step, work)| {
+            let by_speed = (gap_seconds - step) / work;
+            let ends_a_step = by_speed.min(self.room / self.steps).min(self.starts_a_step).max(0.0);
+            ends_a_step / (step + ends_a_step * work)
+        });
+        few.max(many)
     }
 
     fn replicas_for(&self, gap_seconds: f64) -> Option<u32> {
@@ -108,7 +120,8 @@ impl Averages {
 
     pub fn littles_law(&self, replicas: u32) -> LittlesLaw {
         let (rate, most) = (self.requests_per_second / f64::from(replicas), self.capacity(f64::INFINITY));
-        let step_seconds = self.step_seconds / (1.0 - rate * self.work_seconds);
+        let [few, many] = self.step_lines().map(|(step, work)| step / (1.0 - rate * work).max(0.0));
+        let step_seconds = few.min(many);
         LittlesLaw {
             offered_output_tokens_per_second: self.requests_per_second * self.output_tokens,
             offered_prompt_tokens_per_second: self.requests_per_second * self.prompt_tokens,

@@ -1,11 +1,10 @@
 //! The load that was offered, and that load multiplied.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use weir_sim::{Job, Prefix};
+use weir_sim::{CommonPrefix, Job};
 use weir_types::{Moment, Name, Outcome, Route};
 
 use super::recording::{Caller, Recording, Row};
@@ -15,6 +14,8 @@ const WINDOW_SECONDS: f64 = 300.0;
 /// The ledger samples within one flush, so that is how near a row is to the requests that it stands for.
 const SAMPLE_SPREAD_SECONDS: f64 = 0.2;
 const BORROWING_TRIES: usize = 50;
+/// A request is drawn again from this many on either side, so that a spell of long ones stays one.
+const NEIGHBOURS: usize = 25;
 
 #[derive(Debug, Clone)]
 pub(super) struct Offer {
@@ -25,6 +26,12 @@ pub(super) struct Offer {
     pub row: Option<usize>,
     /// Whether it only stands in for a request that sampling left out.
     pub is_stand_in: bool,
+}
+
+impl Offer {
+    fn has_own_prefix(&self) -> bool {
+        !self.job.prefix.blocks.is_empty() && !self.job.prefix.is_common()
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -68,7 +75,7 @@ impl Traffic {
         let Recording { rows, callers, .. } = recording;
         let mut random = Rng::with_seed(1);
         let answers = Answers::of(recording);
-        let mut prefixes = CommonPrefix::new(rows);
+        let mut prefixes = CommonPrefix::new(rows.iter().map(|row| row.cached_tokens).max().unwrap_or(0));
         let spread = SAMPLE_SPREAD_SECONDS.max(4.0 * recording.range.seconds() / rows.len() as f64);
         let (mut offers, mut owed, mut new_prompt_tokens) = (Vec::new(), 0.5, 0.0);
         for (place, row) in rows.iter().enumerate() {
@@ -107,6 +114,23 @@ impl Traffic {
         Self { offers, callers, seconds, new_prompt_tokens }
     }
 
+    /// What another range like this one could have held: each request is replaced by one of its neighbours.
+    pub fn redrawn(&self, seed: u64) -> Self {
+        let mut random = Rng::with_seed(!seed);
+        let redraw = |(place, offer): (usize, &Offer)| {
+            let near = place.saturating_sub(NEIGHBOURS)..(place + NEIGHBOURS + 1).min(self.offers.len());
+            let mut drawn = self.offers[random.usize(near)].clone();
+            drawn.job.arrival = offer.job.arrival;
+            // Twice the same prompt of a trace would be a cache hit that never was.
+            if offer.has_own_prefix() || drawn.has_own_prefix() { offer.clone() } else { drawn }
+        };
+        Self {
+            offers: self.offers.iter().enumerate().map(redraw).collect(),
+            callers: self.callers.clone(),
+            ..*self
+        }
+    }
+
     /// `load` times as many callers, each as bursty as these. The first copy of seed 0 is the traffic itself.
     pub fn multiplied(&self, load: f64, seed: u64) -> Vec<Offer> {
         let mut random = Rng::with_seed(seed);
@@ -126,8 +150,8 @@ impl Traffic {
                     offer.job.arrival =
                         Moment::from_seconds(at - at % window + (at % window + turn) % window);
                 }
-                // Other callers have other conversations. A recording's prefix only stands for a cached length.
-                if copy > 0 && offer.row.is_none() {
+                // Other callers have other conversations.
+                if copy > 0 && offer.has_own_prefix() {
                     offer.job.prefix.blocks = offer.job.prefix.blocks.iter().map(|id| id ^ salt).collect();
                 }
                 offers.push(offer);
@@ -164,27 +188,5 @@ impl<'a> Answers<'a> {
                 (lender.output_tokens, (cached_share * f64::from(row.prompt_tokens)) as u32)
             },
         )
-    }
-}
-
-/// The ledger knows how much of a prompt was cached, but not what it shared that with. So all share one long prefix.
-struct CommonPrefix {
-    block_tokens: u32,
-    by_length: HashMap<u32, Arc<[u64]>>,
-}
-
-impl CommonPrefix {
-    const MOST_BLOCKS: u32 = 512;
-
-    fn new(rows: &[Row]) -> Self {
-        let longest = rows.iter().map(|row| row.cached_tokens).max().unwrap_or(0);
-        Self { block_tokens: (longest / Self::MOST_BLOCKS).max(16), by_length: HashMap::new() }
-    }
-
-    fn of(&mut self, cached_tokens: u32) -> Prefix {
-        let count = (cached_tokens.saturating_add(self.block_tokens / 2) / self.block_tokens)
-            .min(2 * Self::MOST_BLOCKS);
-        let blocks = self.by_length.entry(count).or_insert_with(|| (1..=u64::from(count)).collect());
-        Prefix { block_tokens: self.block_tokens, blocks: Arc::clone(blocks) }
     }
 }

@@ -34,7 +34,11 @@ pub fn write_ledger(directory: &std::path::Path, records: Vec<Record>) {
     let mut records = records.into_iter().peekable();
     // A ledger holds only so many rows in memory, and closing it waits for them.
     while records.peek().is_some() {
-        let ledger = Ledger::open(Options { rows_per_second: 1_000_000, ..forever.clone() });
+        let ledger = Ledger::open(Options {
+            rows_per_second: 1_000_000,
+            notable_rows_per_second: 1_000_000,
+            ..forever.clone()
+        });
         records.by_ref().take(15_000).for_each(|record| ledger.submit(record));
         ledger.close();
     }

@@ -1,5 +1,6 @@
 //! `whatif` over what simulated engines recorded, where the truth is known.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -8,9 +9,9 @@ use weir_insight::whatif::{
     LimitSource, Prediction, Problem, Question, Recording, Replicas, Settings, Subject, WhatIf, each_record,
     whatif,
 };
-use weir_ledger::Selection;
+use weir_ledger::{Ledger, Options, Selection};
 use weir_sim::{Fault, FaultKind, Job, Prefix, Profile, Scenario, Workload};
-use weir_types::{Moment, Objective, Outcome, Record};
+use weir_types::{EngineEvent, EngineEventKind, Moment, Objective, Outcome, Record};
 
 use crate::incident::chat;
 use crate::simulated::{arrivals, p95_total_ms, recording, records, scenario, write_ledger};
@@ -50,10 +51,83 @@ fn error_on(recorded: &[Record], other: &Scenario) -> f64 {
     (prediction.figures.total_ms.unwrap().p95 / p95_total_ms(&records(other)) - 1.0).abs()
 }
 
+fn event(second: i64, kind: EngineEventKind, settings: BTreeMap<String, String>) -> EngineEvent {
+    let backend = (kind != EngineEventKind::Config).then(|| "engine-1".into());
+    EngineEvent { at: Timestamp::from_second(second).unwrap(), backend, kind, text: String::new(), settings }
+}
+
+fn twice_the_load_is_within_9_percent(streamed: bool) {
+    let mut light = scenario(&[ENGINE], jobs(6.0, 1000.0, 1), 1);
+    light.requests.iter_mut().for_each(|request| request.streamed = streamed);
+    let error = error_on(&records(&light), &scenario(&[ENGINE], jobs(12.0, 1000.0, 2), 2));
+    assert!(error < 0.09, "{error}");
+}
+
 #[test]
-fn twice_the_load_is_predicted_roughly_from_a_short_light_range() {
-    let error = error_on(&records(&on(ENGINE, 6.0)), &scenario(&[ENGINE], jobs(12.0, 400.0, 2), 2));
-    assert!(error < 0.2, "{error}");
+fn twice_the_load_is_predicted_from_a_light_range_of_streams() {
+    twice_the_load_is_within_9_percent(true);
+}
+
+#[test]
+fn twice_the_load_is_predicted_from_a_light_range_without_streams() {
+    twice_the_load_is_within_9_percent(false);
+}
+
+#[test]
+fn an_engine_whose_every_prefill_step_is_slow_is_told_from_one_with_dear_tokens() {
+    let engine = Profile { prefill_step_seconds: 0.06, token_seconds: 1e-4, ..ENGINE };
+    let answer = ask(&records(&on(engine, 5.0)), &Question::default());
+    assert!((answer.engine.prefill_step_ms / 60.0 - 1.0).abs() < 0.2, "{answer}");
+}
+
+#[test]
+fn the_spread_of_a_short_range_allows_for_the_luck_of_its_lengths() {
+    // An idle engine, so that nothing but the lengths can move a request's time.
+    let recording = recording(&records(&scenario(&[ENGINE], jobs(0.02, 60.0, 1), 1)));
+    let question = Question { load: 0.99, ..Question::default() };
+    let prediction = predict(Subject::Ledger(&recording, Some(Profile { noise: 0.0, ..ENGINE })), &question);
+    let [low, high] = prediction.p95_total_range_ms.unwrap();
+    assert!(high > 1.1 * low, "{prediction}");
+}
+
+#[test]
+fn the_baseline_is_the_config_under_which_most_requests_came() {
+    let mut capped = on(ENGINE, 10.0);
+    capped.config.backends[0].max_concurrency = Some(6);
+    let other = Config { observe: true, ..capped.config.clone() }.recorded();
+    let mut recording = recording(&records(&capped));
+    let configs = [(-90, &other), (-60, &capped.config.recorded()), (20, &other), (9000, &BTreeMap::new())];
+    recording.add_events(&configs.map(|(at, settings)| event(at, EngineEventKind::Config, settings.clone())));
+    let answer = whatif(Subject::Ledger(&recording, None), &Question::default()).unwrap();
+    let fit = answer.fit.as_ref().unwrap();
+    assert_eq!((fit.settings, fit.good), (Settings::Recorded, true), "{answer}");
+    assert!(fit.replayed.queue_ms.unwrap().p95 > 500.0, "{answer}");
+    assert!(answer.notes[0].contains("settings changed at 1970-01-01 00:00:20"), "{answer}");
+}
+
+#[test]
+fn slots_and_config_are_read_from_behind_a_page_of_other_events() {
+    let (directory, mut light) = (tempfile::tempdir().unwrap(), on(ENGINE, 2.0));
+    light.requests.truncate(5);
+    light.requests.iter_mut().for_each(|request| request.job.arrival += Duration::from_secs(2000));
+    write_ledger(directory.path(), records(&light));
+    let slots = |count: &str| BTreeMap::from([("total_slots".to_owned(), count.to_owned())]);
+    let events = [
+        event(1, EngineEventKind::Config, light.config.recorded()),
+        event(2, EngineEventKind::Seen, slots("4")),
+        event(3, EngineEventKind::Changed, slots("24")),
+    ];
+    let flapping = (4..1100).map(|second| event(second, EngineEventKind::Ejected, BTreeMap::new()));
+    let ledger = Ledger::open(Options {
+        row_age: Duration::MAX,
+        rollup_age: Duration::MAX,
+        ..Options::new(directory.path())
+    });
+    events.into_iter().chain(flapping).for_each(|event| ledger.submit_event(event));
+    ledger.close();
+    let read = Recording::read(&directory.path(), &Selection::default(), Timestamp::now()).unwrap();
+    assert_eq!(read.engines.slots, Some(24));
+    assert_eq!(read.config.unwrap().classes, light.config.classes);
 }
 
 #[test]
@@ -117,6 +191,24 @@ fn sampled_rows_and_refused_requests_count_as_load() {
         prediction.figures.output_tokens_per_second
     };
     assert!((rate(&thinned.collect::<Vec<_>>()) / rate(&all) - 1.0).abs() < 0.03);
+}
+
+#[test]
+fn an_engine_that_came_back_under_another_name_is_still_one_replica() {
+    let mut restarted = scenario(&[ENGINE], jobs(8.0, 120.0, 1), 1);
+    restarted.requests[60..].iter_mut().for_each(|request| request.job.arrival += Duration::from_secs(30));
+    let mut records = records(&restarted);
+    records[60..].iter_mut().for_each(|record| record.backend = Some("its-successor".into()));
+    let fit = ask(&records, &Question::default()).fit.unwrap();
+    assert_eq!((fit.replicas, fit.good), (1, true), "{fit}");
+}
+
+#[test]
+fn a_thin_sample_gets_no_prediction() {
+    let all = records(&scenario(&[ENGINE], jobs(8.0, 140.0, 1), 1));
+    let half: Vec<_> = all.into_iter().step_by(2).map(|record| Record { weight: 2.0, ..record }).collect();
+    let answer = ask(&half, &Question { load: 2.0, ..Question::default() });
+    assert!(answer.prediction.is_none() && answer.to_string().contains("rows_per_second"), "{answer}");
 }
 
 #[test]

@@ -162,17 +162,18 @@ impl Engine {
     }
 
     fn collect(&mut self, step: &mut Step) {
-        self.running.retain_mut(|sequence| {
+        for sequence in &mut self.running {
             if sequence.advance(step.at, &mut self.counters) {
                 step.tokens.push(Token { id: sequence.id, count: sequence.truth.output_tokens });
             }
-            let done = sequence.is_done();
-            if done {
+            if sequence.is_done() {
                 sequence.release(&mut self.kv);
                 step.finished.push(Finished { id: sequence.id, truth: sequence.truth });
             }
-            !done
-        });
+        }
+        if !step.finished.is_empty() {
+            self.running.retain(|sequence| !sequence.is_done());
+        }
     }
 
     fn publish(&mut self, step: &Step) {
@@ -210,7 +211,10 @@ impl Engine {
         let scheduled = self.running.iter().filter(|sequence| sequence.scheduled_tokens > 0);
         let (sequences, context_tokens) =
             scheduled.fold((0, 0), |(count, tokens), s| (count + 1, tokens + u64::from(s.held_tokens)));
-        let seconds = self.profile.seconds_for(step_tokens - budget, sequences, context_tokens);
+        let mut seconds = self.profile.seconds_for(step_tokens - budget, sequences, context_tokens);
+        if step_tokens - budget > sequences {
+            seconds += self.profile.prefill_step_seconds;
+        }
         // The sum of two uniform draws: bounded, with a standard deviation of 1.
         let draw = (self.random.f64() + self.random.f64() - 1.0) * 6f64.sqrt();
         let jitter = (1.0 + self.profile.noise * draw).max(0.1);

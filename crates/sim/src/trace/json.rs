@@ -6,7 +6,7 @@ use weir_types::{Outcome, Route};
 
 use super::number::is_count;
 use super::{TraceError, spread_within_ticks};
-use crate::{Job, Prefix};
+use crate::{CommonPrefix, Job, Prefix};
 
 const MOONCAKE_BLOCK_TOKENS: u32 = 512;
 /// Keeps one odd row from asking for all memory.
@@ -24,6 +24,7 @@ struct Row {
     output_tokens: Count,
     #[serde(default)]
     hash_ids: Vec<serde_json::Number>,
+    cached_tokens: Option<Count>,
     route: Option<Route>,
     outcome: Option<Outcome>,
     weight: Option<f64>,
@@ -130,6 +131,9 @@ fn offered(records: &[(f64, Row)]) -> Vec<(f64, Job)> {
     let decodes = |row: &Row| row.route.is_none_or(Route::generates);
     let rows = records.iter().map(|(_, row)| row);
     let mut answers = rows.filter(|row| is_whole(row) && decodes(row)).map(|row| row.output_tokens.0).cycle();
+    let cached =
+        |row: &Row| row.cached_tokens.zip(row.prompt_tokens).map_or(0, |(cached, all)| cached.0.min(all.0));
+    let mut prefixes = CommonPrefix::new(records.iter().map(|(_, row)| cached(row)).max().unwrap_or(0));
     let (mut jobs, mut owed) = (Vec::new(), 0.0);
     for (at, row) in records.iter().filter(|(_, row)| row.outcome != Some(Outcome::Invalid)) {
         let Some(Count(prompt_tokens)) = row.prompt_tokens else { continue };
@@ -139,7 +143,8 @@ fn offered(records: &[(f64, Row)]) -> Vec<(f64, Job)> {
             (true, false) => answers.next().unwrap_or(1).max(row.output_tokens.0).max(1),
         };
         owed += row.weight.unwrap_or(1.0).clamp(0.0, MAX_WEIGHT);
-        jobs.extend(std::iter::repeat_n((*at, Job::new(prompt_tokens, output_tokens)), owed as usize));
+        let job = Job { prefix: prefixes.of(cached(row)), ..Job::new(prompt_tokens, output_tokens) };
+        jobs.extend(std::iter::repeat_n((*at, job), owed as usize));
         owed = owed.fract();
     }
     jobs

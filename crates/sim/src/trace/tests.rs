@@ -89,3 +89,20 @@ fn our_records_give_the_load_that_was_offered() {
         + &line(7, Outcome::Refused, 0, 1.0);
     assert_eq!(read(text), [(0, 9, 30), (0, 9, 30), (2000, 9, 30)]);
 }
+
+#[test]
+fn our_records_keep_the_part_of_a_prompt_that_was_cached() {
+    for cached in [[0, 7, 24], [0, 1024, 96_000]] {
+        let row = |tokens| {
+            format!(
+                r#"{{"arrived_at":"2026-01-01T00:00:00Z","prompt_tokens":99000,"output_tokens":1,"cached_tokens":{tokens}}}"#
+            )
+        };
+        let jobs = read_trace(cached.map(row).concat().as_bytes()).unwrap();
+        for (job, cached) in jobs.iter().zip(cached) {
+            let shared = job.whole_blocks().len() as u32 * job.prefix.block_tokens;
+            assert!(shared.abs_diff(cached) <= cached / 10, "{shared} for {cached}");
+            assert!(jobs[2].whole_blocks().starts_with(job.whole_blocks()));
+        }
+    }
+}

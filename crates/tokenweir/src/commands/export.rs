@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use weir_insight::whatif::each_record;
 
 use super::reading::{SelectionArgs, Source};
+use crate::usage;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,10 +18,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut selection = match args.selection.selection() {
         Ok(selection) => selection,
-        Err(fault) => {
-            eprintln!("error: {fault}");
-            return Ok(ExitCode::from(2));
-        }
+        Err(fault) => return Ok(usage::wrong(fault)),
     };
     // Or a busy gateway would add records as fast as they are read.
     selection.to = selection.to.or(Some(Timestamp::now().max(selection.from.unwrap_or_default())));

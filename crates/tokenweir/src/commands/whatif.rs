@@ -8,12 +8,16 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use weir_config::{Config, Overrides};
 use weir_insight::report::{Report, ReportQuery, report};
-use weir_insight::whatif::{Archive, MAX_REPLICAS, Question, Recording, Replicas, Subject, whatif};
-use weir_ledger::{Dimension, ListQuery, Selection, SqlQuery, SqlResult};
+use weir_insight::samples::History;
+use weir_insight::whatif::{
+    Archive, MAX_REPLICAS, PAGE_EVENTS, Problem, Question, Recording, Replicas, Subject, whatif,
+};
+use weir_ledger::{Dimension, ListQuery, Range, Selection};
 use weir_sim::{Profile, read_trace};
-use weir_types::{Objective, Record};
+use weir_types::{EngineEvent, Objective, Record};
 
 use super::reading::{Place, SelectionArgs, Source, print, print_json};
+use crate::usage;
 
 const DEFAULT_TARGET_PERCENT: f64 = 95.0;
 const MAX_LOAD: f64 = 1000.0;
@@ -33,8 +37,8 @@ pub struct Args {
     /// The settings to try
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// The settings that the gateway had in the range [default: guessed from the records]
-    #[arg(long, value_name = "FILE", env = "TOKENWEIR_CONFIG")]
+    /// The settings that the gateway had in the range [default: as the ledger has them, or else TOKENWEIR_CONFIG]
+    #[arg(long, value_name = "FILE")]
     recorded_config: Option<PathBuf>,
     /// Replace the first-token objective of every class that has an objective
     #[arg(long, value_name = "SPAN", value_parser = humantime::parse_duration)]
@@ -69,15 +73,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let (selection, replicas) = match selection.and_then(|selection| Ok((selection, replicas?))) {
         Ok(checked) => checked,
-        Err(fault) => {
-            eprintln!("error: {fault}");
-            return Ok(ExitCode::from(2));
-        }
+        Err(fault) => return Ok(usage::wrong(fault)),
     };
     let config = |path: &Option<PathBuf>| {
         path.as_deref().map(|path| Config::load(Some(path), &Overrides::default())).transpose()
     };
-    let question = Question {
+    let mut question = Question {
         config: config(&args.config)?,
         recorded_config: config(&args.recorded_config)?,
         objective: Objective { ttft: args.ttft, min_tokens_per_second: args.min_tokens_per_second },
@@ -85,16 +86,26 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         replicas,
     };
     let trace = args.trace.as_deref().map(trace).transpose()?;
-    let source = Source { place: args.place, config: args.recorded_config };
-    let read = || Recording::read(&source, &selection, Timestamp::now());
-    let answer = match (trace, args.profile) {
-        (Some(jobs), Some(profile)) => whatif(Subject::Trace(jobs, profile), &question),
-        (Some(jobs), None) => {
-            let recording =
-                read().context("a trace needs an engine: give --profile, or a ledger to fit one to")?;
-            whatif(Subject::TraceOnLedger(jobs, &recording), &question)
+    let usual_file = std::env::var_os("TOKENWEIR_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
+    let source = Source { place: args.place, config: args.recorded_config.or(usual_file) };
+    let mut recording = match needs_ledger.then(|| Recording::read(&source, &selection, Timestamp::now())) {
+        Some(read) if trace.is_some() => {
+            Some(read.context("a trace needs an engine: give --profile, or a ledger to fit one to")?)
         }
-        (None, profile) => whatif(Subject::Ledger(&read()?, profile), &question),
+        read => read.transpose()?,
+    };
+    // Today's file may have changed since, and lacks the flags. But only it has the rules.
+    if question.recorded_config.is_none() {
+        match (config(&source.config)?, recording.as_mut().and_then(|recording| recording.config.as_mut())) {
+            (Some(file), Some(recorded)) => recorded.rules = file.rules,
+            (file, _) => question.recorded_config = file,
+        }
+    }
+    let answer = match (trace, &recording, args.profile) {
+        (Some(jobs), _, Some(profile)) => whatif(Subject::Trace(jobs, profile), &question),
+        (Some(jobs), Some(recording), None) => whatif(Subject::TraceOnLedger(jobs, recording), &question),
+        (None, Some(recording), profile) => whatif(Subject::Ledger(recording, profile), &question),
+        (_, None, _) => Err(Problem::NoRequests),
     }?;
     if args.json { print_json(&answer) } else { print(answer.to_string()) }?;
     Ok(if answer.fit.is_none_or(|fit| fit.good) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -154,7 +165,17 @@ impl Archive for Source {
             .requests)
     }
 
-    fn sql(&self, query: &SqlQuery) -> anyhow::Result<SqlResult> {
-        self.ask("query", query, |reader| Ok(reader.query(query)?))
+    fn samples(&self, range: Range) -> anyhow::Result<History> {
+        self.ask("samples", &range, |reader| Ok(History::read(&reader, range)?))
+    }
+
+    fn events(&self, range: Range) -> anyhow::Result<Vec<EngineEvent>> {
+        #[derive(Deserialize)]
+        struct Page {
+            events: Vec<EngineEvent>,
+        }
+        Ok(self
+            .ask("events", &range, |reader| Ok(Page { events: reader.events(range, None, PAGE_EVENTS)? }))?
+            .events)
     }
 }

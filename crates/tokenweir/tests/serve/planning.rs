@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::Value;
+use weir_config::Config;
 use weir_ledger::{Ledger, Options};
 use weir_sim::{Job, Profile, Request, Scenario, poisson};
+use weir_types::{EngineEvent, EngineEventKind};
 
 use crate::{Served, tokenweir};
 
@@ -21,6 +23,9 @@ fn a_gateway_and_its_directory_give_the_same_answers() {
         played.record.arrived_at = start + played.record.arrived_at.as_duration();
         ledger.submit(played.record);
     }
+    let settings = Config { observe: true, ..Config::default() }.recorded();
+    let kind = EngineEventKind::Config;
+    ledger.submit_event(EngineEvent { at: start, backend: None, kind, text: String::new(), settings });
     ledger.close();
     drop(ledger);
 
@@ -44,6 +49,10 @@ fn a_gateway_and_its_directory_give_the_same_answers() {
     assert_eq!(comparison["verdict"], "no_clear_difference");
     let answer = json(&both("whatif --json --replicas=2"));
     assert_eq!((&answer["fit"]["good"], &answer["prediction"]["replicas"]), (&true.into(), &2.into()));
+    assert_eq!(
+        (&answer["fit"]["settings"], &answer["prediction"]["observe"]),
+        (&"recorded".into(), &true.into())
+    );
 
     fs::write(directory.path().join("trace"), both("export")).unwrap();
     let replayed = json(&run("whatif --json --trace=trace --profile=a100").1);

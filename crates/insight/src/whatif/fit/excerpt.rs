@@ -9,7 +9,9 @@ use crate::whatif::recording::Recording;
 use crate::whatif::traffic::Traffic;
 
 const STRETCHES: usize = 6;
-const REQUESTS_A_STRETCH: usize = 250;
+const REQUESTS_A_STRETCH: usize = 500;
+/// A busy engine fills slowly. Compared before it is full, it would seem to be as slow with less load, and load cheap.
+const FILLING_STAYS: f64 = 5.0;
 
 #[derive(Clone)]
 struct Flight {
@@ -26,6 +28,8 @@ pub(super) struct Excerpts {
     /// In one engine, on average.
     pub sequences: f64,
     pub sequence_tokens: f64,
+    /// Of the average request, less those that were cached.
+    pub new_prompt_tokens: f64,
 }
 
 impl Excerpts {
@@ -72,7 +76,8 @@ impl Excerpts {
         let tokens = traffic.offers.iter().map(|offer| offer.job.tokens() as f64);
         let sequence_tokens = (tokens.sum::<f64>() / traffic.offers.len() as f64).max(1.0);
         let groups = Groups::of(&seen(&stretches).collect::<Vec<_>>())?;
-        Some(Self { stretches, groups, sequences, sequence_tokens })
+        let new_prompt_tokens = traffic.new_prompt_tokens / traffic.offers.len() as f64;
+        Some(Self { stretches, groups, sequences, sequence_tokens, new_prompt_tokens })
     }
 
     /// For each group, the logarithm of simulated over real time, and the weight of that error.
@@ -107,7 +112,7 @@ fn around(flights: &[Flight], middle: usize) -> Vec<Flight> {
     let stays = core.clone().map(|place| (flights[place].end.seconds() - at(place), 1.0));
     let [stay] = percentiles(stays, [0.95]).unwrap_or_default();
     let first_from = |seconds: f64| flights.partition_point(|flight| flight.job.arrival.seconds() < seconds);
-    let wider = first_from(at(core.start) - 2.0 * stay)..first_from(at(core.end - 1) + stay).max(core.end);
+    let wider = first_from(at(core.start) - FILLING_STAYS * stay)..first_from(at(core.end - 1) + stay).max(core.end);
     let copy = |place: usize| Flight {
         seen: flights[place].seen.filter(|_| core.contains(&place)),
         ..flights[place].clone()

@@ -8,9 +8,13 @@ use weir_sim::Job;
 pub(super) const FLOOR_SECONDS: f64 = 0.005;
 /// Neighbours in time met the same load, so these groups show what load costs.
 const REQUESTS_A_SPELL: usize = 10;
-const LENGTH_GROUPS: usize = 6;
+const LENGTH_GROUPS: usize = 12;
 /// A first token is a smaller part of what is predicted than the total, and much noisier.
-const TTFT_WEIGHT: f64 = 0.03;
+const TTFT_WEIGHT: f64 = 0.1;
+/// Streams that met the same prefills in both runs show what a sequence costs, which the noise of long prefills
+/// hides in any mean. So each is also compared alone, and an error beyond `UNLUCKY` is put down to luck.
+const DECODE_WEIGHT: f64 = 3.0;
+const UNLUCKY: f64 = 0.15;
 
 /// A request's real time in the engine, and to its first token.
 #[derive(Clone, Copy)]
@@ -28,7 +32,11 @@ struct Group {
     weight: f64,
 }
 
-pub(super) struct Groups(Vec<Group>);
+pub(super) struct Groups {
+    groups: Vec<Group>,
+    /// Each stream's place, its time after the first token, and its weight.
+    decodes: Vec<(usize, f64, f64)>,
+}
 
 pub(super) fn log_ratio(simulated: f64, real: f64) -> f64 {
     ((simulated + FLOOR_SECONDS) / (real + FLOOR_SECONDS)).ln()
@@ -65,7 +73,11 @@ impl Groups {
                 split(&places, places.len().div_ceil(LENGTH_GROUPS));
             }
         }
-        (!groups.is_empty()).then_some(Self(groups))
+        let decodes = requests.iter().enumerate().filter(|(_, (job, _))| job.output_tokens > 1);
+        let decodes = decodes.filter_map(|(place, (_, seen))| {
+            Some((place, seen.total - seen.ttft?, seen.weight * DECODE_WEIGHT))
+        });
+        (!groups.is_empty()).then(|| Self { groups, decodes: decodes.collect() })
     }
 
     /// `simulated` has each request's total time and time to its first token.
@@ -75,6 +87,10 @@ impl Groups {
             let mean = group.members.iter().map(|&(place, share)| time(place) * share).sum();
             (log_ratio(mean, group.real_mean), group.weight)
         };
-        self.0.iter().map(error).collect()
+        let decodes = self.decodes.iter().map(|&(place, real, weight)| {
+            let error = log_ratio(simulated[place].0 - simulated[place].1, real);
+            (UNLUCKY * (error / UNLUCKY).tanh(), weight)
+        });
+        self.groups.iter().map(error).chain(decodes).collect()
     }
 }

@@ -12,7 +12,6 @@ use weir_sim::Profile;
 use weir_types::HeldBy;
 
 use self::excerpt::Excerpts;
-use self::solve::Fitted;
 use super::figures::{Occupancy, percentiles};
 use super::recording::Recording;
 use super::traffic::Traffic;
@@ -24,6 +23,8 @@ const OTHER_STEP_TOKENS: [u32; 3] = [512, 8192, 16_384];
 const COMMON_SLOTS: [u32; 10] = [1, 2, 4, 8, 16, 32, 64, 128, 256, 512];
 /// A limit is believed only if it cuts the error to this share.
 const CLEARLY_BETTER: f64 = 0.6;
+/// Less is asked of a change that sets no limit.
+const SOMEWHAT_BETTER: f64 = 0.9;
 /// A gate that held this share of requests had found a limit of the engine.
 const HELD_SHARE: f64 = 0.02;
 
@@ -32,7 +33,7 @@ const HELD_SHARE: f64 = 0.02;
 pub enum LimitSource {
     /// The range ran into it.
     Reached,
-    /// The engine's metrics give it.
+    /// The engine's metrics or settings give it.
     Reported,
     /// The range stayed under it, so it is a guess.
     Assumed,
@@ -66,7 +67,7 @@ pub(super) fn fit(recording: &Recording, traffic: &Traffic) -> Option<(Model, f6
         profile: Profile {
             name: "fitted",
             step_tokens: ASSUMED_STEP_TOKENS.max(4 * peak.requests as u32),
-            max_sequences: ASSUMED_SLOTS.max(2.0 * peak.requests) as u32,
+            max_sequences: engines.slots.unwrap_or(ASSUMED_SLOTS.max(2.0 * peak.requests) as u32),
             // More in the cache than it holds means that prompts shared blocks, and did not say so.
             kv_tokens: engines
                 .kv_size_tokens
@@ -74,7 +75,7 @@ pub(super) fn fit(recording: &Recording, traffic: &Traffic) -> Option<(Model, f6
             context_tokens: u32::MAX,
             ..first_guess(recording)?
         },
-        slots: LimitSource::Assumed,
+        slots: if engines.slots.is_some() { LimitSource::Reported } else { LimitSource::Assumed },
         kv: if engines.kv_size_tokens.is_some() { LimitSource::Reported } else { LimitSource::Assumed },
         peak: Some(peak),
     };
@@ -85,8 +86,8 @@ pub(super) fn fit(recording: &Recording, traffic: &Traffic) -> Option<(Model, f6
         .chain((all_streamed && !is_sampled).then_some(decoding.requests))
         .reduce(f64::max);
     if recording.held_share(Some(HeldBy::Slots)) > HELD_SHARE {
-        (model.profile.max_sequences, model.slots) =
-            (most_running.unwrap_or(peak.requests) as u32, LimitSource::Reached);
+        model.profile.max_sequences = engines.slots.unwrap_or(most_running.unwrap_or(peak.requests) as u32);
+        model.slots = LimitSource::Reached;
     }
     if recording.held_share(Some(HeldBy::KvCache)) > HELD_SHARE {
         let held = if all_streamed { decoding.tokens } else { peak.tokens };
@@ -97,7 +98,7 @@ pub(super) fn fit(recording: &Recording, traffic: &Traffic) -> Option<(Model, f6
 
     let start = model.profile;
     let mut best = solve::costs(&excerpts, start);
-    let mut consider = |candidates: Vec<u32>, set: fn(&mut Profile, u32)| {
+    let mut consider = |candidates: Vec<u32>, set: fn(&mut Profile, u32), better_share: f64| {
         let refit = |value| {
             let mut profile = best.profile;
             set(&mut profile, value);
@@ -106,7 +107,7 @@ pub(super) fn fit(recording: &Recording, traffic: &Traffic) -> Option<(Model, f6
         let tried = candidates.into_iter().filter(|_| !best.is_close()).map(refit);
         let better = tried
             .min_by(|a, b| a.loss.total_cmp(&b.loss))
-            .filter(|found| found.loss < CLEARLY_BETTER * best.loss);
+            .filter(|found| found.loss < better_share * best.loss);
         better.map(|better| best = better).is_some()
     };
     let mut slots = most_running.map_or(COMMON_SLOTS.to_vec(), |most| vec![most as u32]);
@@ -117,19 +118,43 @@ pub(super) fn fit(recording: &Recording, traffic: &Traffic) -> Option<(Model, f6
         [0.8, 0.55, 0.35].map(|share| share * peak.tokens).into()
     };
     let sizes = fullest.into_iter().filter(|&size| engines.kv_size_tokens.is_none() && size > longest);
-    if consider(slots, |profile, slots| profile.max_sequences = slots) {
+    if consider(slots, |profile, slots| profile.max_sequences = slots, CLEARLY_BETTER) {
         model.slots = LimitSource::Reached;
     }
-    if consider(sizes.map(|size| size as u32).collect(), |profile, tokens| profile.kv_tokens = tokens) {
+    if consider(
+        sizes.map(|size| size as u32).collect(),
+        |profile, tokens| profile.kv_tokens = tokens,
+        CLEARLY_BETTER,
+    ) {
         model.kv = LimitSource::Reached;
     }
     let budgets = OTHER_STEP_TOKENS.into_iter().filter(|&tokens| f64::from(tokens) > 2.0 * peak.requests);
-    consider(budgets.filter(|&tokens| f64::from(tokens / 4) < longest).collect(), |profile, tokens| {
-        profile.step_tokens = tokens
-    });
+    consider(
+        budgets.filter(|&tokens| f64::from(tokens / 4) < longest).collect(),
+        |profile, tokens| profile.step_tokens = tokens,
+        SOMEWHAT_BETTER,
+    );
 
-    let Fitted { profile, .. } = best;
-    Some((Model { profile, ..model }, excerpts.typical_error(profile)))
+    let (mut profile, mut error) = (best.profile, excerpts.typical_error(best.profile));
+    if !best.is_close() {
+        let split = solve::costs(&excerpts, with_prefill_step(profile, excerpts.new_prompt_tokens));
+        let split_error = excerpts.typical_error(split.profile);
+        if split.loss < best.loss && split_error < SOMEWHAT_BETTER * error {
+            (profile, error) = (split.profile, split_error);
+        }
+    }
+    Some((Model { profile, ..model }, error))
+}
+
+/// Moves half the cost of an average prompt from its tokens to its step.
+fn with_prefill_step(profile: Profile, prompt_tokens: f64) -> Profile {
+    let half = 0.5 * profile.token_seconds;
+    Profile {
+        token_seconds: half,
+        sequence_seconds: profile.sequence_seconds + half,
+        prefill_step_seconds: half * prompt_tokens,
+        ..profile
+    }
 }
 
 /// On the fast side, since an engine that is too slow drowns, and then says little about which cost is wrong.

@@ -4,7 +4,7 @@ use weir_sim::Profile;
 
 use super::excerpt::Excerpts;
 
-const COSTS: usize = 5;
+const COSTS: usize = 6;
 const MAX_ROUNDS: usize = 20;
 /// Of a cost's scale. Large, because a small change only moves requests across the edges of steps.
 const NUDGE: f64 = 0.15;
@@ -15,8 +15,8 @@ const JITTER: f64 = 1.2;
 /// The search ends after a few rounds that each leave this share of the loss.
 const SETTLED: f64 = 0.9;
 const SETTLED_ROUNDS: usize = 3;
-/// Errors of about 1.5%, which no other limit could clearly improve on.
-const CLOSE_LOSS: f64 = 2e-4;
+/// Errors of about 1%, which no other limit could clearly improve on.
+const CLOSE_LOSS: f64 = 1e-4;
 
 type Costs = [f64; COSTS];
 
@@ -32,24 +32,36 @@ impl Fitted {
     }
 }
 
-/// A step, a prompt token, a decoding sequence, a token of context, and the delay before a request is seen.
+/// A step, a prompt token, a decoding sequence, a token of context, the delay before a request is seen, and a step
+/// that reads a prompt.
 fn read(profile: &Profile) -> Costs {
-    let decoding = profile.token_seconds + profile.sequence_seconds;
-    [profile.step_seconds, profile.token_seconds, decoding, profile.kv_token_seconds, profile.intake_seconds]
+    let Profile {
+        step_seconds, token_seconds, kv_token_seconds, intake_seconds, prefill_step_seconds, ..
+    } = *profile;
+    let decoding = token_seconds + profile.sequence_seconds;
+    [step_seconds, token_seconds, decoding, kv_token_seconds, intake_seconds, prefill_step_seconds]
 }
 
-fn write(
-    profile: Profile,
-    [step_seconds, token_seconds, decoding, kv_token_seconds, intake_seconds]: Costs,
-) -> Profile {
+fn write(profile: Profile, costs: Costs) -> Profile {
+    let [step_seconds, token_seconds, decoding, kv_token_seconds, intake_seconds, prefill_step_seconds] =
+        costs;
     let sequence_seconds = decoding - token_seconds;
-    Profile { step_seconds, token_seconds, sequence_seconds, kv_token_seconds, intake_seconds, ..profile }
+    Profile {
+        step_seconds,
+        token_seconds,
+        sequence_seconds,
+        kv_token_seconds,
+        intake_seconds,
+        prefill_step_seconds,
+        ..profile
+    }
 }
 
-/// How much of each cost makes a difference that shows, even where the cost is now zero.
+/// How much of each cost makes a difference that shows, even where the cost is now zero. The last, once zero, stays so.
 fn scales(costs: Costs, excerpts: &Excerpts) -> Costs {
-    let share = 0.25 * costs[0] / excerpts.sequences;
-    let least = [0.0, 0.0, share, share / excerpts.sequence_tokens, 2.0 * costs[0]];
+    let step = costs[0] + costs[2];
+    let share = 0.25 * step / excerpts.sequences;
+    let least = [0.25 * step, 0.0, share, share / excerpts.sequence_tokens, 2.0 * step, 0.0];
     std::array::from_fn(|cost| costs[cost].max(least[cost]))
 }
 
@@ -67,6 +79,9 @@ pub(super) fn costs(excerpts: &Excerpts, start: Profile) -> Fitted {
     for _ in 0..MAX_ROUNDS {
         let scales = scales(costs, excerpts);
         let slopes: [Vec<f64>; COSTS] = std::array::from_fn(|cost| {
+            if scales[cost] == 0.0 {
+                return vec![0.0; errors.len()];
+            }
             // On both sides, so that the slope does not share the luck of the errors that it is set against.
             let ends = [-NUDGE, NUDGE].map(|nudge| (costs[cost] + nudge * scales[cost]).max(0.0));
             let [low, high] = ends.map(|end| {
@@ -90,8 +105,9 @@ pub(super) fn costs(excerpts: &Excerpts, start: Profile) -> Fitted {
         let before = loss(&errors);
 
         let improved = (0..4).find_map(|_| {
-            let lowest =
-                std::array::from_fn(|cost| -costs[cost] / scales[cost] * if cost < 2 { 0.7 } else { 1.0 });
+            let lowest = std::array::from_fn(|cost| {
+                -costs[cost] / scales[cost].max(f64::MIN_POSITIVE) * if cost < 2 { 0.7 } else { 1.0 }
+            });
             let step = bounded_step(&curvature, &gradient, damping, lowest);
             let next = std::array::from_fn(|cost| (costs[cost] + step[cost] * scales[cost]).max(0.0));
             let next_errors = errors_at(next);
