@@ -112,7 +112,8 @@ fn around(flights: &[Flight], middle: usize) -> Vec<Flight> {
     let stays = core.clone().map(|place| (flights[place].end.seconds() - at(place), 1.0));
     let [stay] = percentiles(stays, [0.95]).unwrap_or_default();
     let first_from = |seconds: f64| flights.partition_point(|flight| flight.job.arrival.seconds() < seconds);
-    let wider = first_from(at(core.start) - FILLING_STAYS * stay)..first_from(at(core.end - 1) + stay).max(core.end);
+    let wider =
+        first_from(at(core.start) - FILLING_STAYS * stay)..first_from(at(core.end - 1) + stay).max(core.end);
     let copy = |place: usize| Flight {
         seen: flights[place].seen.filter(|_| core.contains(&place)),
         ..flights[place].clone()
