@@ -150,9 +150,11 @@ def test_json_depth(capped: Gateway) -> None:
 def test_headers(capped: Gateway) -> None:
     assert post(capped, chat(), cookie="x" * 60_000).status == 200
     assert post(capped, chat(), **{f"x{number}": "x" for number in range(90)}).status == 200
-    assert post(capped, chat(), **{f"x{number}": "x" for number in range(101)}).status == 431
-    for size in (70_000, 8 * MIB):
-        assert post(capped, chat(), cookie="x" * size).status == 431
+    too_many = {f"x{number}": "x" for number in range(101)}
+    for headers in (too_many, {"cookie": "x" * 200_000}, {"cookie": "x" * 8 * MIB}):
+        response = post(capped, chat(), **headers)
+        # The engine's own 431 would come with the request's id.
+        assert (response.status, response.getheader("x-request-id")) == (431, None)
     assert refusal(post(capped, chat(), "huge-head")).startswith("502 engine_error")
 
 
