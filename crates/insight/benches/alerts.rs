@@ -112,7 +112,10 @@ fn time_incidents(args: &Args) {
             if outside > HARMFUL_SHARE {
                 harmful += 1;
                 missed.extend(first.is_none().then(|| {
-                    format!("  {}, seed {seed}: {} outside objective", staging.name, percent(outside))
+                    let (name, outside, early) = (staging.name, percent(outside), alerts.len());
+                    format!(
+                        "  {name}, seed {seed}: {outside} outside objective, {early} alerts before the onset"
+                    )
                 }));
             }
         }
