@@ -120,14 +120,15 @@ impl Averages {
 
     pub fn littles_law(&self, replicas: u32) -> LittlesLaw {
         let (rate, most) = (self.requests_per_second / f64::from(replicas), self.capacity(f64::INFINITY));
-        let [few, many] = self.step_lines().map(|(step, work)| step / (1.0 - rate * work).max(0.0));
-        let step_seconds = few.min(many);
+        // A request waits for its steps and its own work, both stretched by the work of the others.
+        let stay = |(step, work): (f64, f64)| (self.steps * step + work) / (1.0 - rate * work).max(0.0);
+        let [few, many] = self.step_lines().map(stay);
         LittlesLaw {
             offered_output_tokens_per_second: self.requests_per_second * self.output_tokens,
             offered_prompt_tokens_per_second: self.requests_per_second * self.prompt_tokens,
             saturated_output_tokens_per_second: most * self.output_tokens,
             fewest_replicas: self.replicas_for(self.longest_gap_seconds),
-            in_flight: (rate < most).then_some(self.requests_per_second * self.steps * step_seconds),
+            in_flight: (rate < most).then_some(self.requests_per_second * few.min(many)),
         }
     }
 }

@@ -204,6 +204,15 @@ fn an_engine_that_came_back_under_another_name_is_still_one_replica() {
 }
 
 #[test]
+fn littles_law_holds_where_a_request_is_mostly_its_own_work() {
+    let engine =
+        Profile { step_seconds: 0.002, sequence_seconds: 0.005, prefill_step_seconds: 0.04, ..ENGINE };
+    let prediction = predict(Subject::Trace(jobs(1.0, 300.0, 1), engine), &Question::default());
+    let ratio = prediction.littles_law.in_flight.unwrap() / prediction.figures.mean_in_flight;
+    assert!((0.8..1.25).contains(&ratio), "{prediction}");
+}
+
+#[test]
 fn a_thin_sample_gets_no_prediction() {
     let all = records(&scenario(&[ENGINE], jobs(8.0, 140.0, 1), 1));
     let half: Vec<_> = all.into_iter().step_by(2).map(|record| Record { weight: 2.0, ..record }).collect();
