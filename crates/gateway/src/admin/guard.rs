@@ -99,9 +99,11 @@ fn judge(gateway: &Gateway, is_exposed: bool, request: &Request) -> Result<(), A
             refuse(StatusCode::FORBIDDEN, "read_only", "this token may only read")
         }
         Some(_) => Ok(()),
-        None if !tokens.rights.is_empty() => {
-            refuse(StatusCode::UNAUTHORIZED, "invalid_token", "the admin token is missing or wrong")
-        }
+        None if !tokens.rights.is_empty() => refuse(
+            StatusCode::UNAUTHORIZED,
+            "invalid_token",
+            "the admin token is missing or wrong (a browser takes it as the password)",
+        ),
         None if is_exposed && !config.access.admin_open => {
             refuse(StatusCode::UNAUTHORIZED, "no_token_set", NO_TOKEN)
         }

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use weir_insight::alerts::{Alert, BackendState, Requests, Window};
-use weir_insight::doctor::doctor_with_open;
-use weir_ledger::{Selection, State};
+use weir_insight::doctor::doctor_briefly;
+use weir_ledger::State;
 use weir_types::AlertRule;
 
 use crate::admin::open_sample;
@@ -62,7 +62,7 @@ pub async fn diagnose(gateway: &Arc<Gateway>, mut alerts: Vec<&mut Alert>) {
     let gateway = Arc::clone(gateway);
     let examine = spawn_blocking(move || {
         let reader = gateway.ledger.reader()?;
-        doctor_with_open(&reader, &Selection::default(), open_sample(&gateway), Timestamp::now())
+        doctor_briefly(&reader, open_sample(&gateway), Timestamp::now())
     });
     if let Ok(Ok(Ok(diagnosis))) = timeout(DOCTOR_TIME, examine).await
         && let Some(top) = diagnosis.findings.first()

@@ -32,6 +32,8 @@ const MAX_ROWS: u32 = 20_000;
 const MAX_EARLIER_ROWS: u32 = 5000;
 const MAX_SAMPLES: u32 = 10_000;
 const MAX_EVENTS: u32 = 50;
+/// An alert asks again and again, in a process that must stay small, so it reads this much less.
+const BRIEF_THINNING: u32 = 10;
 
 /// Examines the last 5 minutes, unless the selection has a start.
 pub fn doctor(reader: &Reader, selection: &Selection, now: Timestamp) -> Result<Diagnosis, Error> {
@@ -42,8 +44,23 @@ pub fn doctor(reader: &Reader, selection: &Selection, now: Timestamp) -> Result<
 pub fn doctor_with_open(
     reader: &Reader,
     selection: &Selection,
+    open: Vec<Record>,
+    now: Timestamp,
+) -> Result<Diagnosis, Error> {
+    read_and_diagnose(reader, selection, open, now, 1)
+}
+
+/// The last few minutes, from a smaller sample.
+pub fn doctor_briefly(reader: &Reader, open: Vec<Record>, now: Timestamp) -> Result<Diagnosis, Error> {
+    read_and_diagnose(reader, &Selection::default(), open, now, BRIEF_THINNING)
+}
+
+fn read_and_diagnose(
+    reader: &Reader,
+    selection: &Selection,
     mut open: Vec<Record>,
     now: Timestamp,
+    thinning: u32,
 ) -> Result<Diagnosis, Error> {
     let mut selection = selection.clone();
     if selection.since.is_none() && selection.from.is_none() {
@@ -54,20 +71,20 @@ pub fn doctor_with_open(
     let before = Range { from: range.widened(LOOK_BACK).from, to: range.from };
     let whole = Range { from: before.from, to: range.to };
 
-    let mut rows = reader.thinned_rows(whole, &selection, Some(range.from), MAX_ROWS)?;
+    let mut rows = reader.thinned_rows(whole, &selection, Some(range.from), MAX_ROWS / thinning)?;
     let sampled = rows.iter().chain(&open).any(|row| row.weight > 1.0);
     open.retain(|record| record.arrived_at < range.to);
     reader.retain_selected(&mut open, &selection)?;
     rows.append(&mut open);
     rows.sort_by_key(|row| row.arrived_at);
 
-    let mut samples = reader.thinned_samples(range, MAX_SAMPLES)?;
+    let mut samples = reader.thinned_samples(range, MAX_SAMPLES / thinning)?;
     let backend = selection.filters.get(&Dimension::Backend);
     samples.retain(|sample| backend.is_none_or(|name| sample.backend == name));
     let material = Material {
         range,
         rows,
-        earlier: reader.thinned_rows(before, &selection, None, MAX_EARLIER_ROWS)?,
+        earlier: reader.thinned_rows(before, &selection, None, MAX_EARLIER_ROWS / thinning)?,
         samples,
         events: reader.events(whole, backend.map(String::as_str), MAX_EVENTS)?,
         sees_all_load: selection.filters.keys().all(|by| matches!(by, Dimension::Backend | Dimension::Model)),
