@@ -36,15 +36,18 @@ def require(holds: object, what: str) -> None:
 
 def environment(folder: Path, *packages: str | Path) -> Path:
     run(sys.executable, "-m", "venv", folder)
-    run(folder / "bin/pip", "install", "--quiet", *packages)
+    run(folder / "bin/pip", "install", "--quiet", "--no-compile", *packages)
     return folder / "bin"
 
 
 def install_wheel(work: Path, tools: Path, profile: str) -> Path:
     """The wheel is built from the source distribution, so that both are checked."""
     run("git", "clone", "--quiet", ROOT, work / "clone")
-    build = ["build", "--sdist", "--profile", profile, "--out", str(work / "dist")]
-    run(tools / "maturin", *build, cwd=work / "clone")
+    run(tools / "maturin", "sdist", "--out", work / "dist", cwd=work / "clone")
+    # With the archive's own old times, Cargo would take an earlier run's build for up to date.
+    run("tar", "--extract", "--touch", "--file", *(work / "dist").glob("*.tar.gz"), cwd=work)
+    [source] = work.glob("tokenweir-*")
+    run(tools / "maturin", "build", "--profile", profile, "--out", work / "dist", cwd=source)
     [wheel] = (work / "dist").glob("*.whl")
     require("-py3-none-manylinux" in wheel.name, f"{wheel.name} is a manylinux wheel for any Python")
     return environment(work / "wheel", "--no-index", wheel) / "tokenweir"

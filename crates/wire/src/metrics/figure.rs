@@ -2,7 +2,7 @@
 
 use super::dialect::Formula;
 use super::kv_size::kv_size_tokens;
-use super::series::EngineScrape;
+use super::series::{EngineScrape, PLAUSIBLE};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Figure {
@@ -73,11 +73,7 @@ impl Figure {
             }
             (Self::Ratio(above, below), _) => above / below,
         };
-        if value.is_finite() && value >= 0.0 {
-            Ok(value)
-        } else {
-            Err("nothing was counted to take a mean of")
-        }
+        if PLAUSIBLE.contains(&value) { Ok(value) } else { Err("nothing was counted to take a mean of") }
     }
 
     /// The part that only a restart can lower.

@@ -1,10 +1,14 @@
 //! Picks one engine's series out of a scrape, and counts each of its parts once.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::dialect::Engine;
 use super::histogram::Histogram;
 use super::scrape::{Sample, Scrape};
+
+/// Up to what a 64-bit counter holds, so that no sum or change of unit overflows.
+pub(super) const PLAUSIBLE: Range<f64> = 0.0..2e19;
 
 #[derive(Clone, Copy)]
 pub(super) struct EngineScrape<'s, 'a> {
@@ -21,13 +25,13 @@ pub(super) struct Series<'a> {
 
 impl<'a> EngineScrape<'_, 'a> {
     /// `selector` is a name without the prefix, and perhaps `{label=value}`.
-    /// Nothing that we read can be negative or NaN, so such a sample is no sample.
+    /// Nothing that we read can be negative, NaN or enormous, so such a sample is no sample.
     pub fn series(self, selector: &str) -> Option<Series<'a>> {
         let (bare, filter) = selector.split_once('{').unwrap_or((selector, ""));
         let filter = filter.trim_end_matches('}').split_once('=');
         let is_wanted = |sample: &&Sample<'a>| {
             let passes = |(label, value)| sample.label(label).is_some_and(|has| is_same(&has, value));
-            sample.value.is_finite() && sample.value >= 0.0 && filter.is_none_or(passes)
+            PLAUSIBLE.contains(&sample.value) && filter.is_none_or(passes)
         };
         self.engine.prefixes().iter().find_map(|prefix| {
             let family = self.scrape.family(&format!("{prefix}{bare}"));

@@ -326,3 +326,9 @@ fn tabs_and_a_carriage_return_in_a_label_are_as_the_format_allows() {
     assert_eq!((first.value, first.label("b").unwrap(), first.labels().count()), (1.0, "x\ry".into(), 2));
     assert_eq!(weir_wire::Scrape::parse("a 1\ra 2\r").family("a").len(), 2);
 }
+
+#[test]
+fn a_figure_that_would_overflow_is_missing_and_not_infinite() {
+    let ttft = |sum, count| once(&mean("vllm:time_to_first_token_seconds", sum, count)).signals.mean_ttft_ms;
+    assert_eq!([ttft(2.0, 1.0), ttft(1e307, 1.0), ttft(1e7, 1e-300)], [Some(2000.0), None, None]);
+}
