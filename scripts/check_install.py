@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -40,20 +41,26 @@ def environment(folder: Path, *packages: str | Path) -> Path:
     return folder / "bin"
 
 
+def forget_our_crates() -> None:
+    """Cargo would take the last build of them for up to date, whatever source it came from."""
+    for crate in ("weir-*", "tokenweir-*"):
+        for fingerprint in Path(os.environ["CARGO_TARGET_DIR"]).glob(f"*/.fingerprint/{crate}"):
+            shutil.rmtree(fingerprint)
+
+
 def install_wheel(work: Path, tools: Path, profile: str) -> Path:
     """The wheel is built from the source distribution, so that both are checked."""
     run("git", "clone", "--quiet", ROOT, work / "clone")
-    run(tools / "maturin", "sdist", "--out", work / "dist", cwd=work / "clone")
-    # With the archive's own old times, Cargo would take an earlier run's build for up to date.
-    run("tar", "--extract", "--touch", "--file", *(work / "dist").glob("*.tar.gz"), cwd=work)
-    [source] = work.glob("tokenweir-*")
-    run(tools / "maturin", "build", "--profile", profile, "--out", work / "dist", cwd=source)
+    forget_our_crates()
+    build = ["build", "--sdist", "--profile", profile, "--out", str(work / "dist")]
+    run(tools / "maturin", *build, cwd=work / "clone")
     [wheel] = (work / "dist").glob("*.whl")
     require("-py3-none-manylinux" in wheel.name, f"{wheel.name} is a manylinux wheel for any Python")
     return environment(work / "wheel", "--no-index", wheel) / "tokenweir"
 
 
 def install_from_git(work: Path, profile: str) -> Path:
+    forget_our_crates()
     options = ["--locked", "--profile", profile, "--root", str(work / "cargo")]
     run("cargo", "install", "--git", ROOT.as_uri(), "tokenweir", *options, cwd=work)
     return work / "cargo/bin/tokenweir"
@@ -70,7 +77,7 @@ def check_demo(binary: Path) -> None:
                 story = Path(log.name).read_text()
             print(story)
             require("Ctrl-C stops it" in story, f"{binary} tells the demo's story to its end")
-            admin = re.findall(r"http://127\.0\.0\.1:\d+", story)[0]
+            admin = re.findall(r"dashboard: (http://[\d.:]+)", story)[0]
             page, script, status = (
                 fetch(f"{admin}/{at}").read() for at in ("", "dashboard.js", "api/v1/status")
             )
