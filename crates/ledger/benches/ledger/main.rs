@@ -1,7 +1,6 @@
 //! What the ledger costs.
 //!
-//! `cargo bench -p weir-ledger` measures writing, and reading a million requests. `-- fill ROWS DIR` makes a ledger
-//! to keep, and `-- read DIR` measures reading it.
+//! `cargo bench -p weir-ledger` measures reading a million requests, and writing. docs/ledger.md lists its parts.
 
 mod traffic;
 
@@ -12,13 +11,16 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use weir_ledger::{
-    Dimension, Effort, Grouping, Ledger, ListQuery, Options, Reader, Selection, import, import_samples,
+    ClickHouse, Dimension, Effort, Grouping, Ledger, ListQuery, Login, Options, Reader, Selection, Shipping,
+    import, import_samples,
 };
 use weir_types::Record;
 
 use self::traffic::{BACKENDS, request, sample, small_request};
 
 type Fallible<T> = Result<T, Box<dyn Error>>;
+
+type Open<'a> = &'a dyn Fn() -> Result<Reader, weir_ledger::Error>;
 
 const FLOOD_PER_SECOND: u32 = 30_000;
 const FLOOD_SECONDS: u32 = 10;
@@ -29,15 +31,24 @@ fn main() -> Fallible<()> {
     let args: Vec<_> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
     let scratch = tempfile::tempdir()?;
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        [] => fill(scratch.path(), 1_000_000)
-            .and_then(|()| read(scratch.path()))
-            .and_then(|()| write(scratch.path())),
+        [] => {
+            fill(scratch.path(), 1_000_000, None)?;
+            read(&|| Reader::open(scratch.path()))?;
+            write(scratch.path())
+        }
         ["write"] => write(scratch.path()),
         ["write", dir] => write(Path::new(dir)),
-        ["fill", rows, dir] => fill(Path::new(dir), rows.parse()?),
-        ["read", dir] => read(Path::new(dir)),
-        _ => Err("give write, write DIR, fill ROWS DIR, read DIR, or nothing".into()),
+        ["fill", rows, dir] => fill(Path::new(dir), rows.parse()?, None),
+        ["fill", rows, dir, url] => fill(Path::new(dir), rows.parse()?, Some(clickhouse(url)?)),
+        ["read", url] if url.contains("://") => read(&|| Reader::connect(&clickhouse(url)?)),
+        ["read", dir] => read(&|| Reader::open(Path::new(dir))),
+        _ => Err("give write, write DIR, fill ROWS DIR [URL], read DIR, read URL, or nothing".into()),
     }
+}
+
+fn clickhouse(url: &str) -> Result<ClickHouse, weir_ledger::Error> {
+    let (database, user) = ("tokenweir_bench".into(), "default".into());
+    ClickHouse::new(&Login { url: url.into(), database, user, password: None, authorities: None })
 }
 
 /// From Linux's scheduler, so that a busy machine does not count as our cost.
@@ -84,19 +95,24 @@ fn flood(dir: &Path, name: &str, make: impl Fn(&mut fastrand::Rng, Timestamp) ->
     Ok(())
 }
 
-fn fill(dir: &Path, rows: u32) -> Fallible<()> {
+fn fill(dir: &Path, rows: u32, to: Option<ClickHouse>) -> Fallible<()> {
     if Reader::open(dir).is_ok() {
         return Err(format!("{} has a ledger already", dir.display()).into());
     }
     let (now, mut random) = (Timestamp::now(), fastrand::Rng::with_seed(2));
     let arrivals = (1..=rows).rev().map(|left| now - Duration::from_secs(left.into()) / FILL_PER_SECOND);
     let started = cpu_time(THIS_THREAD)?;
-    let options = Options { max_size_bytes: u64::MAX, ..Options::new(dir) };
+    let (gateway, interval) = ("gateway-1".into(), Duration::from_millis(100));
+    let shipping = to.map(|to| Shipping { to, gateway, interval, max_spool_bytes: u64::MAX });
+    let options = Options { max_size_bytes: u64::MAX, shipping, ..Options::new(dir) };
     let ticks = (1..=rows / FILL_PER_SECOND).rev().map(|left| now - Duration::from_secs(left.into()));
     let ticks = ticks.flat_map(|at| (0..BACKENDS).map(move |backend| (at, backend)));
     import_samples(&options, ticks.map(|(at, backend)| sample(&mut random, at, backend)))?;
     import(&options, arrivals.map(|at| request(&mut random, at, 20)))?;
     let took = cpu_time(THIS_THREAD)? - started;
+    if options.shipping.is_some() {
+        empty_the_spool(options)?;
+    }
 
     let connection = rusqlite::Connection::open(dir.join("ledger.db"))?;
     let sql = "SELECT sum(size_bytes), page_count * page_size FROM rollup_tiers, pragma_page_count, pragma_page_size";
@@ -108,15 +124,25 @@ fn fill(dir: &Path, rows: u32) -> Fallible<()> {
     )?)
 }
 
-/// Prints the CPU time of `work`, which opens its own reader as each request to the admin API does.
-fn timed(dir: &Path, name: &str, work: impl FnOnce(Reader) -> Fallible<String>) -> Fallible<()> {
-    let started = cpu_time(THIS_THREAD)?;
-    let result = work(Reader::open(dir)?)?;
-    Ok(writeln!(stdout(), "{:>4} ms  {name}: {result}", (cpu_time(THIS_THREAD)? - started).as_millis())?)
+fn empty_the_spool(options: Options) -> Fallible<()> {
+    let ledger = Ledger::open(options);
+    while let Some(spool) = ledger.health().clickhouse.filter(|spool| spool.spool_bytes > 0) {
+        spool.error.map_or(Ok(()), Err)?;
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    Ok(())
 }
 
-fn read(dir: &Path) -> Fallible<()> {
-    let newest = Reader::open(dir)?.list(&ListQuery::default(), Timestamp::now())?;
+/// `work` gets a new reader, as each request to the admin API does.
+fn timed(open: Open<'_>, name: &str, work: impl FnOnce(Reader) -> Fallible<String>) -> Fallible<()> {
+    let (started, cpu_before) = (Instant::now(), cpu_time(THIS_THREAD)?);
+    let result = work(open()?)?;
+    let [took, cpu] = [started.elapsed(), cpu_time(THIS_THREAD)? - cpu_before].map(|time| time.as_millis());
+    Ok(writeln!(stdout(), "{took:>4} ms, {cpu:>4} of our CPU  {name}: {result}")?)
+}
+
+fn read(open: Open<'_>) -> Fallible<()> {
+    let newest = open()?.list(&ListQuery::default(), Timestamp::now())?;
     let now = newest.first().ok_or("the ledger is empty")?.arrived_at;
     for (filters, by) in [
         ("", ""),
@@ -139,7 +165,7 @@ fn read(dir: &Path) -> Fallible<()> {
         let dimensions = by.split_terminator(',').map(str::parse).collect::<Result<_, _>>()?;
         let groupings = [vec![Dimension::OutputLength], vec![Dimension::PromptLength], dimensions]
             .map(|by| Grouping { by, limit: 100 });
-        timed(dir, &format!("report {filters} by={by}"), |reader| {
+        timed(open, &format!("report {filters} by={by}"), |reader| {
             let summary = reader.summarize(&selection, &groupings, None, Effort::Quick, now)?;
             let (basis, requests) = (summary.basis, summary.total.requests);
             Ok(format!("{requests} requests, {:?}, one row in {}", basis.kind, basis.one_row_in))
@@ -155,11 +181,11 @@ fn read(dir: &Path) -> Fallible<()> {
         "order=slowest&class=nobody",
         "order=newest&class=nobody",
     ] {
-        timed(dir, &format!("list {query}"), |reader| {
+        timed(open, &format!("list {query}"), |reader| {
             let listing = reader.search(&serde_urlencoded::from_str(query)?, now)?;
             Ok(format!("{} requests, partial {}", listing.requests.len(), listing.partial))
         })?;
     }
     let trace = newest.iter().find_map(|record| record.trace_id.as_ref()).ok_or("no request has a trace")?;
-    timed(dir, "look-up by trace id", |reader| Ok(format!("found {}", reader.record(trace)?.is_some())))
+    timed(open, "look-up by trace id", |reader| Ok(format!("found {}", reader.record(trace)?.is_some())))
 }
