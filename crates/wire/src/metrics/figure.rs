@@ -69,7 +69,7 @@ impl Figure {
             }
             (Self::Running(_), _) => return Err("a rate needs two scrapes"),
             (Self::Ratio(above, below), Some((Self::Ratio(above_then, below_then), _))) => {
-                (above - above_then) / (below - below_then)
+                (above - above_then) / (below - below_then).max(0.0)
             }
             (Self::Ratio(above, below), _) => above / below,
         };

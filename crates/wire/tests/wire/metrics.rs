@@ -332,3 +332,9 @@ fn a_figure_that_would_overflow_is_missing_and_not_infinite() {
     let ttft = |sum, count| once(&mean("vllm:time_to_first_token_seconds", sum, count)).signals.mean_ttft_ms;
     assert_eq!([ttft(2.0, 1.0), ttft(1e307, 1.0), ttft(1e7, 1e-300)], [Some(2000.0), None, None]);
 }
+
+#[test]
+fn a_count_that_falls_gives_no_mean() {
+    let name = "vllm:time_to_first_token_seconds";
+    assert_eq!(twice(mean(name, 2.0, 5.0), mean(name, 2.0, 4.0)).signals.mean_ttft_ms, None);
+}
