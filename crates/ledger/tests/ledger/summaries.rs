@@ -130,16 +130,21 @@ fn a_range_with_no_requests_has_no_figures() {
 fn a_clock_that_stepped_either_way_loses_no_request_and_leaves_recent_ranges_alone() {
     const YEAR: i64 = 365 * 86_400;
     for (rows_per_second, step) in
-        [1, u32::MAX].into_iter().flat_map(|rows| [3600, -3600, 10 * YEAR].map(|step| (rows, step)))
+        [50, u32::MAX].into_iter().flat_map(|rows| [3600, -3600, 10 * YEAR].map(|step| (rows, step)))
     {
         let dir = tempdir().unwrap();
-        let records = [100, 90, 80 - step, 70 - step, 60, 50].map(|age| answered(age as u32, ago(age), 1.0));
+        let ages = [100, 90, 80 - step, 70 - step, 60, 50].into_iter().cycle().take(600);
+        let records: Vec<_> = ages.zip(0..).map(|(age, number)| answered(number, ago(age), 1.0)).collect();
         let reader = write(Options { rows_per_second, ..keep_all(dir.path()) }, records);
-        assert_eq!(summarize(&reader, &Selection::default(), &[]).total.requests, 6);
+        assert_eq!(summarize(&reader, &Selection::default(), &[]).total.requests, 600);
 
         let recent = Selection { since: Some("5m".into()), ..Selection::default() };
         let summary = summarize(&reader, &recent, &[Dimension::Time]);
-        assert!(summary.total.requests == 4 && summary.basis.range.seconds() < 330.0, "{:?}", summary.basis);
+        assert!(
+            summary.total.requests == 400 && summary.basis.range.seconds() < 330.0,
+            "{:?}",
+            summary.basis
+        );
         let query = ListQuery { selection: recent, ..ListQuery::default() };
         assert!(
             reader.list(&query, Timestamp::now()).unwrap().iter().all(|record| record.arrived_at < ago(0))
