@@ -21,7 +21,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (mut cut, cut_summary) = relay(&case, case.bytes, case.read_size, true);
     assert_eq!(cut_summary, summary);
     // Comments mean nothing, and make each event unlike the last, so that no shortcut applies.
-    let lines = case.bytes.split_inclusive(|byte| *byte == b'\n').enumerate();
+    let unmarked = case.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(case.bytes);
+    let lines = unmarked.split_inclusive(|byte| *byte == b'\n').enumerate();
     let commented = lines.map(|(number, line)| [format!(":{number}\n").as_bytes(), line].concat());
     assert_eq!(relay(&case, &commented.collect::<Vec<_>>().concat(), usize::MAX, true).1, summary);
     if summary.ending == Ending::EndedEarly {

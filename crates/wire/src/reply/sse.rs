@@ -53,7 +53,7 @@ pub(super) struct Event<'a> {
 impl<'a> Event<'a> {
     pub fn parse(bytes: &'a [u8]) -> Self {
         let mut event = Self::default();
-        let mut rest = bytes.strip_prefix(crate::BOM).unwrap_or(bytes);
+        let mut rest = bytes;
         while !rest.is_empty() {
             let (line, after) = rest.split_at(line_end(rest).unwrap_or(rest.len()));
             rest = after.get(1..).unwrap_or_default();

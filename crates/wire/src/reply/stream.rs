@@ -37,6 +37,7 @@ pub struct StreamReader {
     held: Vec<u8>,
     /// Part of the current event has been sent on already.
     oversized: bool,
+    is_past_first: bool,
     last_was_hidden: bool,
     /// Clients read nothing after `[DONE]`.
     is_past_done: bool,
@@ -55,6 +56,7 @@ impl StreamReader {
             stencil: Stencil::default(),
             held: Vec::new(),
             oversized: false,
+            is_past_first: false,
             last_was_hidden: false,
             is_past_done: false,
             owes_error: false,
@@ -97,8 +99,7 @@ impl StreamReader {
     pub fn finish(&mut self) -> Relayed {
         let events_before = self.tally.token_events();
         let mut rest = take(&mut self.held);
-        let is_whole =
-            matches!(&*Event::parse(&rest).data, data if data == b"[DONE]" || Facts::read(data).is_ok());
+        let is_whole = matches!(&*Event::parse(self.without_bom(&rest)).data, data if data == b"[DONE]" || Facts::read(data).is_ok());
         if !self.is_done() {
             if !(is_whole && self.measure(&rest)) {
                 rest.clear();
@@ -163,6 +164,8 @@ impl StreamReader {
 
     /// Whether the client gets this event.
     fn measure(&mut self, bytes: &[u8]) -> bool {
+        let bytes = self.without_bom(bytes);
+        self.is_past_first = true;
         let event = Event::parse(bytes);
         self.last_was_hidden = false;
         self.is_past_done |= *event.data == *b"[DONE]";
@@ -198,6 +201,11 @@ impl StreamReader {
             };
         }
         !self.last_was_hidden
+    }
+
+    /// Anywhere but at the start of the stream, a byte-order mark is part of a field's name.
+    fn without_bom<'a>(&self, event: &'a [u8]) -> &'a [u8] {
+        event.strip_prefix(crate::BOM).filter(|_| !self.is_past_first).unwrap_or(event)
     }
 
     fn owed_error(&mut self) -> Option<Bytes> {
@@ -248,6 +256,18 @@ impl Output {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_byte_order_mark_is_skipped_only_at_the_start_of_the_stream() {
+        let request = crate::read_request(Route::Chat, br#"{"stream":true}"#).unwrap();
+        let event = "data: {\"choices\":[{\"delta\":{\"content\":\"a\"}}]}\n\n";
+        let stream = format!("\u{feff}{event}\u{feff}{event}{event}\u{feff}{event}");
+        for size in 1..=stream.len() {
+            let mut reader = StreamReader::new(&request, false);
+            stream.as_bytes().chunks(size).for_each(|read| _ = reader.feed(Bytes::copy_from_slice(read)));
+            assert_eq!(reader.summary().token_events, 2, "reads of {size}");
+        }
+    }
 
     /// An event that comes in two reads is always parsed.
     #[test]
