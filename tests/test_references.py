@@ -72,7 +72,7 @@ def test_the_schema_refuses_what_check_does(schema: dict, tmp_path: Path, text: 
 
 
 def test_the_metrics_page_lists_what_is_exported() -> None:
-    code = source("metrics")
+    code = source("export/metrics")
     exported = set(re.findall(r'\(\s*"([a-z_]+)",\s*(?:help|"[A-Z1]|[A-Z]{4})', code))
     first_cells = re.findall(r"^\| ([^|]*)\|", PAGES[ROOT / "docs/metrics.md"], re.MULTILINE)
     listed = {name.removesuffix("_total") for cell in first_cells for name in re.findall(r"`(\w+)`", cell)}

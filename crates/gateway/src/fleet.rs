@@ -14,8 +14,8 @@ use weir_sched::fleet::{EXCHANGE_INTERVAL, Peers, Report};
 use weir_types::{EngineEvent, EngineEventKind, Name};
 
 use crate::StartError;
-use crate::credentials::first_key;
 use crate::gateway::Gateway;
+use crate::running::credentials::first_key;
 
 const PATIENCE: Duration = Duration::from_secs(1);
 /// One failure is most likely a connection that was closed, and the next try opens another.

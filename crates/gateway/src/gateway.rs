@@ -11,23 +11,23 @@ use weir_sched::BackendId;
 use weir_types::{EngineEvent, EngineEventKind, Name};
 
 use crate::StartError;
-use crate::alerts::Alerts;
 use crate::backend::{Backends, Discovered};
 use crate::batch::Batcher;
 use crate::call::Calls;
 use crate::clock::Clock;
-use crate::control::{self, Control};
-use crate::credentials::Credentials;
-use crate::data_dir;
-use crate::descriptors::connections_that_fit;
 use crate::dispatcher::Dispatcher;
+use crate::export::alerts::Alerts;
+use crate::export::metrics::Tallies;
+use crate::export::traces::Traces;
 use crate::fleet::Fleet;
-use crate::intake::BodyBudget;
-use crate::ledger_options::ledger_options;
-use crate::metrics::Tallies;
+use crate::front::intake::BodyBudget;
+use crate::front::stored::StoredResponses;
+use crate::net::descriptors::connections_that_fit;
+use crate::running::control::{self, Control};
+use crate::running::credentials::Credentials;
+use crate::running::data_dir;
+use crate::running::ledger_options::ledger_options;
 use crate::sharing::Sharing;
-use crate::stored::StoredResponses;
-use crate::traces::Traces;
 
 pub struct Gateway {
     pub name: Name,

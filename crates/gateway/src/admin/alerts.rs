@@ -10,7 +10,7 @@ use weir_ledger::Selection;
 
 use super::during::During;
 use super::{Answer, Shared};
-use crate::alerts::Delivery;
+use crate::export::alerts::Delivery;
 
 #[derive(Serialize)]
 pub struct Listed {

@@ -27,8 +27,9 @@ use tokio::task::spawn_blocking;
 pub use self::doctor::open_sample;
 pub use self::engines::token_skew;
 pub use self::guard::{NO_TOKEN, Tokens};
+use crate::export::metrics;
+use crate::front::response;
 use crate::gateway::Gateway;
-use crate::{metrics, response};
 
 type Shared = State<Arc<Gateway>>;
 type Answer<T> = Result<Json<T>, ApiError>;

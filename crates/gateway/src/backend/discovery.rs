@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use weir_config::{Backend, Config};
 
 use crate::gateway::Gateway;
-use crate::upstream::host_and_port;
+use crate::net::upstream::host_and_port;
 
 const LOOK_UP_EVERY: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(5);

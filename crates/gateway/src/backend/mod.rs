@@ -22,9 +22,9 @@ use weir_wire::{Engine, GpuLoad, Model, Reading, Settings};
 
 pub use self::discovery::{Discovered, discover};
 pub use self::table::{Backends, watch_all};
-use crate::failure::explain;
+use crate::front::failure::explain;
 use crate::gateway::Gateway;
-use crate::upstream::Origin;
+use crate::net::upstream::Origin;
 
 pub const MAX_POLL_BYTES: usize = 16 << 20;
 /// How long after our last dispatch an engine still counts as busy.

@@ -14,7 +14,7 @@ use weir_wire::{Engine, GpuLoad, METRICS_PATHS, MetricsReader, Reading, Settings
 use super::{Backend, MAX_POLL_BYTES, Scraped};
 use crate::fleet::Others;
 use crate::gateway::Gateway;
-use crate::upstream::Origin;
+use crate::net::upstream::Origin;
 
 const WHILE_BUSY: Duration = Duration::from_millis(250);
 const WHILE_IDLE: Duration = Duration::from_secs(2);

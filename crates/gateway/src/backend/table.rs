@@ -10,8 +10,8 @@ use weir_config::Config;
 use weir_sched::{BackendId, BackendSnapshot, Snapshot};
 
 use super::Backend;
-use crate::credentials::Credentials;
 use crate::gateway::Gateway;
+use crate::running::credentials::Credentials;
 
 #[derive(Default)]
 pub struct Backends {

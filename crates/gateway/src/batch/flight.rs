@@ -16,9 +16,9 @@ use weir_wire::{EmbeddingShare, Mergeable, split_embeddings};
 use crate::backend::Backend;
 use crate::call::Call;
 use crate::dispatcher::Orders;
-use crate::failure::{self, Failure, reason_for};
+use crate::front::failure::{self, Failure, reason_for};
 use crate::gateway::Gateway;
-use crate::upstream::{Head, Outbound};
+use crate::net::upstream::{Head, Outbound};
 
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 

@@ -18,8 +18,8 @@ use weir_wire::{EmbeddingSettings, Mergeable};
 
 use self::flight::{Landing, Rider};
 use crate::call::{Client, Settlement, Tail};
-use crate::failure::Failure;
 use crate::flight::Plan;
+use crate::front::failure::Failure;
 use crate::sharing::Scope;
 
 /// A larger request gains nothing from company.

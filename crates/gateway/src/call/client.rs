@@ -15,10 +15,10 @@ use weir_types::{Moment, Phases, Reason, Record, Route};
 use super::buffer::{Buffer, Close};
 use super::{Answer, Call, Settlement, State};
 use crate::dispatcher::{remember, wake};
-use crate::failure::Failure;
+use crate::front::failure::Failure;
+use crate::front::headers::{QUEUE_MS, REQUEST_ID, SERVER_TIMING};
+use crate::front::intake;
 use crate::gateway::Gateway;
-use crate::headers::{QUEUE_MS, REQUEST_ID, SERVER_TIMING};
-use crate::intake;
 
 pub struct Client {
     gateway: Arc<Gateway>,

@@ -11,9 +11,9 @@ use super::buffer::Close;
 use super::{Call, Settlement};
 use crate::backend::Backend;
 use crate::dispatcher::{remember, wake};
-use crate::failure::Failure;
+use crate::front::failure::Failure;
 use crate::gateway::Gateway;
-use crate::upstream::Head;
+use crate::net::upstream::Head;
 
 /// The last that the client gets.
 #[derive(Clone)]

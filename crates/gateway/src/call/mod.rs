@@ -25,11 +25,11 @@ pub use self::record::Settlement;
 pub use self::registry::Calls;
 use self::registry::Key;
 use crate::dispatcher::wake;
-use crate::failure::{self, Failure};
+use crate::export::traces::Span;
 use crate::flight::Party;
+use crate::front::failure::{self, Failure};
 use crate::gateway::Gateway;
-use crate::traces::Span;
-use crate::upstream::Head;
+use crate::net::upstream::Head;
 
 /// The engine's head and whether a stream follows it, or our own answer.
 pub type Answer = Result<(Head, bool), Failure>;

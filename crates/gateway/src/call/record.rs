@@ -6,7 +6,7 @@ use weir_sched::Account;
 use weir_types::{Moment, Outcome, Reason, Record, Source};
 use weir_wire::ReplySummary;
 
-use crate::failure;
+use crate::front::failure;
 
 const BYTES_PER_TOKEN: u64 = 4;
 /// Stream events that are longer than this on average hold several tokens each.

@@ -13,7 +13,7 @@ use crate::backend::Backend;
 use crate::call::{Call, Settlement, Tail};
 use crate::clock::Clock;
 use crate::gateway::Gateway;
-use crate::upstream::Head;
+use crate::net::upstream::Head;
 
 #[derive(Clone)]
 pub enum Audience {

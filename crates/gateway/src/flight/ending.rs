@@ -6,7 +6,7 @@ use weir_types::{Outcome, Reason, Route};
 use weir_wire::{Ending, ReplySummary, error_event};
 
 use crate::call::{Settlement, Tail};
-use crate::failure::{self, Failure, explain};
+use crate::front::failure::{self, Failure, explain};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Stop {

@@ -27,10 +27,10 @@ use self::reader::Reader;
 use crate::backend::Backend;
 use crate::call::Client;
 use crate::dispatcher::Orders;
-use crate::failure::reason_for;
+use crate::front::failure::reason_for;
+use crate::front::intake::Held;
 use crate::gateway::Gateway;
-use crate::intake::Held;
-use crate::upstream::{Head, Outbound, Reply};
+use crate::net::upstream::{Head, Outbound, Reply};
 
 /// After a stream's last event, how long the end of its body may take. Waiting for it saves the socket.
 const LINGER: Duration = Duration::from_secs(1);

@@ -6,8 +6,8 @@ use weir_types::{Name, Reason};
 use weir_wire::{BodyReader, Relayed, ReplySummary, RequestFields, StreamReader};
 
 use super::ending::Progress;
-use crate::failure::reason_for;
-use crate::upstream::Head;
+use crate::front::failure::reason_for;
+use crate::net::upstream::Head;
 
 pub struct Reader {
     kind: Kind,

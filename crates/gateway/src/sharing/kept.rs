@@ -6,7 +6,7 @@ use weir_types::{CacheUse, Moment, Name};
 use weir_wire::ReplySummary;
 
 use crate::call::{Client, Settlement, Tail};
-use crate::upstream::Head;
+use crate::net::upstream::Head;
 
 /// The head and the summary.
 const OVERHEAD_BYTES: usize = 2048;

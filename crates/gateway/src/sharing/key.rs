@@ -6,7 +6,7 @@ use weir_sched::sharing::{Directive, Key};
 use weir_types::{Fingerprint, Name, Route};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::headers::{IDEMPOTENCY_KEY, is_credential, lists};
+use crate::front::headers::{IDEMPOTENCY_KEY, is_credential, lists};
 
 /// Everything but the body that two requests must have in common to be the same.
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -23,8 +23,8 @@ pub use self::key::Scope;
 pub use self::semantic::Lookup;
 use self::semantic::{Query, SemanticCache};
 use crate::call::Client;
-use crate::failure::Failure;
 use crate::flight::{Audience, Flight, Listing, Party, Plan};
+use crate::front::failure::Failure;
 use crate::{Connector, StartError};
 
 pub struct Sharing {

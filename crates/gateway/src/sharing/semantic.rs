@@ -17,8 +17,8 @@ use weir_wire::{RequestFields, last_user_text};
 use super::Kept;
 use super::key::Scope;
 use crate::clock::Clock;
-use crate::credentials::first_key;
-use crate::upstream::{Origin, Outbound, Reach};
+use crate::net::upstream::{Origin, Outbound, Reach};
+use crate::running::credentials::first_key;
 use crate::{Connector, StartError};
 
 const MAX_AT_ONCE: usize = 64;

@@ -11,12 +11,12 @@ use weir_wire::ReplySummary;
 use super::{Answering, Listing, Party, Replay, State};
 use crate::backend::Backend;
 use crate::call::{Settlement, Tail};
-use crate::failure::reason_for;
 use crate::flight::ending::Stop;
 use crate::flight::{Audience, Flight};
-use crate::headers::lists;
+use crate::front::failure::reason_for;
+use crate::front::headers::lists;
+use crate::net::upstream::Head;
 use crate::sharing::Kept;
-use crate::upstream::Head;
 
 /// What the buffer of a call that shares nothing can hold, so a reader this far behind is charged nothing.
 const FREE_LAG_BYTES: usize = 128 << 10;

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::upstream::Head;
+use crate::net::upstream::Head;
 
 /// Small events are gathered into pieces of this size, so that they cost their bytes and little more.
 const PIECE_BYTES: usize = 16 << 10;

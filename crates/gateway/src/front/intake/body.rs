@@ -1,0 +1,170 @@
+//! Reads a request's body, within limits on its size, its pace, and all the bodies held at once.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use flate2::read::{MultiGzDecoder, ZlibDecoder};
+use http::{HeaderMap, StatusCode, header};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use weir_config::{Config, Limits};
+use weir_types::Reason;
+
+use crate::front::failure::Failure;
+
+/// How long an unwanted body is read and thrown away.
+const DISCARD_LIMIT: Duration = Duration::from_secs(30);
+/// A declared length is only a claim, so no more than this is set aside for it.
+const MAX_RESERVED: usize = 1 << 20;
+
+/// A body counts against the budget only once it is plain, so few are inflated at a time.
+static INFLATING: Semaphore = Semaphore::const_new(4);
+
+#[derive(Default)]
+pub struct BodyBudget {
+    held: Arc<AtomicUsize>,
+}
+
+/// One body being read, under the limits that applied when it began.
+struct Reading {
+    limits: Limits,
+    silence: Duration,
+    held: Held,
+}
+
+/// A body's part of the budget, given back on drop.
+pub struct Held {
+    bytes: usize,
+    total: Arc<AtomicUsize>,
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
+}
+
+impl BodyBudget {
+    pub fn held_bytes(&self) -> usize {
+        self.held.load(Ordering::Relaxed)
+    }
+
+    /// The whole body, decompressed, since engines take no content coding.
+    pub async fn read(
+        &self,
+        config: &Config,
+        headers: &HeaderMap,
+        body: Incoming,
+    ) -> Result<(Bytes, Held), Failure> {
+        let held = Held { bytes: 0, total: self.held.clone() };
+        let mut reading = Reading { limits: config.limits, silence: config.timeouts.receive, held };
+        Ok((reading.read(headers, body).await?, reading.held))
+    }
+}
+
+impl Reading {
+    async fn read(&mut self, headers: &HeaderMap, mut body: Incoming) -> Result<Bytes, Failure> {
+        let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+        if declared > self.limits.max_body {
+            discard(headers, body);
+            return Err(self.too_large());
+        }
+        let bytes = match self.collect(&mut body, declared).await {
+            Ok(bytes) => bytes,
+            Err(failure) => {
+                discard(&HeaderMap::new(), body);
+                return Err(failure);
+            }
+        };
+        let Some(coding) = headers.get(header::CONTENT_ENCODING) else { return Ok(bytes) };
+        let plain = Box::pin(self.decompress(coding.as_bytes().to_ascii_lowercase(), bytes)).await?;
+        self.hold(plain.len())?;
+        Ok(plain)
+    }
+
+    async fn collect(&mut self, body: &mut Incoming, declared: usize) -> Result<Bytes, Failure> {
+        let mut joined = Vec::new();
+        while !body.is_end_stream() {
+            let piece = match timeout(self.silence, body.frame()).await {
+                Ok(None) => break,
+                Ok(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
+                Ok(Some(Err(error))) => return Err(unreadable(&error)),
+                Err(_) => return Err(Failure::of(Reason::ReceiveTimeout)),
+            };
+            self.hold(joined.len() + piece.len())?;
+            if joined.is_empty() {
+                if piece.len() == declared && declared > 0 {
+                    return Ok(piece);
+                }
+                joined.reserve(declared.min(MAX_RESERVED));
+            }
+            joined.extend_from_slice(&piece);
+        }
+        Ok(joined.into())
+    }
+
+    /// Raises its part of the budget to `bytes`.
+    fn hold(&mut self, bytes: usize) -> Result<(), Failure> {
+        if bytes > self.limits.max_body {
+            return Err(self.too_large());
+        }
+        let more = bytes.saturating_sub(self.held.bytes);
+        self.held.bytes += more;
+        let total = self.held.total.fetch_add(more, Ordering::Relaxed) + more;
+        if total > self.limits.max_held { Err(Failure::of(Reason::GatewayFull)) } else { Ok(()) }
+    }
+
+    /// Gives at most one byte more than a body may hold.
+    async fn decompress(&self, coding: Vec<u8>, bytes: Bytes) -> Result<Bytes, Failure> {
+        let decoder: Box<dyn Read + Send> = match coding.trim_ascii() {
+            b"identity" | b"" => return Ok(bytes),
+            b"gzip" | b"x-gzip" => Box::new(MultiGzDecoder::new(std::io::Cursor::new(bytes))),
+            b"deflate" => Box::new(ZlibDecoder::new(std::io::Cursor::new(bytes))),
+            _ => {
+                let failure = Failure::saying(Reason::BadHeader, "content-encoding must be gzip or deflate");
+                return Err(Failure { status: StatusCode::UNSUPPORTED_MEDIA_TYPE, ..failure });
+            }
+        };
+        let mut decoder = decoder.take((self.limits.max_body as u64).saturating_add(1));
+        let turn = INFLATING.acquire().await;
+        let inflate = move || {
+            let _turn = turn;
+            let mut plain = Vec::new();
+            decoder.read_to_end(&mut plain).ok().map(|_| Bytes::from(plain))
+        };
+        let plain = tokio::task::spawn_blocking(inflate).await.ok().flatten();
+        plain.ok_or_else(|| {
+            Failure::saying(Reason::MalformedBody, "the body does not match its content-encoding")
+        })
+    }
+
+    fn too_large(&self) -> Failure {
+        let message =
+            format!("the request body is over limits.max_body, which is {} bytes", self.limits.max_body);
+        Failure::saying(Reason::BodyTooLarge, message)
+    }
+}
+
+fn unreadable(error: &hyper::Error) -> Failure {
+    use std::io::ErrorKind::{InvalidData, InvalidInput};
+    let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<std::io::Error>());
+    match cause.map(std::io::Error::kind) {
+        Some(InvalidData | InvalidInput) => {
+            Failure::saying(Reason::MalformedBody, "the body's chunks are malformed")
+        }
+        _ => Failure::of(Reason::LeftWhileSending),
+    }
+}
+
+/// Most clients read no answer until they have sent their whole body, and a close would reset them first.
+pub fn discard(headers: &HeaderMap, mut body: Incoming) {
+    let waits_to_be_asked = headers.contains_key(header::EXPECT);
+    if !body.is_end_stream() && !waits_to_be_asked {
+        tokio::spawn(timeout(DISCARD_LIMIT, async move { while let Some(Ok(_)) = body.frame().await {} }));
+    }
+}

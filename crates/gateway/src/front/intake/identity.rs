@@ -1,0 +1,284 @@
+//! Whose a request is, and in which class: from its key, its headers, the rules, or the defaults.
+
+use std::collections::HashMap;
+
+use http::{HeaderMap, HeaderName, header};
+use weir_config::{Config, Match, Tenant, TenantFrom};
+use weir_types::{Name, Reason, Record};
+use weir_wire::to_name;
+
+use crate::StartError;
+use crate::front::failure::Failure;
+use crate::front::headers::CLASS;
+
+// As names and not as text, which would be parsed again for each request.
+static TENANT_HEADERS: [HeaderName; 3] = [
+    HeaderName::from_static("x-weir-tenant"),
+    HeaderName::from_static("x-llm-d-inference-fairness-id"),
+    HeaderName::from_static("x-gateway-inference-fairness-id"),
+];
+static OBJECTIVE_HEADERS: [HeaderName; 2] = [
+    HeaderName::from_static("x-llm-d-inference-objective"),
+    HeaderName::from_static("x-gateway-inference-objective"),
+];
+static KEY_HEADERS: [HeaderName; 2] =
+    [HeaderName::from_static("x-api-key"), HeaderName::from_static("api-key")];
+
+/// What the credential and the connection say.
+#[derive(Debug, Clone, Default)]
+pub struct Caller {
+    /// The tenant whose key it holds; `None` where no keys are configured.
+    pub key_holder: Option<Name>,
+    /// A hash of a credential that is not ours to check.
+    pseudonym: Option<Name>,
+    is_trusted_proxy: bool,
+}
+
+pub struct Directory {
+    /// Keeps a credential from being guessed from its hash.
+    secret: [u8; 32],
+    /// By keyed hash, so the time that a lookup takes says nothing of a key. `Hash` compares in constant time.
+    keys: HashMap<blake3::Hash, Name>,
+}
+
+impl Directory {
+    pub fn new(config: &Config, secret: [u8; 32]) -> Result<Self, StartError> {
+        let mut keys = HashMap::new();
+        for (name, tenant) in &config.tenants {
+            for source in &tenant.keys {
+                for key in source.read()? {
+                    let holder = keys.insert(blake3::keyed_hash(&secret, key.as_bytes()), name.clone());
+                    if let Some(other) = holder.filter(|holder| holder != name) {
+                        return Err(StartError::SharedKey(other, name.clone()));
+                    }
+                }
+            }
+        }
+        Ok(Self { secret, keys })
+    }
+
+    pub fn identify(&self, headers: &HeaderMap, is_trusted_proxy: bool) -> Result<Caller, Failure> {
+        let mut credentials = self.credentials(headers);
+        if self.keys.is_empty() {
+            return Ok(Caller {
+                key_holder: None,
+                pseudonym: credentials.next().map(pseudonym),
+                is_trusted_proxy,
+            });
+        }
+        let tenant =
+            credentials.find_map(|hash| self.keys.get(&hash)).ok_or_else(|| Failure::of(Reason::BadKey))?;
+        Ok(Caller { key_holder: Some(tenant.clone()), pseudonym: None, is_trusted_proxy })
+    }
+
+    /// Hashed, from wherever OpenAI's, Anthropic's and Azure's clients put one.
+    fn credentials(&self, headers: &HeaderMap) -> impl Iterator<Item = blake3::Hash> {
+        let bearer =
+            headers.get(header::AUTHORIZATION).map(|value| match value.as_bytes().split_at_checked(7) {
+                Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"bearer ") => token,
+                _ => value.as_bytes(),
+            });
+        let others = KEY_HEADERS.iter().filter_map(|name| Some(headers.get(name)?.as_bytes()));
+        let given = bearer.into_iter().chain(others).map(<[u8]>::trim_ascii).filter(|key| !key.is_empty());
+        given.map(|key| blake3::keyed_hash(&self.secret, key))
+    }
+}
+
+impl Caller {
+    /// Whether its tenant is more than its own claim.
+    pub fn is_vouched_for(&self) -> bool {
+        self.key_holder.is_some() || self.is_trusted_proxy
+    }
+
+    /// The tenant that a header names, if this caller may name one.
+    fn named_tenant(&self, headers: &HeaderMap, config: &Config) -> Option<Name> {
+        // A proxy may pass its own callers' headers on, so once one header is named, no other counts.
+        let names =
+            config.access.tenant_header.as_ref().map_or(&TENANT_HEADERS[..], std::slice::from_ref).iter();
+        first_name(headers, names.filter(|_| self.may_name_tenant(config)))
+    }
+
+    fn may_name_tenant(&self, config: &Config) -> bool {
+        self.is_trusted_proxy || (self.key_holder.is_none() && config.access.trusted_proxies.is_empty())
+    }
+
+    /// For a request whose body is not read. `None` where a rule might have named another.
+    pub fn tenant(&self, headers: &HeaderMap, config: &Config) -> Option<Name> {
+        let goes_by_rule = self.is_trusted_proxy && config.rules.iter().any(|rule| rule.tenant.is_some());
+        let by_credential = self.key_holder.clone().or(self.pseudonym.clone()).filter(|_| !goes_by_rule);
+        self.named_tenant(headers, config).or(by_credential)
+    }
+
+    /// Sets the record's tenant and class from what it holds so far. An unknown class still leaves both set.
+    pub fn assign(&self, record: &mut Record, headers: &HeaderMap, config: &Config) -> Result<(), Failure> {
+        let rule = config.rules.iter().find(|rule| matches(&rule.when, record, headers));
+        let by_rule = || match rule?.tenant.as_ref()? {
+            _ if self.key_holder.is_some() && !self.is_trusted_proxy => None,
+            TenantFrom::Fixed(tenant) => Some(tenant.clone()),
+            _ if !self.may_name_tenant(config) => None,
+            TenantFrom::User => to_name(record.user.as_ref()?.as_bytes()),
+            TenantFrom::Header(name) => to_name(headers.get(name)?.as_bytes()),
+        };
+        record.tenant = (self.named_tenant(headers, config))
+            .or_else(by_rule)
+            .or_else(|| self.key_holder.clone().or(self.pseudonym.clone()))
+            .unwrap_or(Name::new_static("default"));
+
+        // A tenant that a proxy names, and that has no class of its own, has those of the proxy's key.
+        let holder = || config.tenants.get(self.key_holder.as_ref()?);
+        let has_class = |tenant: &&Tenant| tenant.class.is_some() || tenant.max_class.is_some();
+        let tenant = config.tenants.get(&record.tenant).filter(has_class).or_else(holder);
+        let known = |class: &Name| config.classes.contains_key(class);
+        let asked = first_name(headers, [&CLASS]);
+        let wanted = (asked.clone().filter(known))
+            .or_else(|| first_name(headers, &OBJECTIVE_HEADERS).filter(known))
+            .or_else(|| rule?.class.clone())
+            .or_else(|| tenant?.class.clone())
+            .unwrap_or_else(|| config.default_class.clone());
+        let highest = (tenant.and_then(|tenant| tenant.max_class.as_ref().or(tenant.class.as_ref())))
+            .or(self.key_holder.is_some().then_some(&config.default_class));
+        let priority = |class: &Name| config.classes.get(class).map(|class| class.priority);
+        record.class =
+            highest.filter(|highest| priority(&wanted) > priority(highest)).cloned().unwrap_or(wanted);
+
+        let Some(unknown) = asked.filter(|asked| !known(asked)) else { return Ok(()) };
+        let classes: Vec<_> = config.classes.keys().map(Name::as_str).collect();
+        let message = format!("x-weir-class {unknown:?} is not one of: {}", classes.join(", "));
+        Err(Failure::saying(Reason::UnknownClass, message))
+    }
+}
+
+fn first_name<'a>(headers: &HeaderMap, names: impl IntoIterator<Item = &'a HeaderName>) -> Option<Name> {
+    names.into_iter().find_map(|name| to_name(headers.get(name)?.as_bytes()))
+}
+
+fn pseudonym(credential: blake3::Hash) -> Name {
+    ["key-", &credential.to_hex()[..10]].into_iter().collect()
+}
+
+fn matches(when: &Match, record: &Record, headers: &HeaderMap) -> bool {
+    let texts = [(&when.model, &record.model), (&when.user, &record.user)];
+    when.route.is_none_or(|route| route == record.route)
+        && when.streamed.is_none_or(|streamed| streamed == record.streamed)
+        && texts.iter().all(|(pattern, text)| {
+            pattern.as_ref().is_none_or(|pattern| text.as_ref().is_some_and(|text| pattern.matches(text)))
+        })
+        && when.headers.iter().all(|(name, pattern)| {
+            headers
+                .get_all(name)
+                .iter()
+                .any(|value| pattern.matches(&String::from_utf8_lossy(value.as_bytes())))
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use weir_config::Overrides;
+    use weir_types::Route;
+
+    use super::super::notes::tests::headers;
+    use super::*;
+
+    fn directory(config: &str, secret: u8) -> Result<(Directory, Config), StartError> {
+        let config = Config::parse(config, &Overrides::default()).unwrap();
+        Ok((Directory::new(&config, [secret; 32])?, config))
+    }
+
+    /// `tenant/class`, or the reason for failing, for a request of user `ann` to model `coder`.
+    fn assigned((directory, config): &(Directory, Config), pairs: &[(&'static str, &str)]) -> String {
+        let mut record = Record::new("uid".into(), jiff::Timestamp::UNIX_EPOCH, Route::Chat);
+        (record.model, record.user) = (Some("coder".into()), Some("ann".into()));
+        let headers = headers(pairs);
+        match directory
+            .identify(&headers, config.access.trusts([10, 0, 0, 1].into()))
+            .and_then(|caller| caller.assign(&mut record, &headers, config))
+        {
+            Ok(()) => format!("{}/{}", record.tenant, record.class),
+            Err(failure) => failure.reason.to_string(),
+        }
+    }
+
+    #[test]
+    fn headers_beat_the_first_matching_rule_which_beats_the_defaults() {
+        let rules = "[tenants.capped]\nclass = 'batch'\n\
+            [[rules]]\nmatch = { model = 'cod*', header = { user-agent = 'etl/*' } }\nclass = 'batch'\ntenant = 'etl'\n\
+            [[rules]]\nmatch = { header = { user-agent = '*' }, streamed = false }\ntenant_from = 'user'";
+        let directory = directory(rules, 0).unwrap();
+        for (pairs, expected) in [
+            (&[][..], "default/standard"),
+            (&[("user-agent", "etl/1")], "etl/batch"),
+            (&[("user-agent", "curl")], "ann/standard"),
+            (&[("user-agent", "etl/1"), ("x-weir-class", "interactive")], "etl/interactive"),
+            (
+                &[("x-llm-d-inference-fairness-id", "a"), ("x-gateway-inference-objective", "batch")],
+                "a/batch",
+            ),
+            (&[("x-llm-d-inference-objective", "gold")], "default/standard"),
+            (&[("x-weir-tenant", "capped"), ("x-weir-class", "interactive")], "capped/batch"),
+            (&[("x-weir-class", "gold")], "unknown_class"),
+        ] {
+            assert_eq!(assigned(&directory, pairs), expected, "{pairs:?}");
+        }
+    }
+
+    #[test]
+    fn only_a_listed_proxy_names_the_tenant() {
+        let keys = "tenants.proxy = { keys = ['k'], max_class = 'interactive' }\ntenants.etl.class = 'batch'";
+        let by_user = "[[rules]]\ntenant_from = 'user'";
+        for (network, rest, team, expected) in [
+            ("10.0.0.0/8", keys, "red", "red/interactive"),
+            ("10.0.0.1", keys, "etl", "etl/batch"),
+            ("10.0.0.0/8", keys, "", "proxy/interactive"),
+            ("10.9.0.0/16", keys, "red", "proxy/interactive"),
+            ("10.0.0.0/8", by_user, "", "ann/interactive"),
+            ("10.9.0.0/16", by_user, "red", "key-"),
+        ] {
+            let config =
+                format!("access = {{ trusted_proxies = ['{network}'], tenant_header = 'x-team' }}\n{rest}");
+            let directory = directory(&config, 0).unwrap();
+            let given = assigned(
+                &directory,
+                &[
+                    ("x-api-key", "k"),
+                    ("x-team", team),
+                    ("x-weir-tenant", "claimed"),
+                    ("x-weir-class", "interactive"),
+                ],
+            );
+            assert!(given.starts_with(expected), "{config}: {given}");
+            assert_eq!(assigned(&directory, &[("x-team", team)]) == "invalid_api_key", rest == keys);
+        }
+    }
+
+    #[test]
+    fn a_key_alone_decides_the_tenant_and_the_highest_class() {
+        let keys = "[tenants.a]\nkeys = ['ka']\nmax_class = 'interactive'\n[tenants.b]\nkeys = ['kb']\n\
+            [[rules]]\ntenant = 'ruled'\nclass = 'interactive'";
+        let directory = directory(keys, 0).unwrap();
+        for (pairs, expected) in [
+            (&[("authorization", "Bearer ka"), ("x-weir-tenant", "b")][..], "a/interactive"),
+            (&[("x-api-key", "kb")], "b/standard"),
+            (&[("authorization", "bearer kb"), ("x-weir-class", "batch")], "b/batch"),
+            (&[("authorization", "Bearer k")], "invalid_api_key"),
+            (&[("x-weir-tenant", "a")], "invalid_api_key"),
+        ] {
+            assert_eq!(assigned(&directory, pairs), expected, "{pairs:?}");
+        }
+    }
+
+    #[test]
+    fn two_tenants_cannot_share_a_key() {
+        let shared = directory("[tenants.a]\nkeys = ['k']\n[tenants.b]\nkeys = ['k']", 0);
+        assert!(matches!(shared, Err(StartError::SharedKey(..))));
+    }
+
+    #[test]
+    fn a_credential_names_a_tenant_only_through_the_secret() {
+        let name = |secret, pair| assigned(&directory("", secret).unwrap(), &[pair]);
+        let first = name(1, ("authorization", "Bearer sk-1"));
+        assert!(first.starts_with("key-"));
+        assert_eq!(first, name(1, ("x-api-key", "sk-1")));
+        assert_ne!(first, name(1, ("x-api-key", "sk-2")));
+        assert_ne!(first, name(2, ("x-api-key", "sk-1")));
+    }
+}

@@ -1,0 +1,84 @@
+//! A request as it goes to an engine.
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::uri::PathAndQuery;
+use http::{HeaderMap, Method};
+
+use super::Origin;
+use crate::front::headers::{is_credential, is_hop_by_hop};
+
+#[derive(Clone)]
+pub struct Outbound {
+    pub(super) method: Method,
+    /// Path and query.
+    target: Option<PathAndQuery>,
+    /// The client's own.
+    headers: HeaderMap,
+    /// Slices to send in order, so that an edit copies nothing.
+    pub body: [Bytes; 3],
+    /// False where the caller's credential is one of our tenant keys.
+    forwards_credential: bool,
+}
+
+impl Outbound {
+    pub fn new(request: Parts, body: [Bytes; 3], forwards_credential: bool) -> Self {
+        let target = request.uri.into_parts().path_and_query;
+        Self { method: request.method, target, headers: request.headers, body, forwards_credential }
+    }
+
+    pub fn set_body(&mut self, body: Bytes) {
+        self.body = [body, Bytes::new(), Bytes::new()];
+    }
+
+    /// A request of our own.
+    pub fn post_json(path: &str, body: Bytes) -> Self {
+        let headers = [(http::header::CONTENT_TYPE, http::HeaderValue::from_static("application/json"))];
+        let (headers, body) = (headers.into_iter().collect(), [body, Bytes::new(), Bytes::new()]);
+        Self { method: Method::POST, headers, body, ..Self::get(path) }
+    }
+
+    pub(super) fn get(path: &str) -> Self {
+        Self {
+            method: Method::GET,
+            target: path.parse().ok().filter(|_| !path.is_empty()),
+            headers: HeaderMap::new(),
+            body: Default::default(),
+            forwards_credential: false,
+        }
+    }
+}
+
+impl Origin {
+    pub(super) fn head_for(&self, request: &Outbound) -> Vec<u8> {
+        let mut head = Vec::with_capacity(512);
+        let mut put = |parts: &[&[u8]]| parts.iter().for_each(|part| head.extend_from_slice(part));
+        let authority = self.uri.authority().map_or("", |authority| authority.as_str());
+        let no_target = if self.base_path.is_empty() { "/" } else { "" };
+        let target = request.target.as_ref().map_or(no_target, PathAndQuery::as_str);
+        put(&[request.method.as_str().as_bytes(), b" ", self.base_path.as_bytes(), target.as_bytes()]);
+        put(&[b" HTTP/1.1\r\nhost: ", authority.as_bytes(), b"\r\naccept-encoding: identity\r\n"]);
+        if let Some(key) = &self.reach.api_key {
+            put(&[b"authorization: Bearer ", key.as_bytes(), b"\r\n"]);
+        }
+        let forwards_credential = request.forwards_credential && self.reach.api_key.is_none();
+        let connection = request.headers.get_all(http::header::CONNECTION);
+        for (name, value) in &request.headers {
+            let name = name.as_str();
+            let is_ours =
+                matches!(name, "host" | "content-length" | "content-encoding" | "accept-encoding" | "expect")
+                    || name.starts_with("x-weir-")
+                    || is_hop_by_hop(name, connection.iter().map(|value| value.as_bytes()))
+                    || (is_credential(name) && !forwards_credential);
+            if !is_ours {
+                put(&[name.as_bytes(), b": ", value.as_bytes(), b"\r\n"]);
+            }
+        }
+        let length: usize = request.body.iter().map(Bytes::len).sum();
+        if length > 0 || request.method == Method::POST {
+            put(&[b"content-length: ", itoa::Buffer::new().format(length).as_bytes(), b"\r\n"]);
+        }
+        head.extend_from_slice(b"\r\n");
+        head
+    }
+}

@@ -1,0 +1,8 @@
+//! The life of the process: its start, its settings and keys as they change, its chores, and its end.
+
+pub mod control;
+pub mod credentials;
+pub mod data_dir;
+pub mod ledger_options;
+pub mod lifecycle;
+pub mod upkeep;
