@@ -2,9 +2,9 @@
 
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, header};
+use twox_hash::XxHash3_64;
 use weir_sched::sharing::{Directive, Key};
 use weir_types::{Fingerprint, Name, Route};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::front::headers::{IDEMPOTENCY_KEY, is_credential, lists};
 
@@ -40,7 +40,7 @@ impl Scope {
     /// Every request pays for this, so the body's hash is a fast one, seeded by the scope.
     pub fn fingerprint(&self, body: &[u8]) -> Fingerprint {
         let seed = self.0.first_chunk().copied().map_or(0, u64::from_le_bytes);
-        Fingerprint(xxh3_64_with_seed(body, seed))
+        Fingerprint(XxHash3_64::oneshot_with_seed(seed, body))
     }
 
     pub(super) fn digest(&self, body: &[u8]) -> Key {

@@ -7,8 +7,8 @@
 //! Retention finds a row's entries by working them out again, so every rule in this file is part of the format.
 
 use rusqlite::Connection;
+use twox_hash::XxHash3_64;
 use weir_types::Record;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::Dimension;
 use crate::error::Result;
@@ -60,12 +60,12 @@ pub fn of_value(dimension: &Dimension, value: &str) -> Option<Key> {
         _ => return None,
     };
     // Negative, to stay clear of the fixed keys. Two values that share a key cost time, and never a wrong row.
-    let hash = xxh3_64_with_seed(value.as_bytes(), xxh3_64(name.as_bytes()));
+    let hash = XxHash3_64::oneshot_with_seed(XxHash3_64::oneshot(name.as_bytes()), value.as_bytes());
     (!value.is_empty() && value != usual).then_some(hash as Key | Key::MIN)
 }
 
 pub fn random_level(row_number: i64) -> Level {
-    (xxh3_64(&row_number.to_le_bytes()).trailing_zeros() as Level).min(TOP_RANDOM_LEVEL)
+    (XxHash3_64::oneshot(&row_number.to_le_bytes()).trailing_zeros() as Level).min(TOP_RANDOM_LEVEL)
 }
 
 /// Key, level, arrival in microseconds, and the row's number.
@@ -114,5 +114,18 @@ impl Entries {
             statement.execute(entry)?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The values are those of xxHash's C library. Rows that are on disk are found by them.
+    #[test]
+    fn stored_hashes_never_change() {
+        assert_eq!(of_value(&Dimension::Tenant, "acme"), Some(-1330939144732516574));
+        assert_eq!(of_value(&Dimension::Tag("app".into()), &"x".repeat(250)), Some(-4060951673421733612));
+        assert_eq!((1..=12).map(random_level).collect::<Vec<_>>(), [1, 0, 0, 3, 2, 0, 0, 1, 0, 0, 2, 0]);
     }
 }

@@ -2,15 +2,17 @@
 
 use std::borrow::Cow;
 
-use memchr::{memchr_iter, memchr2};
 use weir_types::Name;
+use wide::u8x16;
 
 use super::Fault;
 
 /// Longer than any key that we look for, even with every character escaped.
 const MAX_KEY_BYTES: usize = 256;
 const MAX_NAME_BYTES: usize = 256;
-const PIECE_BYTES: usize = 496;
+const PIECE_BYTES: usize = 1024;
+/// Searched at a time.
+const RUN_BYTES: usize = 64;
 
 /// What stands between a string's quotes.
 #[derive(Debug, Clone, Copy, Default)]
@@ -24,47 +26,34 @@ impl<'a> Text<'a> {
     #[inline(always)]
     pub fn until_quote(bytes: &'a [u8], checked: bool) -> Result<Self, (Fault, usize)> {
         // Most strings are short and plain, and are found here without the cost of a call.
-        for (index, word) in bytes.as_chunks::<8>().0.iter().take(4).enumerate() {
-            let found = matching(*word, b'"') | matching(*word, b'\\') | controls(*word);
-            if found != 0 {
-                match bytes.split_at(8 * index + first_of(found)) {
-                    (raw, [b'"', ..]) => return Ok(Self { raw, escaped: false }),
-                    _ => break,
-                }
-            }
+        if let Some(start) = bytes.first_chunk::<32>()
+            && let Some((raw, [b'"', ..])) = start.split_at_checked(first_of(find(start, is_special)))
+        {
+            return Ok(Self { raw, escaped: false });
         }
-        Self::until_quote_by_search(bytes, checked)
+        Self::until_quote_by_runs(bytes, checked)
     }
 
     #[inline(never)]
-    fn until_quote_by_search(bytes: &'a [u8], checked: bool) -> Result<Self, (Fault, usize)> {
-        let ends_early = (Fault::EndsEarly, bytes.len());
-        let (mut at, mut escaped) = (0, false);
-        loop {
-            at += bytes.get(at..).and_then(quote_or_backslash).ok_or(ends_early)?;
-            if bytes[at] == b'"' {
-                break;
-            }
-            escaped = true;
-            if !checked {
-                at = closing_quote(bytes, at).ok_or(ends_early)?;
-                break;
-            }
-            while bytes.get(at) == Some(&b'\\') {
-                at += match bytes[at + 1..] {
-                    [b'u', ..] if code_unit(&bytes[at..]).is_some() => 6,
-                    [b'n' | b'"' | b'\\' | b't' | b'r' | b'/' | b'b' | b'f', ..] => 2,
-                    [_, ..] => return Err((Fault::BadEscape, at)),
-                    [] => return Err(ends_early),
-                };
+    fn until_quote_by_runs(bytes: &'a [u8], checked: bool) -> Result<Self, (Fault, usize)> {
+        // An escaped quote or backslash lies before `plain_from`.
+        let (mut escaped, mut plain_from) = (false, 0);
+        for start in (0..bytes.len()).step_by(RUN_BYTES) {
+            let mut found = with_run(&bytes[start..], |run| find(run, is_special));
+            while found != 0 {
+                let at = start + first_of(found);
+                found &= found - 1;
+                match bytes[at] {
+                    _ if at < plain_from => {}
+                    b'"' => return Ok(Self { raw: &bytes[..at], escaped }),
+                    b'\\' if checked && is_bad_escape(&bytes[at..]) => return Err((Fault::BadEscape, at)),
+                    b'\\' => (escaped, plain_from) = (true, at + 2),
+                    _ if checked => return Err((Fault::ControlCharacter, at)),
+                    _ => {}
+                }
             }
         }
-        let raw = &bytes[..at];
-        // The fold has no early exit, so it is vectorised.
-        if checked && raw.iter().fold(u8::MAX, |least, byte| least.min(*byte)) < b' ' {
-            return Err((Fault::ControlCharacter, raw.iter().take_while(|byte| **byte >= b' ').count()));
-        }
-        Ok(Self { raw, escaped })
+        Err((Fault::EndsEarly, bytes.len()))
     }
 
     pub fn raw(self) -> &'a [u8] {
@@ -104,28 +93,18 @@ impl<'a> Text<'a> {
             return sink(self.raw);
         }
         // Copies of a fixed size into a buffer cost far less than one call for each short piece.
-        let (mut buffer, mut filled, mut rest) = ([0; PIECE_BYTES + 32], 0, self.raw);
-        let is_plain =
-            |run: &&[u8; 32]| run.iter().fold(0, |found, byte| found | u8::from(*byte == b'\\')) == 0;
+        let (mut buffer, mut filled, mut rest) = ([0; PIECE_BYTES + 2 * RUN_BYTES], 0, self.raw);
         while let Some(&first) = rest.first() {
             let (read, written) = if first == b'\\' {
                 let (character, length) = unescape(rest);
                 (length, character.encode_utf8(&mut buffer[filled..]).len())
-            } else if let Some(run) = rest.first_chunk().filter(is_plain) {
-                // A step of a fixed size need not wait for the search of the one before.
-                buffer[filled..filled + 32].copy_from_slice(run);
-                (32, 32)
-            } else if let Some(run) = rest.first_chunk::<16>() {
-                buffer[filled..filled + 16].copy_from_slice(run);
-                let words = run.as_chunks::<8>().0;
-                let plain = match first_of(matching(words[0], b'\\')) {
-                    8 => 8 + first_of(matching(words[1], b'\\')),
-                    early => early,
-                };
-                (plain, plain)
             } else {
-                buffer[filled] = first;
-                (1, 1)
+                let backslashes = with_run(rest, |run| {
+                    buffer[filled..filled + RUN_BYTES].copy_from_slice(run);
+                    find(run, |bytes| bytes.simd_eq(u8x16::splat(b'\\')))
+                });
+                let plain = first_of(backslashes).min(rest.len());
+                (plain, plain)
             };
             rest = rest.get(read..).unwrap_or_default();
             filled += written;
@@ -144,41 +123,47 @@ impl<'a> Text<'a> {
     }
 }
 
-/// Escapes often come close together, so the next word is searched without the cost of a call.
-#[inline]
-fn quote_or_backslash(bytes: &[u8]) -> Option<usize> {
-    match bytes.first_chunk().map(|word| matching(*word, b'"') | matching(*word, b'\\')) {
-        Some(found @ 1..) => Some(first_of(found)),
-        _ => memchr2(b'"', b'\\', bytes),
+/// Gives `look` the first bytes, filled up with spaces if there are too few.
+#[inline(always)]
+fn with_run<T>(bytes: &[u8], look: impl FnOnce(&[u8; RUN_BYTES]) -> T) -> T {
+    let mut padded;
+    look(match bytes.first_chunk() {
+        Some(run) => run,
+        None => {
+            padded = [b' '; RUN_BYTES];
+            padded[..bytes.len()].copy_from_slice(bytes);
+            &padded
+        }
+    })
+}
+
+/// One bit for each byte that passes `test`, the first byte's lowest.
+#[inline(always)]
+fn find<const BYTES: usize>(run: &[u8; BYTES], test: impl Fn(u8x16) -> u8x16) -> u64 {
+    let vectors = run.as_chunks().0.iter().rev();
+    vectors.fold(0, |found, vector| found << 16 | u64::from(test(u8x16::new(*vector)).to_bitmask()))
+}
+
+/// A quote, a backslash or a control character.
+#[inline(always)]
+fn is_special(bytes: u8x16) -> u8x16 {
+    let is_control = bytes.min(u8x16::splat(b' ' - 1)).simd_eq(bytes);
+    bytes.simd_eq(u8x16::splat(b'"')) | bytes.simd_eq(u8x16::splat(b'\\')) | is_control
+}
+
+/// 64 where nothing was found.
+#[inline(always)]
+fn first_of(found: u64) -> usize {
+    found.trailing_zeros() as usize
+}
+
+/// One that the text cuts short after its backslash is not yet bad.
+#[inline(always)]
+fn is_bad_escape(escape: &[u8]) -> bool {
+    match escape.get(1) {
+        None | Some(b'n' | b'"' | b'\\' | b't' | b'r' | b'/' | b'b' | b'f') => false,
+        Some(_) => code_unit(escape).is_none(),
     }
-}
-
-/// As [`matching`], for the bytes below a space.
-#[inline]
-fn controls(word: [u8; 8]) -> u64 {
-    let word = u64::from_le_bytes(word);
-    word.wrapping_sub(u64::from_le_bytes([b' '; 8])) & !word & u64::from_le_bytes([0x80; 8])
-}
-
-/// A mask whose lowest bit, if it has any, lies in the first of these bytes that is `byte`.
-#[inline]
-fn matching(word: [u8; 8], byte: u8) -> u64 {
-    let zero_where_equal = u64::from_le_bytes(word) ^ u64::from_le_bytes([byte; 8]);
-    zero_where_equal.wrapping_sub(u64::from_le_bytes([1; 8]))
-        & !zero_where_equal
-        & u64::from_le_bytes([0x80; 8])
-}
-
-/// 8 for an empty mask.
-#[inline]
-fn first_of(mask: u64) -> usize {
-    mask.trailing_zeros() as usize / 8
-}
-
-/// The first quote from `from` on that has an even number of backslashes before it.
-fn closing_quote(bytes: &[u8], from: usize) -> Option<usize> {
-    let is_bare = |at: &usize| bytes[..*at].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 0;
-    memchr_iter(b'"', &bytes[from..]).map(|at| from + at).find(is_bare)
 }
 
 /// The character that an escape stands for, and the escape's length.

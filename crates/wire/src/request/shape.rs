@@ -1,7 +1,7 @@
 //! Counts and hashes a prompt's text, a block at a time.
 
+use twox_hash::XxHash3_64;
 use weir_types::{PrefixMark, PromptShape};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::json::Text;
 
@@ -46,7 +46,7 @@ impl Shaper {
 
     /// Makes every later mark depend on `bytes` and their place, without counting them.
     pub fn mix(&mut self, bytes: &[u8]) {
-        self.hash = self.hash.map(|hash| xxh3_64_with_seed(bytes, hash ^ self.block.len() as u64));
+        self.hash = self.hash.map(|hash| chain(hash ^ self.block.len() as u64, bytes));
     }
 
     pub fn begin_message(&mut self) {
@@ -88,7 +88,7 @@ impl Shaper {
             };
             count(&mut self.shape, block);
             if let Some(hash) = &mut self.hash {
-                *hash = xxh3_64_with_seed(block, *hash);
+                *hash = chain(*hash, block);
                 self.shape.marks.push(PrefixMark { hash: *hash, offset: self.shape.length });
             }
             self.block.clear();
@@ -97,6 +97,11 @@ impl Shaper {
         }
         self.block.extend_from_slice(bytes);
     }
+}
+
+/// In two steps, since a seed costs as much as a short block does.
+fn chain(before: u64, bytes: &[u8]) -> u64 {
+    XxHash3_64::oneshot_with_seed(before, &XxHash3_64::oneshot(bytes).to_le_bytes())
 }
 
 fn count(shape: &mut PromptShape, text: &[u8]) {
