@@ -7,8 +7,7 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use toml::Value;
 
-use crate::file::Key;
-use crate::values::{FromValue, Valid, tenant_header, text};
+use crate::values::{FromValue, Key, Valid, tenant_header, text};
 use crate::{KeySource, Pattern};
 
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -8,8 +8,8 @@ use serde::Deserialize;
 use toml::Value;
 
 use crate::KeySource;
-use crate::file::Key;
-use crate::values::{FromValue, Size, Valid, text};
+use crate::urls::web_url;
+use crate::values::{FromValue, Key, Size, Valid, or, text};
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(from = "Written")]
@@ -72,8 +72,8 @@ impl From<Written> for ClickHouse {
             user: written.user.map_or(default.user, |name| name.0.into()),
             password: written.password,
             ca: written.ca,
-            batch_interval: written.batch_interval.map_or(default.batch_interval, |span| span.0),
-            max_spool_size: written.max_spool_size.map_or(default.max_spool_size, |size| size.0.0),
+            batch_interval: or(written.batch_interval, default.batch_interval),
+            max_spool_size: or(written.max_spool_size, Size(default.max_spool_size)).0,
             url: default.url,
         }
     }
@@ -94,14 +94,7 @@ fn parse_url(url: &str) -> Result<Uri, String> {
             "ClickHouse's URL cannot hold a credential or a query; give the user and password apart".into()
         );
     }
-    let is_sound = |uri: &Uri| {
-        let has_sound_port =
-            |host| uri.authority().is_some_and(|all| all == host) || uri.port_u16().is_some();
-        matches!(uri.scheme_str(), Some("http" | "https"))
-            && uri.host().is_some_and(|host| !host.is_empty() && has_sound_port(host))
-    };
-    let uri = url.trim().parse().ok().filter(is_sound);
-    uri.ok_or_else(|| {
+    web_url(url.trim()).ok_or_else(|| {
         format!("{url:?} is not a URL like http://127.0.0.1:8123 or https://clickhouse.example.com:8443")
     })
 }

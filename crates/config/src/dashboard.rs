@@ -4,8 +4,7 @@ use serde::Deserialize;
 use toml::Value;
 
 use crate::error::unknown;
-use crate::file::Key;
-use crate::values::FromValue;
+use crate::values::{FromValue, Key};
 
 /// The dashboard fills these in, percent-encoded.
 const PLACEHOLDERS: [&str; 10] =

@@ -1,10 +1,10 @@
-//! `[embeddings]`, as written and as merged.
+//! `[embeddings]`: merging small requests.
 
 use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::file::{Key, Switch};
+use crate::values::{Key, Switch, or};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Embeddings {
@@ -30,8 +30,8 @@ pub struct WrittenEmbeddings {
 impl From<WrittenEmbeddings> for Embeddings {
     fn from(written: WrittenEmbeddings) -> Self {
         Self {
-            batch_window: written.batch_window.and_then(|window| window.0),
-            batch_inputs: written.batch_inputs.map_or(Self::default().batch_inputs, |inputs| inputs.0),
+            batch_window: or(written.batch_window, None),
+            batch_inputs: or(written.batch_inputs, Self::default().batch_inputs),
         }
     }
 }

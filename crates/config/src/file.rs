@@ -1,201 +1,138 @@
-//! The config file as it is written. Every key is optional.
+//! Reads the file, and lays it over the defaults and the flags over both.
 
-use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
 
-use http::HeaderName;
 use serde::Deserialize;
 use toml::Spanned;
-use weir_types::{Name, Outcome, Route};
+use weir_types::Name;
 
-use crate::access::WrittenAccess;
-use crate::embeddings::WrittenEmbeddings;
-use crate::fleet::WrittenFleet;
-use crate::merge::alerts::WrittenAlerts;
-use crate::merge::overload::{RetryShare, WrittenDegrade, WrittenRetries};
-use crate::sharing::WrittenSharing;
-use crate::tls::WrittenTls;
-use crate::values::{Address, BackendUrl, Money, Share, Size, Url, Valid};
-use crate::{ClickHouse, Dashboard, KeySource, MetricsSource, Order, Pattern, TenantFrom};
+use crate::error::{Problems, unknown};
+use crate::urls::Address;
+use crate::values::{Key, Placed, Switch, Tables, Valid, given, or};
+use crate::{
+    ClickHouse, Config, ConfigError, Dashboard, Pattern, Problem, Traces, access, alerts, backends, classes,
+    embeddings, fleet, ledger, limits, metrics, pools, prices, retries, rules, sharing, tenants, timeouts,
+    tls,
+};
 
-pub type Key<T> = Option<Valid<T>>;
-/// A key that can be `"off"`.
-pub type Switch<T> = Key<Option<T>>;
-/// A key that is checked against others, and so keeps its place in the file.
-pub type Placed<T> = Option<Spanned<Valid<T>>>;
-type Tables<T> = BTreeMap<Valid<Name>, T>;
+/// What flags and `TOKENWEIR_*` variables set. They beat the file.
+#[derive(Debug, Clone, Default)]
+pub struct Overrides {
+    /// As [`crate::parse_backend_url`] gives them. Any at all replace the file's backends.
+    pub upstreams: Vec<String>,
+    pub listen: Option<String>,
+    pub admin: Option<String>,
+    pub data_dir: Option<PathBuf>,
+    pub max_concurrency: Option<u32>,
+    pub default_class: Option<Name>,
+    pub observe: Option<bool>,
+    pub admin_token: Option<crate::KeySource>,
+}
 
+/// The top level as it is written. Every key is optional.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct File {
-    pub name: Key<Name>,
-    pub listen: Key<Address>,
-    pub admin: Key<Address>,
-    pub data_dir: Option<PathBuf>,
-    pub default_class: Placed<Name>,
-    pub max_concurrency: Switch<u32>,
-    pub observe: Option<bool>,
-    pub ask_usage: Option<bool>,
-    pub passthrough: Vec<Valid<Pattern>>,
-    pub access: WrittenAccess,
-    pub tls: Option<Spanned<WrittenTls>>,
-    pub fleet: WrittenFleet,
-    pub backends: Vec<Spanned<Backend>>,
-    pub gates: Gates,
-    pub classes: Tables<Class>,
-    pub pools: Tables<Pool>,
-    pub tenants: Tables<Tenant>,
-    pub rules: Vec<Spanned<Rule>>,
-    pub embeddings: WrittenEmbeddings,
-    pub retries: WrittenRetries,
-    pub timeouts: Timeouts,
-    pub limits: Limits,
-    pub sharing: WrittenSharing,
-    pub prices: Tables<Price>,
-    pub dashboard: Dashboard,
-    pub ledger: Ledger,
-    pub clickhouse: Option<ClickHouse>,
-    pub metrics: Metrics,
-    pub alerts: WrittenAlerts,
-    pub traces: Option<crate::Traces>,
+struct File {
+    name: Key<Name>,
+    listen: Key<Address>,
+    admin: Key<Address>,
+    data_dir: Option<PathBuf>,
+    default_class: Placed<Name>,
+    max_concurrency: Switch<u32>,
+    observe: Option<bool>,
+    ask_usage: Option<bool>,
+    passthrough: Vec<Valid<Pattern>>,
+    access: access::WrittenAccess,
+    tls: Option<Spanned<tls::WrittenTls>>,
+    fleet: fleet::WrittenFleet,
+    backends: Vec<Spanned<backends::WrittenBackend>>,
+    gates: backends::WrittenGates,
+    classes: Tables<classes::WrittenClass>,
+    pools: Tables<pools::WrittenPool>,
+    tenants: Tables<tenants::WrittenTenant>,
+    rules: Vec<Spanned<rules::WrittenRule>>,
+    embeddings: embeddings::WrittenEmbeddings,
+    retries: retries::WrittenRetries,
+    timeouts: timeouts::WrittenTimeouts,
+    limits: limits::WrittenLimits,
+    sharing: sharing::WrittenSharing,
+    prices: Tables<prices::WrittenPrice>,
+    dashboard: Dashboard,
+    ledger: ledger::WrittenLedger,
+    clickhouse: Option<ClickHouse>,
+    metrics: metrics::WrittenMetrics,
+    alerts: alerts::WrittenAlerts,
+    traces: Option<Traces>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [[backends]] table")]
-pub struct Backend {
-    pub url: Valid<BackendUrl>,
-    pub name: Key<Name>,
-    pub max_concurrency: Switch<u32>,
-    #[serde(default)]
-    pub models: Vec<Valid<Name>>,
-    pub context_tokens: Key<u32>,
-    pub api_key: Option<KeySource>,
-    pub metrics: Key<MetricsSource>,
-    pub dcgm: Key<Url>,
-    #[serde(default)]
-    pub discover: bool,
-    #[serde(default)]
-    pub drain: bool,
-    pub observe: Option<bool>,
-    #[serde(default)]
-    pub gates: Gates,
+impl Config {
+    /// Reads the file, if there is one. Keys stay unread until [`crate::KeySource::read`].
+    pub fn load(path: Option<&Path>, overrides: &Overrides) -> Result<Self, ConfigError> {
+        let Some(path) = path else { return Self::parse("", overrides) };
+        let problems = match crate::text::read(path) {
+            Ok(text) => match Self::parse(&text, overrides) {
+                Ok(config) => return Ok(config),
+                Err(error) => error.problems,
+            },
+            Err(error) => {
+                vec![Problem { line: None, message: format!("cannot read {}: {error}", path.display()) }]
+            }
+        };
+        Err(ConfigError { path: Some(path.to_owned()), problems })
+    }
+
+    pub fn parse(text: &str, overrides: &Overrides) -> Result<Self, ConfigError> {
+        let mut problems = Problems::new(text);
+        match toml::from_str(text) {
+            Ok(file) => {
+                let config = merge(file, overrides, &mut problems);
+                if problems.is_empty() {
+                    return Ok(config);
+                }
+            }
+            Err(error) => problems.add_toml(&error),
+        }
+        Err(problems.into_error())
+    }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table")]
-pub struct Gates {
-    pub enabled: Option<bool>,
-    pub prefill_tokens_per_second: Switch<f64>,
-    pub speed_floor: Switch<f64>,
-    pub slots: Switch<u32>,
-    pub kv_tokens: Switch<u64>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a [classes.NAME] table")]
-pub struct Class {
-    pub priority: Option<i32>,
-    pub ttft: Switch<Duration>,
-    pub min_tokens_per_second: Switch<f64>,
-    pub refuse_late: Option<Spanned<bool>>,
-    pub queue_timeout: Switch<Duration>,
-    pub queue_limit: Option<u32>,
-    pub min_share: Key<Share>,
-    pub order: Option<Order>,
-    pub expected_outcomes: Vec<Outcome>,
-    pub degrade: Option<Spanned<WrittenDegrade>>,
-    pub observe: Option<bool>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a [pools.NAME] table")]
-pub struct Pool {
-    pub max_tokens: Placed<u32>,
-    pub concurrency: Key<u32>,
-    pub queue_limit: Option<u32>,
-    pub queue_timeout: Key<Duration>,
-    pub lend: bool,
-    pub refuse_larger: Option<Spanned<bool>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a [tenants.NAME] table")]
-pub struct Tenant {
-    pub keys: Vec<KeySource>,
-    pub weight: Key<f64>,
-    pub class: Placed<Name>,
-    pub max_class: Placed<Name>,
-    pub tokens_per_minute: Key<u64>,
-    pub max_concurrency: Key<u32>,
-    pub retry_budget: Switch<RetryShare>,
-    pub paused: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a [[rules]] table")]
-pub struct Rule {
-    pub r#match: Match,
-    pub class: Placed<Name>,
-    pub tenant: Key<Name>,
-    pub tenant_from: Key<TenantFrom>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table")]
-pub struct Match {
-    pub model: Option<Pattern>,
-    pub route: Key<Route>,
-    pub streamed: Option<bool>,
-    pub user: Option<Pattern>,
-    pub header: HashMap<Valid<HeaderName>, Pattern>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table")]
-pub struct Timeouts {
-    pub client: Placed<Option<Duration>>,
-    pub total: Placed<Option<Duration>>,
-    pub queue: Switch<Duration>,
-    pub inference: Switch<Duration>,
-    pub idle: Switch<Duration>,
-    pub no_backend: Key<Duration>,
-    pub connect: Key<Duration>,
-    pub receive: Key<Duration>,
-    pub deliver: Key<Duration>,
-    pub unready: Switch<Duration>,
-    pub drain: Key<Duration>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table")]
-pub struct Limits {
-    pub max_body: Key<Size>,
-    pub max_held: Placed<Size>,
-    pub max_connections: Key<u32>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a [prices.MODEL] table")]
-pub struct Price {
-    pub prompt: Key<Money>,
-    pub cached: Key<Money>,
-    pub output: Key<Money>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table")]
-pub struct Ledger {
-    pub retention: Key<Duration>,
-    pub rollup_retention: Key<Duration>,
-    pub max_size: Key<Size>,
-    pub rows_per_second: Key<u32>,
-    pub access_log: Option<PathBuf>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table")]
-pub struct Metrics {
-    pub max_label_values: Key<u32>,
-    pub output_length_buckets: Option<Spanned<Vec<Valid<u32>>>>,
+fn merge(file: File, overrides: &Overrides, problems: &mut Problems) -> Config {
+    let default = Config::default();
+    let classes = classes::merge(file.classes, problems);
+    let from_file = classes::class_name(file.default_class, &classes, problems);
+    if let Some(class) = overrides.default_class.as_ref().filter(|class| !classes.contains_key(*class)) {
+        let message = unknown("class", class, classes.keys().map(Name::as_str));
+        problems.add(None, format!("--default-class: {message}"));
+    }
+    let shared = backends::Shared { max_concurrency: or(file.max_concurrency, None), gates: file.gates };
+    Config {
+        name: given(file.name),
+        listen: overrides.listen.clone().or(given(file.listen).map(|a| a.0)).unwrap_or(default.listen),
+        admin: overrides.admin.clone().or(given(file.admin).map(|a| a.0)).unwrap_or(default.admin),
+        data_dir: overrides.data_dir.clone().or(file.data_dir).unwrap_or(default.data_dir),
+        access: file.access.merge(overrides.admin_token.clone()),
+        tls: file.tls.map(|tls| tls::merge(tls, problems)).unwrap_or_default(),
+        fleet: file.fleet.into(),
+        backends: backends::merge(file.backends, &shared, overrides, problems),
+        default_class: overrides.default_class.clone().or(from_file).unwrap_or(default.default_class),
+        pools: pools::merge(file.pools, problems),
+        tenants: tenants::merge(file.tenants, &classes, problems),
+        rules: file.rules.into_iter().map(|rule| rules::merge(rule, &classes, problems)).collect(),
+        classes,
+        embeddings: file.embeddings.into(),
+        retries: retries::merge(file.retries),
+        timeouts: timeouts::merge(file.timeouts, problems),
+        limits: limits::merge(file.limits, problems),
+        sharing: file.sharing.into(),
+        prices: file.prices.into_iter().map(|(model, written)| (model.0, prices::merge(written))).collect(),
+        dashboard: file.dashboard,
+        ledger: ledger::merge(file.ledger),
+        clickhouse: file.clickhouse,
+        metrics: metrics::merge(file.metrics, problems),
+        alerts: alerts::merge(file.alerts, problems),
+        traces: file.traces,
+        passthrough: file.passthrough.into_iter().map(|path| path.0).collect(),
+        ask_usage: file.ask_usage.unwrap_or(default.ask_usage),
+        observe: overrides.observe.or(file.observe).unwrap_or(default.observe),
+    }
 }

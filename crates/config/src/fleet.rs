@@ -4,8 +4,7 @@ use serde::Deserialize;
 use weir_types::Name;
 
 use crate::KeySource;
-use crate::file::Key;
-use crate::merge::{given, or};
+use crate::values::{Key, given, or};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Fleet {

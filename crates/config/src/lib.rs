@@ -1,11 +1,12 @@
 //! Parses, defaults and validates the settings.
 //!
-//! `file` is the TOML as written, `merge` lays it and the flags over the defaults, and [`Config`] is the result.
+//! Each table of the TOML has one module, with its settings, their defaults, the table as it is `Written`, and the
+//! checks between its keys. `file` puts them together, and [`Config`] is the result.
 
 mod access;
-mod admission;
 mod alerts;
-mod budget;
+mod backends;
+mod classes;
 mod clickhouse;
 mod dashboard;
 mod embeddings;
@@ -13,36 +14,51 @@ mod error;
 mod file;
 mod fleet;
 mod keys;
-mod merge;
+mod ledger;
+mod limits;
+mod metrics;
 mod overlay;
-mod overload;
+mod pattern;
+mod pools;
+mod prices;
 mod recorded;
+mod retries;
 mod rules;
 mod settings;
 mod sharing;
+mod tenants;
 mod text;
+mod timeouts;
 mod tls;
 mod traces;
+mod urls;
 mod values;
 
 pub use access::Access;
-pub use admission::{Class, Gates, Order, Pool, Tenant};
 pub use alerts::{AlertSettings, Receiver, ReceiverKind, RuleSettings};
+pub use backends::{Backend, Gates, MetricsSource};
+pub use classes::{Class, Degrade, Order};
 pub use clickhouse::ClickHouse;
 pub use dashboard::Dashboard;
 pub use embeddings::Embeddings;
 pub use error::{ConfigError, Problem, unknown};
+pub use file::Overrides;
 pub use fleet::Fleet;
 pub use keys::{KeyError, KeySource};
-pub use merge::Overrides;
+pub use ledger::LedgerSettings;
+pub use limits::Limits;
+pub use metrics::MetricsSettings;
 pub use overlay::{Change, Overlay};
-pub use overload::{Degrade, OverBudget, Retries};
-pub use rules::{Match, Pattern, Rule, TenantFrom};
-pub use settings::{
-    Backend, Config, LedgerSettings, Limits, MetricsSettings, MetricsSource, Price, Timeouts,
-};
+pub use pattern::Pattern;
+pub use pools::Pool;
+pub use prices::Price;
+pub use retries::{OverBudget, Retries};
+pub use rules::{Match, Rule, TenantFrom};
+pub use settings::Config;
 pub use sharing::{Cached, Semantic, Sharing};
+pub use tenants::Tenant;
 pub use text::read as read_text;
+pub use timeouts::Timeouts;
 pub use tls::{Port, Tls};
 pub use traces::Traces;
-pub use values::{parse_address, parse_backend_url};
+pub use urls::{parse_address, parse_backend_url};

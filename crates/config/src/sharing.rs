@@ -1,4 +1,4 @@
-//! `[sharing]` and `[sharing.semantic]`: the settings, and the tables as they are written.
+//! `[sharing]` and `[sharing.semantic]`: joining identical requests, and caching answers.
 
 use std::time::Duration;
 
@@ -6,9 +6,8 @@ use serde::Deserialize;
 use toml::Value;
 use weir_types::Name;
 
-use crate::file::Key;
-use crate::merge::{given, or};
-use crate::values::{BackendUrl, FromValue, Size, Valid, number};
+use crate::urls::BackendUrl;
+use crate::values::{FromValue, Key, Size, Valid, bytes_or, given, number, or};
 use crate::{KeySource, Pattern};
 
 /// Each key is described in `docs/sharing.md`.
@@ -105,10 +104,6 @@ impl FromValue for Similarity {
     }
 }
 
-fn bytes(written: Key<Size>, default: usize) -> usize {
-    given(written).map_or(default, |size| usize::try_from(size.0).unwrap_or(usize::MAX))
-}
-
 impl From<WrittenSharing> for Sharing {
     fn from(written: WrittenSharing) -> Self {
         let default = Self::default();
@@ -116,9 +111,9 @@ impl From<WrittenSharing> for Sharing {
             join: written.join.unwrap_or(default.join),
             cache: written.cache.unwrap_or(default.cache),
             cache_ttl: or(written.cache_ttl, default.cache_ttl),
-            cache_bytes: bytes(written.cache_size, default.cache_bytes),
-            max_answer_bytes: bytes(written.max_answer, default.max_answer_bytes),
-            max_buffered_bytes: bytes(written.max_buffered, default.max_buffered_bytes),
+            cache_bytes: bytes_or(written.cache_size, default.cache_bytes),
+            max_answer_bytes: bytes_or(written.max_answer, default.max_answer_bytes),
+            max_buffered_bytes: bytes_or(written.max_buffered, default.max_buffered_bytes),
             vary: written.vary.into_iter().map(|name| name.0).collect(),
             semantic: written.semantic.map(Semantic::from),
         }
@@ -137,7 +132,7 @@ impl From<WrittenSemantic> for Semantic {
             match_details: written.match_details.unwrap_or(true),
             sampled: written.sampled.unwrap_or(false),
             timeout: or(written.timeout, Duration::from_millis(200)),
-            max_message_bytes: bytes(written.max_message, 512),
+            max_message_bytes: bytes_or(written.max_message, 512),
         }
     }
 }

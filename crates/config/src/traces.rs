@@ -8,10 +8,8 @@ use toml::Value;
 use weir_types::Name;
 
 use crate::KeySource;
-use crate::alerts::web_url;
-use crate::file::Key;
-use crate::merge::or;
-use crate::values::{FromValue, Valid, number};
+use crate::urls::web_url;
+use crate::values::{FromValue, Key, number, or};
 
 /// Each key is described in `docs/traces.md`.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -32,7 +30,7 @@ struct Written {
     #[serde(default)]
     headers: BTreeMap<String, KeySource>,
     sample: Key<Sample>,
-    service_name: Option<Valid<Name>>,
+    service_name: Key<Name>,
 }
 
 struct Sample(f64);

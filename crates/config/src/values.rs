@@ -1,14 +1,15 @@
 //! Single values. Each checks itself as it is read, so that its error carries its line.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use http::{HeaderName, Uri};
+use http::HeaderName;
 use serde::de::{Deserialize, Deserializer, Error};
-use toml::Value;
+use toml::{Spanned, Value};
 use weir_types::{Name, Route};
 
+use crate::Pattern;
 use crate::error::unknown;
-use crate::{MetricsSource, Pattern, TenantFrom};
 
 /// Far beyond any real setting, and far short of what overflows a clock.
 const LONGEST: Duration = Duration::from_hours(100 * 365 * 24);
@@ -25,6 +26,30 @@ impl<'de, T: FromValue> Deserialize<'de> for Valid<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         T::from_value(&Value::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
     }
+}
+
+pub type Key<T> = Option<Valid<T>>;
+/// A key that can be `"off"`.
+pub type Switch<T> = Key<Option<T>>;
+/// A key that is checked against others, and so keeps its place in the file.
+pub type Placed<T> = Option<Spanned<Valid<T>>>;
+pub type Tables<T> = BTreeMap<Valid<Name>, T>;
+
+pub fn given<T>(key: Key<T>) -> Option<T> {
+    key.map(|Valid(value)| value)
+}
+
+pub fn or<T>(key: Key<T>, default: T) -> T {
+    given(key).unwrap_or(default)
+}
+
+pub fn bytes_or(key: Key<Size>, default: usize) -> usize {
+    given(key).map_or(default, |size| usize::try_from(size.0).unwrap_or(usize::MAX))
+}
+
+/// A key's offset in the file, and the key.
+pub fn unplace<T>(key: Placed<T>) -> (Option<usize>, Key<T>) {
+    (key.as_ref().map(|key| key.span().start), key.map(Spanned::into_inner))
 }
 
 fn is_off(value: &Value) -> bool {
@@ -91,15 +116,6 @@ impl FromValue for Share {
     }
 }
 
-pub struct Money(pub f64);
-
-impl FromValue for Money {
-    fn from_value(value: &Value) -> Result<Self, String> {
-        let price = number(value).filter(|price| (0.0..=1e15).contains(price));
-        price.map(Self).ok_or_else(|| format!("{value} is not a price of 0 or more"))
-    }
-}
-
 pub struct Size(pub u64);
 
 impl FromValue for Size {
@@ -139,18 +155,6 @@ impl FromValue for Route {
     }
 }
 
-impl FromValue for TenantFrom {
-    fn from_value(value: &Value) -> Result<Self, String> {
-        let from = text(value)?;
-        let Some(header) = from.strip_prefix("header:") else {
-            return (from == "user")
-                .then_some(Self::User)
-                .ok_or_else(|| format!("{from:?} is neither \"user\" nor \"header:NAME\""));
-        };
-        tenant_header(header).map(Self::Header)
-    }
-}
-
 pub fn tenant_header(name: &str) -> Result<HeaderName, String> {
     let header = header_name(name)?;
     if ["authorization", "proxy-authorization", "x-api-key", "api-key", "cookie"].contains(&header.as_str()) {
@@ -164,76 +168,5 @@ impl FromValue for Pattern {
     fn from_value(value: &Value) -> Result<Self, String> {
         let path = text(value)?;
         path.starts_with('/').then(|| Self::new(path)).ok_or_else(|| format!("{path:?} must start with /"))
-    }
-}
-
-impl FromValue for MetricsSource {
-    fn from_value(value: &Value) -> Result<Self, String> {
-        if value.as_bool() == Some(true) {
-            return Ok(Self::Detect);
-        }
-        Ok(Option::<Url>::from_value(value)?.map_or(Self::Off, |url| Self::Url(url.0)))
-    }
-}
-
-pub struct Url(pub String);
-
-impl FromValue for Url {
-    fn from_value(value: &Value) -> Result<Self, String> {
-        parse_url(text(value)?).map(|uri| Self(uri.to_string()))
-    }
-}
-
-pub struct BackendUrl(pub String);
-
-impl FromValue for BackendUrl {
-    fn from_value(value: &Value) -> Result<Self, String> {
-        parse_backend_url(text(value)?).map(Self)
-    }
-}
-
-pub struct Address(pub String);
-
-impl FromValue for Address {
-    fn from_value(value: &Value) -> Result<Self, String> {
-        parse_address(text(value)?).map(Self)
-    }
-}
-
-fn parse_url(url: &str) -> Result<Uri, String> {
-    let url = url.trim();
-    if url.contains('@') {
-        return Err("a URL cannot hold a credential; set the backend's api_key".into());
-    }
-    let full = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
-    let malformed = || format!("{url:?} is not a URL like http://127.0.0.1:8000");
-    let uri: Uri = full.parse().map_err(|_| malformed())?;
-    if !matches!(uri.scheme_str(), Some("http" | "https")) {
-        return Err(format!("{url:?}: only http:// and https:// are supported"));
-    }
-    let (Some(host), Some(authority)) = (uri.host(), uri.authority()) else { return Err(malformed()) };
-    let port_is_valid = authority.as_str() == host || uri.port_u16().is_some_and(|port| port > 0);
-    if host.is_empty() || !port_is_valid { Err(malformed()) } else { Ok(uri) }
-}
-
-/// An engine's base URL, with its scheme and without a trailing `/v1`.
-pub fn parse_backend_url(url: &str) -> Result<String, String> {
-    let uri = parse_url(url)?;
-    if uri.query().is_some() {
-        return Err("a backend's URL cannot have a query".into());
-    }
-    let path = uri.path().trim_end_matches('/');
-    let authority = uri.authority().map_or("", |authority| authority.as_str());
-    let scheme = uri.scheme_str().unwrap_or_default();
-    Ok(format!("{scheme}://{authority}{}", path.strip_suffix("/v1").unwrap_or(path)))
-}
-
-/// `HOST:PORT` to listen on, where `:PORT` is every interface.
-pub fn parse_address(address: &str) -> Result<String, String> {
-    match address.trim().rsplit_once(':') {
-        Some((host, port)) if port.parse::<u16>().is_ok() && !host.contains('/') => {
-            Ok(format!("{}:{port}", if host.is_empty() { "0.0.0.0" } else { host }))
-        }
-        _ => Err(format!("{address:?} is not an address like 127.0.0.1:8400")),
     }
 }
