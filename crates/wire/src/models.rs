@@ -47,9 +47,12 @@ pub fn read_models(body: &[u8]) -> Result<Vec<Model>, ModelListError> {
     let read = |entry: &Value| {
         let id = entry["id"].as_str()?;
         let aliases = entry["aliases"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        // SGLang lists an adapter by its name, and applies it when asked for `base:name`.
+        let parent = entry["parent"].as_str().filter(|_| entry["owned_by"] == "sglang");
+        let qualified = parent.map(|parent| format!("{parent}:{id}").into());
         Some(Model {
             id: id.into(),
-            aliases: aliases.filter(|alias| *alias != id).map(Name::new).collect(),
+            aliases: aliases.filter(|alias| *alias != id).map(Name::new).chain(qualified).collect(),
             context_tokens: context_of(entry).or_else(|| limits.get(entry["parent"].as_str()?).copied()),
             owned_by: entry["owned_by"].as_str().map(Name::new),
             entry: entry.clone(),

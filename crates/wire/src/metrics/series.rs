@@ -73,13 +73,16 @@ fn is_same(label_value: &str, wanted: &str) -> bool {
     label_value == wanted || label_value.parse::<f64>().is_ok_and(|number| Ok(number) == wanted.parse())
 }
 
-/// SGLang's `priority=""` is the total of the other priorities, and its ranks repeat one another,
-/// except for the data-parallel ones.
+/// SGLang's ranks repeat one another, except for the data-parallel ones. In a rank's series `priority=""` is
+/// the total of the other priorities. In those of requests, which have no rank, it is the requests that gave none.
 fn once_each(mut samples: Vec<Sample<'_>>) -> Vec<Sample<'_>> {
     if samples.len() == 1 {
         return samples;
     }
-    let is_total = |sample: &Sample<'_>| sample.label("priority").is_none_or(|priority| priority.is_empty());
+    let is_total = |sample: &Sample<'_>| {
+        sample.label("priority").is_some_and(|priority| priority.is_empty())
+            && sample.label("tp_rank").is_some()
+    };
     if samples.iter().any(is_total) {
         samples.retain(is_total);
     }

@@ -193,6 +193,19 @@ fn sglang_ranks_and_priorities_count_once() {
 }
 
 #[test]
+fn sglang_requests_with_no_priority_are_added_to_those_with_one() {
+    let reading = once(
+        r#"sglang:num_requests_total{priority=""} 1
+        sglang:num_requests_total{priority="5"} 3
+        sglang:time_to_first_token_seconds_sum{priority=""} 1
+        sglang:time_to_first_token_seconds_sum{priority="5"} 7
+        sglang:time_to_first_token_seconds_count{priority=""} 1
+        sglang:time_to_first_token_seconds_count{priority="5"} 3"#,
+    );
+    assert_eq!((reading.counters.finished_requests, reading.signals.mean_ttft_ms), (Some(4), Some(2000.0)));
+}
+
+#[test]
 fn only_a_counter_of_every_step_tells_of_progress() {
     let stale = "sglang:num_running_reqs 8\nsglang:generation_tokens_total 50";
     assert_eq!(twice(stale, stale).load.progressed, None);

@@ -23,6 +23,19 @@ fn an_adapter_takes_its_parents_limit() {
 }
 
 #[test]
+fn only_sglangs_adapters_are_also_named_after_their_parent() {
+    for (owner, aliases) in [("sglang", &["org/base:lora"][..]), ("vllm", &[])] {
+        let list = json!({"data": [
+            {"id": "org/base", "parent": null, "owned_by": owner},
+            {"id": "lora", "parent": "org/base", "owned_by": owner},
+        ]});
+        let [base, adapter] = read_models(list.to_string().as_bytes()).unwrap().try_into().unwrap();
+        assert!(base.aliases.is_empty());
+        assert_eq!(adapter.aliases, aliases);
+    }
+}
+
+#[test]
 fn an_empty_list_is_no_error_and_another_body_is() {
     assert!(read_models(br#"{"object":"list","data":null}"#).unwrap().is_empty());
     assert!(read_models(br#"{"error":"Unauthorized"}"#).is_err());
