@@ -22,8 +22,12 @@ struct Known {
 }
 
 impl StoredResponses {
+    /// vLLM and SGLang let a caller choose the id with `request_id`, so one that is taken stays its first tenant's.
     pub fn remember(&self, id: Name, backend: Name, tenant: Name) {
         let mut known = self.0.lock();
+        if known.holders.get(&id).is_some_and(|(_, owner)| *owner != tenant) {
+            return;
+        }
         if known.holders.insert(id.clone(), (backend, tenant)).is_none() {
             known.order.push_back(id);
         }

@@ -40,17 +40,23 @@ async fn an_engine_that_refuses_our_poll_is_still_ready_and_served() {
 }
 
 #[tokio::test]
-async fn one_tenant_cannot_read_anothers_stored_response() {
+async fn one_tenant_can_neither_read_nor_claim_anothers_stored_response() {
     let (weir, mut engine) = setup(KEYS).await;
-    let sent = weir.send("POST /v1/responses", &[AS_A], r#"{"model":"m","input":"x"}"#);
-    engine.next().await.reply(200, r#"{"id":"resp_1","object":"response","status":"completed"}"#).await;
-    sent.answer().await.text().await;
     let as_b = [("authorization", "Bearer key-of-b")];
+    for (caller, body) in [
+        ([AS_A], r#"{"model":"m","input":"x"}"#),
+        (as_b, r#"{"model":"m","input":"x","request_id":"resp_1","store":false}"#),
+    ] {
+        let sent = weir.send("POST /v1/responses", &caller, body);
+        engine.next().await.reply(200, r#"{"id":"resp_1","object":"response","status":"completed"}"#).await;
+        sent.answer().await.text().await;
+    }
     assert_eq!(weir.send("GET /v1/responses/resp_1", &as_b, "").answer().await.status, 404);
     let follow_up =
         weir.send("POST /v1/responses", &as_b, r#"{"model":"m","previous_response_id":"resp_1"}"#);
     assert_eq!(follow_up.answer().await.status, 404);
     assert!(engine.has_no_request());
+    let _own = (weir.send("GET /v1/responses/resp_1", &[AS_A], ""), engine.next().await);
 }
 
 #[tokio::test]
