@@ -128,7 +128,11 @@ async fn exchange(
 ) -> redis::RedisResult<BTreeMap<Name, Report>> {
     let connection = match connection {
         Some(connection) => connection,
-        None => connection.insert(client.get_multiplexed_async_connection().await?),
+        None => {
+            // The client's own limit is shorter than our patience.
+            let config = redis::AsyncConnectionConfig::new().set_response_timeout(None);
+            connection.insert(client.get_multiplexed_async_connection_with_config(&config).await?)
+        }
     };
     let mut commands = redis::pipe();
     commands.cmd("HSET").arg(key).arg(id).arg(serde_json::to_vec(&report).unwrap_or_default()).ignore();
@@ -172,4 +176,36 @@ fn fall_back(gateway: &Gateway, error: String) {
 fn note(gateway: &Gateway, text: String) {
     let (kind, settings) = (EngineEventKind::Note, BTreeMap::new());
     gateway.note(EngineEvent { at: Timestamp::now(), backend: None, kind, text, settings });
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_slow_redis_is_given_all_of_our_patience() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let client = redis::Client::open(format!("redis://{}", listener.local_addr().unwrap())).unwrap();
+        tokio::spawn(async move {
+            let (reader, mut writer) = listener.accept().await.unwrap().0.into_split();
+            let mut lines = BufReader::new(reader).lines();
+            while let Ok(Some(line)) = lines.next_line().await {
+                let reply = match line.as_str() {
+                    "CLIENT" => "+OK\r\n",
+                    "HSET" | "EXPIRE" => ":1\r\n",
+                    "HGETALL" => {
+                        sleep(PATIENCE).await;
+                        "*2\r\n$5\r\nother\r\n$2\r\n{}\r\n"
+                    }
+                    _ => continue,
+                };
+                writer.write_all(reply.as_bytes()).await.unwrap();
+            }
+        });
+        let reports = exchange(&client, &mut None, "key", "own", Report::default(), Vec::new()).await;
+        assert_eq!(reports.unwrap(), [("other".into(), Report::default())].into());
+    }
 }
