@@ -1,5 +1,7 @@
 //! Identical requests in flight share one answer, and each keeps its own fate.
 
+use std::time::Duration;
+
 use serde_json::json;
 use weir_types::{CacheUse, Record};
 
@@ -241,6 +243,25 @@ async fn each_caller_waits_in_the_queue_for_as_long_as_its_own_patience() {
 }
 
 #[tokio::test]
+async fn a_joiner_whose_patience_runs_out_during_a_hand_over_is_still_refused() {
+    let (weir, mut engine) = setup(ONE_AT_A_TIME).await;
+    let (_running, blocker) = weir.open_stream("running", &mut engine).await;
+    let patience = [("x-weir-timeout-ms", "3000")];
+    let leader = weir.chat_with("leader", &patience, GREEDY);
+    weir.wait_until_queued(1).await;
+    let heir = join(&weir, "heir", &[], GREEDY).await;
+    let hasty = join(&weir, "hasty", &patience, GREEDY).await;
+    // The gateway runs on this thread, so it wakes to find the joiner's time up and the leader out of the queue.
+    std::thread::sleep(Duration::from_secs(3));
+    for caller in [leader, hasty] {
+        assert_eq!(caller.error().await, (503, "patience_expired".into()));
+    }
+    blocker.finish_stream().await;
+    engine.next().await.reply(200, REPLY).await;
+    assert_eq!(heir.answer().await.text().await, REPLY);
+}
+
+#[tokio::test]
 async fn joiners_of_a_queue_that_never_moves_are_each_refused_in_their_own_time() {
     let (weir, mut engine) = setup(&format!("{ONE_AT_A_TIME}[timeouts]\nqueue = '400ms'")).await;
     let _running = weir.open_stream("running", &mut engine).await;
@@ -297,6 +318,29 @@ async fn a_reader_that_never_reads_holds_back_no_other_and_is_cut_off_at_the_bou
         outrun_a_deaf_leader("[timeouts]\ndeliver = '1h'\n[sharing]\nmax_buffered = '1MiB'", 400).await;
     assert_eq!(weir.ending("deaf").await, "client_gone stopped_reading 200");
     wait_until_released(&weir).await;
+}
+
+#[tokio::test]
+async fn a_flight_that_waits_for_room_after_the_last_event_ends_when_its_client_leaves() {
+    let (weir, mut engine) = setup("[timeouts]\ndeliver = '1h'").await;
+    for (id, body) in [("shared", GREEDY_STREAM), ("alone", STREAM)] {
+        let sent = weir.chat_with(id, &[(":h2", "1")], body);
+        let mut exchange = engine.next().await.begin_stream().await;
+        let deaf = sent.answer().await;
+        let path = format!("/api/v1/requests/{id}");
+        // These fill the connection, so the rest stays in the call's buffer.
+        for tokens in 1..=3 {
+            exchange.chunk(token("x")).await;
+            weir.wait_for(&path, |record| record["output_tokens"] == tokens).await;
+        }
+        // An event is held until its blank line, so the buffer fills in the same read that ends the stream.
+        exchange.chunk(token(&"x".repeat(100_000)).trim_end()).await;
+        exchange.chunk(["\n\n", STOP, DONE].concat()).await;
+        weir.wait_for(&path, |record| record["output_tokens"] == 4).await;
+        drop(deaf);
+        assert_eq!(weir.ending(id).await, "client_gone left_mid_answer 200");
+        wait_until_released(&weir).await;
+    }
 }
 
 #[tokio::test]

@@ -24,10 +24,12 @@ pub struct Answer {
     _connection: JoinSet<hyper::Result<()>>,
 }
 
-/// `target` is a method and a path. The pseudo-header `:h2` asks for HTTP/2.
+/// `target` is a method and a path. The pseudo-header `:h2` asks for HTTP/2, and its value,
+/// if any, is how many bytes the gateway may send ahead of what is read.
 pub fn send(address: SocketAddr, target: &str, headers: &[(&str, &str)], body: impl Into<Bytes>) -> Sent {
     let (method, path) = target.split_once(' ').unwrap();
-    let is_http2 = headers.iter().any(|(name, _)| *name == ":h2");
+    let http2 = headers.iter().find(|(name, _)| *name == ":h2");
+    let (is_http2, window_bytes) = (http2.is_some(), http2.and_then(|(_, bytes)| bytes.parse::<u32>().ok()));
     let uri = if is_http2 { format!("http://{address}{path}") } else { path.into() };
     let mut request = Request::builder().method(method).uri(uri).header("content-type", "application/json");
     for (name, value) in headers.iter().filter(|(name, _)| *name != ":h2") {
@@ -38,7 +40,9 @@ pub fn send(address: SocketAddr, target: &str, headers: &[(&str, &str)], body: i
     task.spawn(async move {
         let (io, mut driver) = (TokioIo::new(TcpStream::connect(address).await.unwrap()), JoinSet::new());
         let response = if is_http2 {
-            let (mut sender, connection) = http2::handshake(TokioExecutor::new(), io).await.unwrap();
+            let mut builder = http2::Builder::new(TokioExecutor::new());
+            builder.initial_stream_window_size(window_bytes);
+            let (mut sender, connection) = builder.handshake(io).await.unwrap();
             driver.spawn(connection);
             sender.send_request(request).await
         } else {
