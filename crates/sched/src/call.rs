@@ -6,7 +6,7 @@ use weir_types::{Blame, HeldBy, Moment, Reason};
 
 use crate::backend::FlightId;
 use crate::queue::{ClassId, LaneId, PoolId, TenantId, Tenants, Ticket};
-use crate::retries::Standing;
+use crate::retries::AttemptKind;
 use crate::{Arrival, BackendId};
 
 #[derive(Debug)]
@@ -23,7 +23,7 @@ pub(crate) struct Call {
     /// When the scheduler must next look at it, and the reason to give if it is over by then.
     pub deadline: Option<(Moment, Reason)>,
     pub failovers: u32,
-    pub standing: Standing,
+    pub attempt_kind: AttemptKind,
     /// When a refusal told its client to come back.
     pub invited_at: Moment,
     /// What it has cost its tenant's fair share so far, and its tenant's tokens a minute.

@@ -15,7 +15,7 @@ const EARLY_SECONDS: f64 = 0.02;
 const BUDGET_MEMORY_SECONDS: f64 = 30.0;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum AttemptKind {
     First,
     /// It was refused, and has come back no sooner than it was told to. That costs no budget.
     Invited,
@@ -55,9 +55,9 @@ impl Failures {
     }
 
     /// A joiner that takes over from a refused call `came` before that refusal, and so does not repeat it.
-    pub fn judge(&mut self, now: Moment, came: Moment, attempt: Attempt, budget: &mut Budget) -> Standing {
+    pub fn judge(&mut self, now: Moment, came: Moment, attempt: Attempt, budget: &mut Budget) -> AttemptKind {
         match attempt.fingerprint.and_then(|fingerprint| self.take(now, came, fingerprint)) {
-            Some(invited_at) if invited_at <= now.plus_seconds(EARLY_SECONDS) => Standing::Invited,
+            Some(invited_at) if invited_at <= now.plus_seconds(EARLY_SECONDS) => AttemptKind::Invited,
             None if attempt.number == 0 => budget.earn(now),
             _ => budget.spend(now),
         }
@@ -106,20 +106,20 @@ impl Budget {
         (self.share, self.reserve) = (share, reserve.into());
     }
 
-    fn earn(&mut self, now: Moment) -> Standing {
+    fn earn(&mut self, now: Moment) -> AttemptKind {
         self.fade(now);
         self.firsts += 1.0;
-        Standing::First
+        AttemptKind::First
     }
 
-    fn spend(&mut self, now: Moment) -> Standing {
+    fn spend(&mut self, now: Moment) -> AttemptKind {
         self.fade(now);
         // Rounded, since what has faded for a moment is no longer whole.
         if self.share.is_some_and(|share| self.retries + 0.5 > self.reserve + share * self.firsts) {
-            return Standing::OverBudget;
+            return AttemptKind::OverBudget;
         }
         self.retries += 1.0;
-        Standing::WithinBudget
+        AttemptKind::WithinBudget
     }
 
     fn fade(&mut self, now: Moment) {

@@ -48,9 +48,13 @@ struct Ceiling {
 
 impl Room {
     pub fn new(pinned_slots: Option<u32>, pinned_kv_tokens: Option<u64>) -> Self {
+        Self::pinned(pinned_slots.map(f64::from), pinned_kv_tokens.map(|tokens| tokens as f64))
+    }
+
+    fn pinned(slots: Option<f64>, kv_tokens: Option<f64>) -> Self {
         Self {
-            slots: Ceiling { pinned: pinned_slots.map(f64::from), ..Ceiling::default() },
-            kv: Ceiling { pinned: pinned_kv_tokens.map(|tokens| tokens as f64), ..Ceiling::default() },
+            slots: Ceiling { pinned: slots, ..Ceiling::default() },
+            kv: Ceiling { pinned: kv_tokens, ..Ceiling::default() },
             kv_by_gauge: None,
             peak: Load::default(),
             is_unconfirmed: false,
@@ -169,13 +173,7 @@ impl Room {
     }
 
     pub fn forget(&mut self) {
-        *self = Self {
-            slots: Ceiling { pinned: self.slots.pinned, ..Ceiling::default() },
-            kv: Ceiling { pinned: self.kv.pinned, ..Ceiling::default() },
-            kv_by_gauge: None,
-            peak: Load::default(),
-            is_unconfirmed: false,
-        };
+        *self = Self::pinned(self.slots.pinned, self.kv.pinned);
     }
 
     pub fn describe(&self, learned: &mut Learned) {

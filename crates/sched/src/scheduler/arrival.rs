@@ -8,7 +8,7 @@ use weir_types::{Moment, Reason};
 use super::Scheduler;
 use crate::call::{Call, Stage};
 use crate::queue::{LaneId, LaneKey, Waiter};
-use crate::retries::Standing;
+use crate::retries::AttemptKind;
 use crate::{Arrival, CallId};
 
 /// Under shortest-first, a job of this many more tokens is overtaken for a second longer, up to a limit.
@@ -24,9 +24,9 @@ impl Scheduler {
     /// deadline that it would have had by itself.
     pub fn handle_arrival_since(&mut self, now: Moment, request: Arrival, waiting_since: Moment) -> CallId {
         let tenant = self.tenants.handle_arrival(now, &request.tenant);
-        let standing =
+        let attempt_kind =
             self.failures.judge(now, waiting_since, request.attempt, &mut self.tenants[tenant].retry_budget);
-        self.retries_over_budget += u64::from(standing == Standing::OverBudget);
+        self.retries_over_budget += u64::from(attempt_kind == AttemptKind::OverBudget);
         let id = self.calls.insert(Call {
             class: self.classes.find(&request.class),
             tenant,
@@ -39,7 +39,7 @@ impl Scheduler {
             stage: Stage::Outside,
             deadline: None,
             failovers: 0,
-            standing,
+            attempt_kind,
             invited_at: Moment::NEVER,
             charged_tokens: 0.0,
             spent_tokens: 0.0,

@@ -127,7 +127,6 @@ impl Scheduler {
             |limit, least_margin| last_start(call.request.arrived, limit, start_seconds, least_margin);
         let pool_timeout = call.pool.and_then(|pool| self.pools[pool].settings.queue_timeout);
         let timeout = [class.queue_timeout, pool_timeout, self.timeouts.queue].into_iter().flatten().min();
-        let patience = [call.request.patience, self.timeouts.client].into_iter().flatten().min();
         let outage = (!self.has_usable_backend(call)).then_some(self.timeouts.no_backend);
         [
             timeout.map(|timeout| (call.waiting_since + timeout, Reason::QueueTimeout)),
@@ -136,7 +135,7 @@ impl Scheduler {
                 .ttft
                 .filter(|_| class.refuse_late)
                 .map(|ttft| (before(ttft, MARGIN_SHARE), Reason::QueueTimeout)),
-            patience.map(|patience| (before(patience, MARGIN_SHARE), Reason::PatienceExpired)),
+            self.patience(call).map(|patience| (before(patience, MARGIN_SHARE), Reason::PatienceExpired)),
             self.timeouts.total.map(|total| (before(total, 0.0), Reason::QueueTimeout)),
             outage.map(|limit| {
                 (self.outage_began(call).max(call.waiting_since).min(now) + limit, Reason::NoBackend)
@@ -185,8 +184,12 @@ impl Scheduler {
     }
 
     pub(super) fn has_lost_patience(&self, now: Moment, call: &Call) -> bool {
-        let patience = [call.request.patience, self.timeouts.client].into_iter().flatten().min();
-        !self.is_observed(call) && patience.is_some_and(|patience| call.request.arrived + patience <= now)
+        !self.is_observed(call)
+            && self.patience(call).is_some_and(|patience| call.request.arrived + patience <= now)
+    }
+
+    fn patience(&self, call: &Call) -> Option<Duration> {
+        [call.request.patience, self.timeouts.client].into_iter().flatten().min()
     }
 
     fn has_usable_backend(&self, call: &Call) -> bool {

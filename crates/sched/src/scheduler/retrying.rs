@@ -7,7 +7,7 @@ use weir_types::{Moment, Outcome};
 use super::Scheduler;
 use crate::call::Call;
 use crate::queue::LaneId;
-use crate::retries::Standing;
+use crate::retries::AttemptKind;
 use crate::{Attempt, CallId, Refusal};
 
 const LAST_WITHOUT_TTFT: Duration = Duration::from_secs(30);
@@ -26,7 +26,7 @@ impl Scheduler {
     }
 
     pub(super) fn is_over_budget(&self, call: &Call) -> bool {
-        call.standing == Standing::OverBudget && !self.is_observed(call)
+        call.attempt_kind == AttemptKind::OverBudget && !self.is_observed(call)
     }
 
     /// Unless its class refuses what is late, a retry gives way for only half of the time to its first
@@ -52,7 +52,7 @@ impl Scheduler {
             call.invited_at = now + refusal.retry_after;
         }
         let class = call.class;
-        if call.standing != Standing::OverBudget {
+        if call.attempt_kind != AttemptKind::OverBudget {
             self.note_strain(now, class, refusal.reason);
         }
     }

@@ -11,7 +11,8 @@ use super::Scheduler;
 use crate::backend::{Backend, Standing};
 use crate::call::Stage;
 use crate::queue::LaneId;
-use crate::{CallId, ModelDemand, retries};
+use crate::retries::AttemptKind;
+use crate::{CallId, ModelDemand};
 
 const MEMORY_SECONDS: f64 = 10.0;
 /// A queue counts as the rate that would clear it in this time.
@@ -38,7 +39,7 @@ impl Scheduler {
     /// For a call that has just been sent on or queued.
     pub(super) fn note_offered(&mut self, now: Moment, id: CallId) {
         let call = &self.calls[id];
-        let Some(lane) = call.lane.filter(|_| call.standing == retries::Standing::First) else { return };
+        let Some(lane) = call.lane.filter(|_| call.attempt_kind == AttemptKind::First) else { return };
         let tokens = match (&call.stage, self.flight_of(call)) {
             (Stage::Queued(ticket), _) => ticket.tokens.into(),
             (_, flight) => {

@@ -8,7 +8,7 @@ use weir_types::{Blame, HeldBy, Moment, OwnLoad, Usage, millis};
 use super::Scheduler;
 use crate::backend::{Backend, Flight};
 use crate::call::{Call, Stage};
-use crate::retries::Standing;
+use crate::retries::AttemptKind;
 use crate::{
     Account, Arrival, BackendId, CallId, DegradeSnapshot, Map, PoolSnapshot, QueueSnapshot, Snapshot,
 };
@@ -125,7 +125,7 @@ impl Scheduler {
             pool: call.pool.map(|pool| self.pools[pool].name.clone()),
             backend,
             failovers: call.failovers,
-            is_retry: call.standing != Standing::First,
+            is_retry: call.attempt_kind != AttemptKind::First,
             prompt_tokens: call.prompt_tokens,
             output_tokens: flight.map_or(0, |flight| flight.output_tokens.round() as u32),
             split,
