@@ -203,10 +203,7 @@ class Servers:
         address, admin, data_dir = free_address(), free_address(), self.folder / f"data-{len(self.started)}"
         places = ["--listen", address, "--admin", admin, "--data-dir", str(data_dir)]
         places += ["--upstream", engine.url] if engine else []
-        server = self.start(
-            [*launcher, TOKENWEIR, "serve", *places, *flags], address, f"http://{admin}/readyz"
-        )
-        return Gateway(server.process, server.url, server.log, f"http://{admin}", data_dir)
+        return self.serve([*launcher, TOKENWEIR, "serve", *places, *flags], address, admin, data_dir)
 
     def configured(self, config: str, *flags: str, launcher: Sequence[str] = ()) -> Gateway:
         """A gateway whose backends are in `config`, which is kept in `weir.toml` beside its ledger."""
@@ -214,16 +211,16 @@ class Servers:
         data_dir.mkdir()
         (data_dir / "weir.toml").write_text(f'listen = "{address}"\nadmin = "{admin}"\n{config}')
         places = ["--config", str(data_dir / "weir.toml"), "--data-dir", str(data_dir)]
-        server = self.start(
-            [*launcher, TOKENWEIR, "serve", *places, *flags], address, f"http://{admin}/readyz"
-        )
-        return Gateway(server.process, server.url, server.log, f"http://{admin}", data_dir)
+        return self.serve([*launcher, TOKENWEIR, "serve", *places, *flags], address, admin, data_dir)
 
     def restart_gateway(self, ended: Gateway) -> Gateway:
         """On the same ports and data directory."""
         command, address = cast(list[str], ended.process.args), ended.url.removeprefix("http://")
-        server = self.start(command, address, f"{ended.admin}/readyz")
-        return Gateway(server.process, server.url, server.log, ended.admin, ended.data_dir)
+        return self.serve(command, address, ended.admin.removeprefix("http://"), ended.data_dir)
+
+    def serve(self, command: list[str], address: str, admin: str, data_dir: Path) -> Gateway:
+        server = self.start(command, address, f"http://{admin}/readyz")
+        return Gateway(server.process, server.url, server.log, f"http://{admin}", data_dir)
 
     def nginx(self, upstream: Server) -> Server:
         """With every setting about proxying at its default."""

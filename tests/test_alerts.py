@@ -2,18 +2,15 @@
 
 import json
 import socket
-import ssl
-import subprocess
-import threading
 import urllib.error
 from collections.abc import Iterator
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
+from http.server import ThreadingHTTPServer
 from typing import Any
 
 import pytest
 from servers import MODEL, Gateway, Server, Servers, fetch, free_address, program, wait_for
+from stubs import Handler, self_signed, serving
 
 Json = dict[str, Any]
 
@@ -44,22 +41,19 @@ class Hook(ThreadingHTTPServer):
         return [body for received_at, _, body in self.received if received_at == path]
 
 
-class Receive(BaseHTTPRequestHandler):
+class Receive(Handler):
     server: Hook
 
     def do_POST(self) -> None:
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        body = json.loads(self.body())
         self.server.received.append((self.path, self.headers["authorization"], body))
-        self.send_response(self.server.answers.pop(0) if self.server.answers else 200)
-        self.end_headers()
+        self.answer(self.server.answers.pop(0) if self.server.answers else 200)
 
 
 @pytest.fixture
 def hook() -> Iterator[Hook]:
-    with Hook() as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with serving(Hook()) as server:
         yield server
-        server.shutdown()
 
 
 @pytest.fixture
@@ -186,10 +180,8 @@ def test_retries_are_bounded_and_a_urls_secret_is_never_shown(
     hook.answers = [503, 429]
     break_ledger(servers)
     flaky = f"http://me:SECRET%21@{hook.address}/SECRET?token=SECRET"
-    with Hook() as failing, Hook() as refusing:
+    with serving(Hook()) as failing, serving(Hook()) as refusing:
         failing.answers, refusing.answers = [500] * 99, [404] * 99
-        for server in (failing, refusing):
-            threading.Thread(target=server.serve_forever, daemon=True).start()
         urls = [flaky, f"http://{failing.address}/SECRET", f"http://{refusing.address}/SECRET"]
         gateway = start(servers, engine, *(("webhook", url) for url in urls))
 
@@ -197,8 +189,6 @@ def test_retries_are_bounded_and_a_urls_secret_is_never_shown(
             return [(each["delivered"], each["dropped"]) for each in gateway.api("alerts")["receivers"]]
 
         wait_for("every delivery to end", lambda: fates() == [(1, 0), (0, 1), (0, 1)])
-        failing.shutdown()
-        refusing.shutdown()
     assert [len(server.received) for server in (hook, failing, refusing)] == [3, 8, 1]
     assert hook.received[0][:2] == ("/SECRET?token=SECRET", "Basic bWU6U0VDUkVUIQ==")
     shown = gateway.log.read_text() + json.dumps(gateway.api("alerts")) + fetch(f"{gateway.admin}/metrics")
@@ -222,25 +212,12 @@ def test_a_shutdown_sends_what_is_queued_and_gives_up_on_a_receiver_that_hangs(
     assert gateway.log.read_text().count("undelivered") == 1
 
 
-def certificate(folder: Path, name: str) -> Path:
-    path = folder / f"{name}.pem"
-    names = ["-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"]
-    leaf = ["-addext", "basicConstraints=critical,CA:FALSE", "-keyout", f"{path}.key", "-out", str(path)]
-    command = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", *names, *leaf]
-    subprocess.run(command, check=True, capture_output=True)
-    return path
-
-
 @pytest.mark.parametrize("trusted", ["own", "other"])
 def test_https_delivers_only_to_a_trusted_certificate(
     servers: Servers, engine: Server, monkeypatch: pytest.MonkeyPatch, trusted: str
 ) -> None:
-    certificates = {name: certificate(servers.folder, name) for name in ("own", "other")}
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificates["own"], f"{certificates['own']}.key")
-    with Hook() as hook:
-        hook.socket = context.wrap_socket(hook.socket, server_side=True)
-        threading.Thread(target=hook.serve_forever, daemon=True).start()
+    certificates = {name: self_signed(servers.folder, name) for name in ("own", "other")}
+    with serving(Hook(), certificates["own"]) as hook:
         monkeypatch.setenv("SSL_CERT_FILE", str(certificates[trusted]))
         monkeypatch.setenv("HOOK", f"https://{hook.address}/")
         break_ledger(servers)
@@ -251,7 +228,6 @@ def test_https_delivers_only_to_a_trusted_certificate(
             return receiver if receiver["delivered"] or receiver["error"] else None
 
         receiver = wait_for("a try", tried)
-        hook.shutdown()
     if trusted == "own":
         assert hook.bodies("/")[0]["alert"]["rule"] == "ledger_failing"
     else:

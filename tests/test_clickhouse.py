@@ -5,16 +5,14 @@ import importlib.util
 import json
 import os
 import re
-import ssl
 import subprocess
 import sys
-import threading
 import urllib.error
 import uuid
 from collections.abc import Iterator
 from contextlib import closing
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +30,7 @@ from servers import (
     tokenweir,
     wait_for,
 )
+from stubs import Handler, self_signed, serving
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -62,10 +61,6 @@ class Link(ThreadingHTTPServer):
         # A first try that is held up in the network until its retry has been told that nothing has arrived.
         self.delays_rollups, self.delayed = False, b""
 
-    def close(self) -> None:
-        self.shutdown()
-        self.server_close()
-
     def pass_on(self, statement: bytes) -> tuple[int, bytes]:
         with closing(http.client.HTTPConnection(*self.clickhouse.address)) as connection:
             connection.request("POST", "/", statement)
@@ -88,11 +83,11 @@ class Link(ThreadingHTTPServer):
         return {self.report()["requests"], self.report("--by", "user")["requests"], *map(int, rollups)}
 
 
-class Relay(BaseHTTPRequestHandler):
+class Relay(Handler):
     server: Link
 
     def do_POST(self) -> None:
-        link, statement = self.server, self.rfile.read(int(self.headers["content-length"]))
+        link, statement = self.server, self.body()
         table = re.match(rb"INSERT INTO \S+\.(\w+)|", statement)[1]  # type: ignore[index]
         if link.is_down:
             return
@@ -109,19 +104,12 @@ class Relay(BaseHTTPRequestHandler):
             link.muted += 1
             link.is_down = True
             return
-        self.send_response(status)
-        self.send_header("content-length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, format: str, *args: object) -> None:
-        pass
+        self.answer(status, body)
 
 
 @pytest.fixture
 def link(clickhouse: Server) -> Iterator[Link]:
-    with closing(Link(clickhouse)) as link:
-        threading.Thread(target=link.serve_forever, args=[0.02], daemon=True).start()
+    with serving(Link(clickhouse)) as link:
         yield link
 
 
@@ -294,29 +282,9 @@ def test_a_full_spool_stops_growing_and_results_say_what_they_lack(
 
 
 def test_https_trusts_only_the_given_authority(servers: Servers, engine: Server, clickhouse: Server) -> None:
-    key, certificate = servers.folder / "key.pem", servers.folder / "certificate.pem"
-    extensions = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
-    kind = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=test"]
-    command = [
-        program("openssl"),
-        "req",
-        "-x509",
-        *kind,
-        *extensions,
-        "-keyout",
-        str(key),
-        "-out",
-        str(certificate),
-    ]
-    subprocess.run(command, check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, key)
-    with closing(Link(clickhouse)) as link:
-        link.socket, link.url = (
-            context.wrap_socket(link.socket, server_side=True),
-            link.url.replace("http", "https"),
-        )
-        threading.Thread(target=link.serve_forever, args=[0.02], daemon=True).start()
+    certificate = self_signed(servers.folder, "link")
+    with serving(Link(clickhouse), certificate) as link:
+        link.url = link.url.replace("http", "https")
         gateway = start(servers, engine, link, ca=str(certificate))
         send(gateway, 3)
         await_sent(gateway, 3)

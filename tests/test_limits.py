@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from http.client import HTTPConnection, HTTPResponse
-from http.server import BaseHTTPRequestHandler
 
 import pytest
 from servers import PATIENCE_SECONDS, Gateway, Servers, program, wait_for
+from stubs import Handler, serving
 
 MIB = 1 << 20
 CAP_MIB = 256
@@ -43,7 +43,7 @@ class Engine(socketserver.ThreadingTCPServer):
         self.released = threading.Event()
 
 
-class Answer(BaseHTTPRequestHandler):
+class Answer(Handler):
     server: Engine
 
     def do_GET(self) -> None:
@@ -53,7 +53,7 @@ class Answer(BaseHTTPRequestHandler):
             self.send("application/json", [b'{"data":[{"id":"m"}]}'])
 
     def do_POST(self) -> None:
-        self.rfile.read(int(self.headers["content-length"]))
+        self.body()
         match self.headers["x-request-id"]:
             case "huge-event":
                 end = b'"}\n\ndata: ' + ANSWER + b"\n\ndata: [DONE]\n\n"
@@ -75,11 +75,9 @@ class Answer(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def engine() -> Iterator[Engine]:
-    with Engine() as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    with serving(Engine()) as server:
         yield server
         server.released.set()
-        server.shutdown()
 
 
 def start(servers: Servers, engine: Engine, *more_limits: str) -> Gateway:

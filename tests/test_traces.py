@@ -3,15 +3,15 @@
 import importlib.util
 import json
 import re
-import threading
 import urllib.error
 from collections.abc import Iterator
 from email.message import Message
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 from servers import MODEL, Gateway, Server, Servers, fetch, free_address, require, wait_for
+from stubs import Handler, serving
 
 TRACE, CALLER = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 CHAT = {"model": MODEL, "max_tokens": 8, "messages": [{"role": "user", "content": "SECRET prompt"}]}
@@ -28,33 +28,26 @@ class Stub(ThreadingHTTPServer):
         self.posts: list[tuple[str, Message]] = []
 
 
-class Answer(BaseHTTPRequestHandler):
+class Answer(Handler):
     server: Stub
 
     def do_GET(self) -> None:
         known = self.path in ("/health", "/v1/models")
-        self.send(200 if known else 404, json.dumps({"data": [{"id": MODEL}]}).encode())
+        self.answer(200 if known else 404, json.dumps({"data": [{"id": MODEL}]}).encode())
 
     def do_POST(self) -> None:
-        self.rfile.read(int(self.headers["content-length"]))
+        self.body()
         self.server.posts.append((self.path, self.headers))
         whole = {"choices": [{"message": {"content": "SECRET answer"}, "finish_reason": "stop"}]}
-        self.send(*(self.server.answers.pop(0) if self.server.answers else (200, json.dumps(whole).encode())))
-
-    def send(self, status: int, body: bytes) -> None:
-        self.send_response(status)
-        self.send_header("content-type", "application/json")
-        self.send_header("content-length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
+        self.answer(
+            *(self.server.answers.pop(0) if self.server.answers else (200, json.dumps(whole).encode()))
+        )
 
 
 @pytest.fixture
 def stub() -> Iterator[Stub]:
-    with Stub() as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with serving(Stub()) as server:
         yield server
-        server.shutdown()
 
 
 @pytest.fixture
