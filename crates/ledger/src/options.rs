@@ -23,7 +23,7 @@ pub struct Options {
     pub output_length_edges: LengthEdges,
     /// A file that gets every record as a line of JSON.
     pub access_log: Option<PathBuf>,
-    /// How long opening looks for damage. A check that takes longer goes on beside the writer.
+    /// How long opening looks for damage. A file that takes longer is checked bit by bit, between writes.
     pub check_time: Duration,
     pub shipping: Option<Shipping>,
 }

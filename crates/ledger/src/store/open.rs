@@ -71,7 +71,8 @@ pub fn for_writing(options: &Options, check_time: Duration) -> Result<Writable> 
     }
     // This read opens the log, which tells other connections that there is a writer.
     format_of(&connection, &path)?;
-    Ok(Writable { inspection: (!is_checked).then(|| Inspection::start(data_dir)), connection, _lock: lock })
+    let inspection = (!is_checked).then(|| Inspection::begin(data_dir)).transpose()?;
+    Ok(Writable { inspection, connection, _lock: lock })
 }
 
 /// Creates no file, so it works in a read-only directory.

@@ -14,7 +14,6 @@ use super::worker::Turn;
 use super::{Shared, State};
 use crate::Error;
 use crate::error::Result;
-use crate::store::damage::Inspection;
 use crate::store::open::{self, Writable};
 use crate::store::{clock, head};
 
@@ -24,6 +23,8 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 /// For upkeep in one turn, so that new rows are not kept waiting.
 const UPKEEP_TIME: Duration = Duration::from_millis(100);
+/// For the check for damage in one turn, which makes it 2% of a core at most.
+const INSPECTION_TIME: Duration = Duration::from_millis(4);
 
 pub struct Writer {
     shared: Arc<Shared>,
@@ -66,7 +67,7 @@ impl Writer {
         }
         let last = matches!(turn, Turn::Last);
         self.collect(last);
-        let result = self.connect().and_then(|()| self.write(last));
+        let result = self.connect().and_then(|()| self.inspect()).and_then(|()| self.write(last));
         let failed = result.is_err();
         self.note(result);
         self.ship(last);
@@ -83,6 +84,17 @@ impl Writer {
             let stored = head::read(&database.connection)?.totals;
             self.shared.intake.lock().totals += stored;
             self.database = Some(database);
+        }
+        Ok(())
+    }
+
+    fn inspect(&mut self) -> Result<()> {
+        if let Some(database) = &mut self.database
+            && let Some(inspection) = &mut database.inspection
+            && inspection.advance(INSPECTION_TIME)?
+        {
+            tracing::info!("the check of the ledger for damage has ended");
+            database.inspection = None;
         }
         Ok(())
     }
@@ -104,8 +116,7 @@ impl Writer {
     }
 
     fn write(&mut self, last: bool) -> Result<()> {
-        let Some(Writable { connection, inspection, .. }) = &mut self.database else { return Ok(()) };
-        inspection.as_mut().map_or(Ok(()), Inspection::poll)?;
+        let Some(Writable { connection, .. }) = &mut self.database else { return Ok(()) };
         let options = &self.shared.options;
         let flushed = flush(connection, &self.unwritten, options);
         if let Ok(unspooled) = flushed {

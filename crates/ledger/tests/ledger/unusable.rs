@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use rusqlite::Connection;
 use tempfile::{TempDir, tempdir};
 use weir_ledger::{Error, Ledger, Options, Reader, State};
+use weir_types::Record;
 
 use crate::support::{answered, eventually, keep_all, write};
 
@@ -82,16 +83,14 @@ fn assert_stops_for_good(ledger: &Ledger, dir: &Path) {
 }
 
 #[test]
-fn damage_that_the_first_check_had_no_time_for_is_found_beside_the_writer() {
+fn damage_that_the_first_check_had_no_time_for_is_found_between_writes() {
     let dir = tempdir().unwrap();
-    write(keep_all(dir.path()), []);
+    let page_long = |n| Record { model: Some("m".repeat(3000).into()), ..answered(n, Timestamp::now(), 1.0) };
+    write(keep_all(dir.path()), (0..4000).map(page_long));
     let path = dir.path().join("ledger.db");
     // The middle of a large table, which the writer never reads and a check reaches late.
     let connection = Connection::open(&path).unwrap();
-    let sql = "CREATE TABLE filler AS WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 4000)
-               SELECT zeroblob(3000) FROM n";
-    connection.execute_batch(sql).unwrap();
-    let sql = "SELECT pgoffset FROM dbstat WHERE name = 'filler' AND pagetype = 'leaf' LIMIT 1 OFFSET 2000";
+    let sql = "SELECT pgoffset FROM dbstat WHERE name = 'requests' AND pagetype = 'leaf' LIMIT 1 OFFSET 2000";
     let offset: u32 = connection.query_row(sql, [], |row| row.get(0)).unwrap();
     drop(connection);
     let mut bytes = fs::read(&path).unwrap();
