@@ -76,7 +76,8 @@ fn read_and_diagnose(
     open.retain(|record| record.arrived_at < range.to);
     reader.retain_selected(&mut open, &selection)?;
     rows.append(&mut open);
-    rows.sort_by_key(|row| row.arrived_at);
+    // A plain stable sort would make a copy of the rows.
+    rows.sort_by_cached_key(|row| row.arrived_at);
 
     let mut samples = reader.thinned_samples(range, MAX_SAMPLES / thinning)?;
     let backend = selection.filters.get(&Dimension::Backend);

@@ -12,6 +12,8 @@ use crate::{Dimension, Range, Selection};
 
 /// 2^64 over the golden ratio. Its multiples spread evenly, with no period for traffic to fall in step with.
 const GOLDEN: u64 = 0x9E37_79B9_7F4A_7C15;
+/// So many rows cost little, and an even choice among them is better than a random one.
+const FEWEST_LOADED: u64 = 1000;
 
 impl Reader {
     /// About `limit` at most of the requests that arrived in `arrivals` and pass the selection's filters, oldest
@@ -25,7 +27,7 @@ impl Reader {
     ) -> Result<Vec<Record>> {
         let mut rows = Rows { open_at, ..Rows::new(arrivals, selection.checked_filters()?) };
         // The count behind the level is an estimate, and a range that fits the limit must be read whole.
-        let loaded = self.budget.loaded.max(u64::from(limit) * 5 / 4);
+        let loaded = (u64::from(limit) * 5 / 4).max(FEWEST_LOADED.min(self.budget.loaded));
         rows.level =
             self.source.affordable_level(&rows, Budget { tested: self.budget.tested.max(loaded), loaded })?;
         let mut records = Vec::new();

@@ -91,6 +91,8 @@ pub fn for_reading(data_dir: &Path) -> Result<Connection> {
     } else {
         frozen(&path)?
     };
+    // Reads visit pages in order, so a larger cache saves little, and each thread's allocator would keep its memory.
+    connection.execute_batch("PRAGMA cache_size = -256")?;
     match format_of(&connection, &path)? {
         0 => Err(Error::Missing(data_dir.to_owned())),
         _ => Ok(connection),

@@ -133,3 +133,18 @@ fn rows_stand_in_for_rollups_that_are_too_many() {
     assert_eq!((all.basis.kind, all.total.requests), (Kind::Sketch, 600));
     assert!(by_tenant.basis.kind == Kind::Weighted && by_tenant.basis.one_row_in > 1);
 }
+
+#[test]
+fn a_few_rows_of_a_long_range_are_chosen_without_loading_the_rest() {
+    let (dir, start) = (tempfile::tempdir().unwrap(), ago(2000));
+    import(&keep_all(dir.path()), (0..6000).map(|n| request(start, n))).unwrap();
+    // Seven rows in eight can no longer be loaded.
+    let spoil = "UPDATE requests SET route = '?' WHERE number IN (SELECT row FROM row_keys WHERE key = 0 AND level < 3)";
+    rusqlite::Connection::open(dir.path().join("ledger.db")).unwrap().execute_batch(spoil).unwrap();
+    let reader = Reader::open(dir.path()).unwrap();
+    let thinned = |limit| reader.thinned_rows(reader.span().unwrap(), &Selection::default(), None, limit);
+    let rows = thinned(500).unwrap();
+    let requests: f64 = rows.iter().map(|row| row.weight).sum();
+    assert!((490..=510).contains(&rows.len()) && (5000.0..7000.0).contains(&requests), "{requests}");
+    assert!(thinned(6000).is_err());
+}

@@ -19,7 +19,8 @@ const READ_ONLY: &str = "only statements that read are allowed";
 /// The file is open read-only. On top of that, SQLite refuses to compile anything but a read.
 pub fn query(mut connection: Connection, query: &SqlQuery) -> Result<SqlResult> {
     let time_limit = query.time_limit()?;
-    connection.execute_batch("PRAGMA query_only = ON")?;
+    // The size of the cache is also how much a sort may hold before it needs a temporary file.
+    connection.execute_batch("PRAGMA query_only = ON; PRAGMA cache_size = -2048")?;
     connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
     connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)?;
     connection.authorizer(Some(authorize))?;
