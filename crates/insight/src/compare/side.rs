@@ -47,6 +47,7 @@ pub struct Side {
     /// Whether even the fewest blocks are too short to be independent.
     pub(super) is_short: bool,
     backends: BTreeSet<Name>,
+    sampled: bool,
     cut_by_retention: bool,
     dropped_rows: u64,
 }
@@ -54,7 +55,16 @@ pub struct Side {
 impl Side {
     pub fn new(range: Range) -> Self {
         let (rows, backends) = Default::default();
-        Self { range, rows, blocks: 1, is_short: false, backends, cut_by_retention: false, dropped_rows: 0 }
+        Self {
+            range,
+            rows,
+            blocks: 1,
+            is_short: false,
+            backends,
+            sampled: false,
+            cut_by_retention: false,
+            dropped_rows: 0,
+        }
     }
 
     pub fn add(&mut self, record: &Record) {
@@ -82,6 +92,7 @@ impl Side {
     pub(super) fn resting_on(self, basis: &Basis) -> Self {
         Self {
             range: basis.range,
+            sampled: basis.sampled,
             cut_by_retention: basis.cut_by_retention,
             dropped_rows: basis.dropped_rows,
             ..self
@@ -110,7 +121,7 @@ impl Side {
             range: self.range,
             requests: self.rows.iter().map(|row| row.weight).sum::<f64>().round() as u64,
             rows: self.rows.len() as u64,
-            sampled: self.rows.iter().any(|row| row.weight != 1.0),
+            sampled: self.sampled || self.rows.iter().any(|row| row.weight != 1.0),
             cut_by_retention: self.cut_by_retention,
             dropped_rows: self.dropped_rows,
             backends: self.backends.iter().cloned().collect(),

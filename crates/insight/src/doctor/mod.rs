@@ -72,7 +72,7 @@ fn read_and_diagnose(
     let whole = Range { from: before.from, to: range.to };
 
     let mut rows = reader.thinned_rows(whole, &selection, Some(range.from), MAX_ROWS / thinning)?;
-    let sampled = rows.iter().chain(&open).any(|row| row.weight > 1.0);
+    let sampled = reader.is_sampled(range)? || rows.iter().chain(&open).any(|row| row.weight > 1.0);
     open.retain(|record| record.arrived_at < range.to);
     reader.retain_selected(&mut open, &selection)?;
     rows.append(&mut open);

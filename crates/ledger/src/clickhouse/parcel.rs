@@ -12,8 +12,8 @@ use crate::Options;
 use crate::rollup::Cells;
 use crate::rollup::codec::{put_bytes, put_integer, take_bytes, take_integer};
 use crate::store::columns::without_nulls;
+use crate::store::gaps::Gap;
 use crate::store::keys::random_level;
-use crate::store::rows::Gap;
 
 /// Those that hold plain rows, in the order of [`Parcel::lines`].
 pub const TABLES: [&str; 4] = ["requests", "engine_samples", "events", "gaps"];
@@ -85,7 +85,8 @@ impl<'a> Packer<'a> {
 
     pub fn gap(&mut self, gap: Gap) {
         let more = json!({"gateway": self.gateway});
-        self.put(3, gap.dropped.into(), (gap.last_at, self.options.rollup_age), gap, more);
+        let age = if gap.dropped > 0 { self.options.rollup_age } else { self.options.row_age };
+        self.put(3, gap.dropped.into(), (gap.last_at, age), gap, more);
     }
 
     fn put(

@@ -46,7 +46,8 @@ CREATE TABLE IF NOT EXISTS {db}.events (
 ) ENGINE = ReplacingMergeTree ORDER BY (at, origin, number) TTL expires
 SETTINGS non_replicated_deduplication_window = 10000;
 
--- Arrival times between which rows were dropped, as on a full disk or with a full spool.
+-- Arrival times between which rows were dropped, as on a full disk or with a full spool. Where `dropped` is 0,
+-- sampling left some out.
 CREATE TABLE IF NOT EXISTS {db}.gaps (
     first_at DateTime64(6, 'UTC'), last_at DateTime64(6, 'UTC'), dropped UInt32,
     gateway LowCardinality(String), origin Int64, number Int64, expires DateTime('UTC')

@@ -51,7 +51,7 @@ impl Reader {
     pub fn excerpt(&self, selection: &Selection, now: Timestamp, limit: u32) -> Result<(Basis, Vec<Record>)> {
         let basis = self.basis_of_rows(self.recorded_part(selection, now)?)?;
         let records = self.thinned_rows(basis.range, selection, None, limit)?;
-        let sampled = records.iter().any(|record| record.weight != 1.0);
+        let sampled = basis.sampled || records.iter().any(|record| record.weight != 1.0);
         let kind = if sampled || basis.dropped_rows > 0 { Kind::Weighted } else { Kind::Exact };
         Ok((Basis { kind, sampled, ..basis }, records))
     }

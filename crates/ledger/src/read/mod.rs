@@ -76,6 +76,11 @@ impl Reader {
         &self.head.output_length_edges
     }
 
+    /// Whether sampling may have left out requests that arrived in this range, or weighted their rows.
+    pub fn is_sampled(&self, range: Range) -> Result<bool> {
+        Ok(range.from < range.to && self.source.is_sampled(range)?)
+    }
+
     /// "The last 15 minutes" must not reach into a future that a wrong clock once recorded.
     fn asked_range(&self, selection: &Selection, now: Timestamp) -> Result<Range> {
         let has_future = self.head.span.is_some_and(|span| before(span.to, CLOCK_SKEW) > now);
@@ -96,7 +101,12 @@ impl Reader {
     fn basis_of_rows(&self, range: Range) -> Result<Basis> {
         let rows_from = self.head.rows_from.filter(|&rows_from| rows_from > range.from);
         let range = Range { from: rows_from.unwrap_or(range.from).min(range.to), ..range };
-        let dropped_rows = self.source.dropped_rows(range)?;
-        Ok(Basis { cut_by_retention: rows_from.is_some(), dropped_rows, ..Basis::new(Kind::Exact, range) })
+        let (sampled, dropped_rows) = (self.is_sampled(range)?, self.source.dropped_rows(range)?);
+        Ok(Basis {
+            sampled,
+            cut_by_retention: rows_from.is_some(),
+            dropped_rows,
+            ..Basis::new(Kind::Exact, range)
+        })
     }
 }

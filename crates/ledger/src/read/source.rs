@@ -23,7 +23,7 @@ pub trait Source: Send {
     fn has_more_rows(&self, rows: &Rows, than: u64) -> Result<bool>;
     /// In any order.
     fn scan(&self, rows: &Rows, visit: &mut dyn FnMut(Record) -> Result<()>) -> Result<()>;
-    /// Whether any row stands for more than one request.
+    /// Whether any row stands for more than one request, or sampling has left a gap.
     fn is_sampled(&self, range: Range) -> Result<bool>;
     fn dropped_rows(&self, range: Range) -> Result<u64>;
 

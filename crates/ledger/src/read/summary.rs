@@ -124,8 +124,7 @@ impl Reader {
             Effort::Thorough => (Budget::UNLIMITED, self.budget.tested),
         };
 
-        let basis = self.basis_of_rows(range)?;
-        let basis = Basis { step_seconds, sampled: self.source.is_sampled(basis.range)?, ..basis };
+        let basis = Basis { step_seconds, ..self.basis_of_rows(range)? };
         let has_every_row = !basis.sampled && basis.dropped_rows == 0 && !basis.cut_by_retention;
         if self.is_rolled_up(&question)
             && (!has_every_row || self.source.has_more_rows(&Rows::new(range, Vec::new()), exact_rows)?)

@@ -4,6 +4,7 @@ pub(crate) mod clock;
 pub(crate) mod columns;
 pub(crate) mod damage;
 pub(crate) mod engines;
+pub(crate) mod gaps;
 pub(crate) mod head;
 pub(crate) mod keys;
 pub(crate) mod open;

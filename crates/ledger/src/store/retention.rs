@@ -7,7 +7,7 @@ use rusqlite::{Connection, OptionalExtension};
 
 use super::columns::{Column, load};
 use super::rollups::{ROW_OVERHEAD_BYTES, tiers};
-use super::{head, rows, spool};
+use super::{gaps, head, rows, spool};
 use crate::Options;
 use crate::error::Result;
 use crate::rollup::cover::Tier;
@@ -35,7 +35,7 @@ fn by_age(connection: &Connection, options: &Options, now: Timestamp) -> Result<
     }
     let oldest = before(now, options.rollup_age);
     connection.execute("DELETE FROM events WHERE at < ?", [oldest.store()])?;
-    connection.execute("DELETE FROM gaps WHERE last_at < ?", [oldest.store()])?;
+    gaps::remove_old(connection, oldest)?;
     Ok(more)
 }
 

@@ -71,27 +71,3 @@ pub fn delete_through(connection: &Connection, last: Timestamp) -> Result<usize>
     entries.delete(connection)?;
     Ok(connection.execute("DELETE FROM requests WHERE arrived_at <= ?", [last.store()])?)
 }
-
-/// Rows that were dropped, and when their requests arrived.
-#[derive(Debug, Clone, Copy, serde::Serialize)]
-pub struct Gap {
-    pub first_at: Timestamp,
-    pub last_at: Timestamp,
-    pub dropped: u32,
-}
-
-impl Gap {
-    pub fn join(self, other: Self) -> Self {
-        Self {
-            first_at: self.first_at.min(other.first_at),
-            last_at: self.last_at.max(other.last_at),
-            dropped: self.dropped.saturating_add(other.dropped),
-        }
-    }
-
-    pub fn insert(&self, connection: &Connection) -> Result<()> {
-        let values = (self.first_at.store(), self.last_at.store(), self.dropped);
-        connection.execute("INSERT INTO gaps VALUES (?, ?, ?)", values)?;
-        Ok(())
-    }
-}

@@ -3,8 +3,8 @@
 use rusqlite::Connection;
 
 use super::columns::{Column, load};
+use super::gaps::Gap;
 use super::rollups::blob;
-use super::rows::Gap;
 use crate::clickhouse::parcel::Parcel;
 use crate::clickhouse::shipment::{Seal, Shipment};
 use crate::error::Result;

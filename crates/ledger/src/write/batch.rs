@@ -1,15 +1,18 @@
 //! What has been submitted and is not on disk yet. However long the disk fails, it stays bounded.
 
+use std::collections::BTreeSet;
+
 use weir_types::{EngineEvent, EngineSample, Record};
 
 use crate::rollup::series::Series;
 use crate::rollup::{Cell, Cells, TIERS, bucket_start};
-use crate::store::rows::Gap;
+use crate::store::gaps::Gap;
 use crate::{Range, Totals};
 
 const MAX_ROWS: usize = 20_000;
 const MAX_SAMPLES: usize = 10_000;
 const MAX_EVENTS: usize = 1000;
+const MAX_SAMPLED_BUCKETS: usize = 10_000;
 /// Past this, new cells keep only their outline. Past twice this they are pooled by the hour, and then by the day.
 const CELL_MEMORY_BYTES: usize = 8 << 20;
 
@@ -21,7 +24,9 @@ pub struct Batch {
     pub cells: Cells,
     cell_bytes: usize,
     pub rows: Vec<Record>,
-    pub gap: Option<Gap>,
+    gap: Option<Gap>,
+    /// The starts of the buckets in which requests arrived that sampling left out.
+    sampled_buckets: BTreeSet<i64>,
     pub samples: Vec<EngineSample>,
     pub events: Vec<EngineEvent>,
 }
@@ -58,6 +63,18 @@ impl Batch {
         dropped.len() as u64
     }
 
+    pub fn note_sampled(&mut self, bucket_start: i64) {
+        if self.sampled_buckets.len() < MAX_SAMPLED_BUCKETS {
+            self.sampled_buckets.insert(bucket_start);
+        } else {
+            self.gap = self.gap.into_iter().chain([Gap::sampled(bucket_start)]).reduce(Gap::join);
+        }
+    }
+
+    pub fn gaps(&self) -> impl Iterator<Item = Gap> {
+        self.gap.into_iter().chain(self.sampled_buckets.iter().copied().map(Gap::sampled))
+    }
+
     pub fn keep_sample(&mut self, sample: EngineSample) -> bool {
         push_within(&mut self.samples, sample, MAX_SAMPLES)
     }
@@ -79,6 +96,7 @@ impl Batch {
             self.update_cell(start, series, |cell| cell.merge(&more));
         }
         self.gap = self.gap.into_iter().chain(later.gap).reduce(Gap::join);
+        later.sampled_buckets.into_iter().for_each(|start| self.note_sampled(start));
         let samples =
             later.samples.into_iter().map(|sample| u64::from(!self.keep_sample(sample))).sum::<u64>();
         let events = later.events.into_iter().map(|event| u64::from(!self.keep_event(event))).sum::<u64>();

@@ -8,8 +8,8 @@ use rusqlite::{Connection, TransactionBehavior};
 use super::batch::Batch;
 use crate::clickhouse::parcel::Packer;
 use crate::error::Result;
-use crate::store::rows::Gap;
-use crate::store::{engines, head, retention, rollups, rows, spool};
+use crate::store::gaps::Gap;
+use crate::store::{engines, gaps, head, retention, rollups, rows, spool};
 use crate::{Options, Shipping};
 
 /// The numbers that the last row, sample and event of a batch were given.
@@ -28,9 +28,7 @@ pub fn flush(connection: &mut Connection, batch: &Batch, options: &Options) -> R
         engines::insert_events(&transaction, &batch.events).map(last_number)?,
     ];
     rollups::append(&transaction, &batch.cells)?;
-    if let Some(gap) = batch.gap {
-        gap.insert(&transaction)?;
-    }
+    batch.gaps().try_for_each(|gap| gaps::insert(&transaction, gap))?;
     if let Some(span) = batch.span {
         head::add(&transaction, batch.totals, span, &options.output_length_edges)?;
     }
@@ -61,7 +59,7 @@ fn add_to_spool(
     numbered(&batch.rows, row).for_each(|(number, record)| packer.row(number, record));
     numbered(&batch.samples, sample).for_each(|(number, sample)| packer.sample(number, sample));
     numbered(&batch.events, event).for_each(|(number, event)| packer.event(number, event));
-    batch.gap.into_iter().chain(untold).for_each(|gap| packer.gap(gap));
+    batch.gaps().chain(untold).for_each(|gap| packer.gap(gap));
     spool::push(connection, &packer.finish(&batch.cells), requests, batch.span)?;
     spool::set_gap(connection, None)?;
     Ok(0)

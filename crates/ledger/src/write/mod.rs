@@ -31,6 +31,7 @@ use self::sampler::Sampler;
 use self::worker::Worker;
 use self::writer::Writer;
 use crate::rollup::series::Series;
+use crate::rollup::{TIERS, bucket_start};
 use crate::{Error, Options, Reader};
 
 /// A write that takes longer is reported as slow.
@@ -142,7 +143,9 @@ impl Ledger {
             return intake.health.dropped += 1;
         }
         intake.batch.count(record, series);
-        intake.sampler.offer(record);
+        if let Some(left_out) = intake.sampler.offer(record) {
+            intake.batch.note_sampled(bucket_start(left_out.as_second(), TIERS[0]));
+        }
         if now.seconds_since(intake.sampler.cut_at()) > STALLED_CUT_SECONDS {
             intake.cut_sample(now);
             if intake.is_slow() && intake.slow_reminder.is_due() {

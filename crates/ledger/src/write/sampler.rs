@@ -5,6 +5,7 @@
 
 use std::mem;
 
+use jiff::Timestamp;
 use weir_types::{Moment, Record};
 
 use super::as_row;
@@ -38,12 +39,13 @@ impl Sampler {
         }
     }
 
-    pub fn offer(&mut self, record: &Record) {
+    /// Returns the arrival of the request that is left out: this one, or one whose place it takes.
+    pub fn offer(&mut self, record: &Record) -> Option<Timestamp> {
         if record.is_whole() {
             self.recent[0].add(record.total_ms, 1.0);
         }
         let notable = !record.is_whole() || record.total_ms > self.slow_ms;
-        if notable { &mut self.notable } else { &mut self.ordinary }.offer(record, &mut self.random);
+        if notable { &mut self.notable } else { &mut self.ordinary }.offer(record, &mut self.random)
     }
 
     pub fn held(&self) -> usize {
@@ -88,14 +90,17 @@ impl Reservoir {
         Self { rows_per_second, allowance: rows_per_second, kept: Vec::new(), offered: 0 }
     }
 
-    fn offer(&mut self, record: &Record, random: &mut fastrand::Rng) {
+    fn offer(&mut self, record: &Record, random: &mut fastrand::Rng) -> Option<Timestamp> {
         self.offered += 1;
         // One row is always kept, to carry the weight of the rest.
         if self.kept.len() < (self.allowance as usize).max(1) {
             self.kept.push(as_row(record));
-        } else if let Some(replaced) = self.kept.get_mut(random.usize(..self.offered)) {
-            *replaced = as_row(record);
+            return None;
         }
+        Some(match self.kept.get_mut(random.usize(..self.offered)) {
+            Some(place) => mem::replace(place, as_row(record)).arrived_at,
+            None => record.arrived_at,
+        })
     }
 
     fn cut(&mut self, seconds: f64) -> Vec<Record> {
@@ -126,7 +131,7 @@ mod tests {
         for cut in 0..50 {
             for number in cut * per_second / 5..(cut + 1) * per_second / 5 {
                 let (outcome, total_ms) = shape(number);
-                let blank = Record::new("r".into(), jiff::Timestamp::UNIX_EPOCH, Route::Chat);
+                let blank = Record::new("r".into(), Timestamp::UNIX_EPOCH, Route::Chat);
                 sampler.offer(&Record { outcome: Some(outcome), total_ms, ..blank });
             }
             rows.extend(sampler.cut(Moment::from_seconds(0.2 * (cut + 1) as f64)).0);

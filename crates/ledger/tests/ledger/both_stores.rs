@@ -178,6 +178,19 @@ fn three_gateways_that_sample_add_up_to_one_that_had_all_the_traffic() {
 
 #[test]
 #[ignore = "needs ClickHouse; tests/test_clickhouse.py runs it"]
+fn both_know_where_sampling_left_no_row() {
+    let (dir, server) = (tempdir().unwrap(), database("gaps"));
+    let records: Vec<_> = (0..100).map(|n| answered(n, ago(100 + i64::from(n / 20) * 100), 1.0)).collect();
+    write(Options { rows_per_second: 1, ..shipping(dir.path(), &server) }, &records);
+    let readers = [Reader::open(dir.path()).unwrap(), Reader::connect(&server).unwrap()];
+    for age in (100..=500).step_by(50) {
+        let range = Range { from: ago(age + 20), to: ago(age - 20) };
+        assert_eq!(ask_both(&readers, "gaps", |reader| reader.is_sampled(range).unwrap()), age % 100 == 0);
+    }
+}
+
+#[test]
+#[ignore = "needs ClickHouse; tests/test_clickhouse.py runs it"]
 fn beyond_the_budget_both_read_rollups_or_a_marked_sample() {
     let (dir, server) = (tempdir().unwrap(), database("budget"));
     write(shipping(dir.path(), &server), &traffic());

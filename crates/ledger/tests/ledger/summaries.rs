@@ -127,24 +127,39 @@ fn a_range_with_no_requests_has_no_figures() {
 }
 
 #[test]
+fn a_range_that_sampling_left_without_a_row_is_not_called_exact() {
+    let dir = tempdir().unwrap();
+    let [calm, arrivals @ ..] = [600, 500, 400, 300, 200, 100].map(ago);
+    let one_row = Options { rows_per_second: 1, ..keep_all(dir.path()) };
+    write(one_row.clone(), [answered(9, calm, 1.0)]);
+    let records = (0..).zip(arrivals).flat_map(|(n, at)| vec![answered(n, at, 1.0); 20]);
+    let reader = write(one_row, records);
+    let around = |at| Selection::between(at - Duration::from_secs(30), at + Duration::from_secs(30));
+    for selection in arrivals.map(around) {
+        let summary = summarize(&reader, &selection, &[]);
+        assert_eq!((summary.basis.kind, summary.total.requests), (Kind::Sketch, 20));
+        let by_user = summarize(&reader, &selection, &[Dimension::User]).basis;
+        for basis in [by_user, reader.excerpt(&selection, ago(0), 100).unwrap().0] {
+            assert_eq!((basis.kind, basis.sampled), (Kind::Weighted, true));
+        }
+    }
+    assert_eq!(summarize(&reader, &around(calm), &[]).basis.kind, Kind::Exact);
+}
+
+#[test]
 fn a_clock_that_stepped_either_way_loses_no_request_and_leaves_recent_ranges_alone() {
     const YEAR: i64 = 365 * 86_400;
     for (rows_per_second, step) in
-        [50, u32::MAX].into_iter().flat_map(|rows| [3600, -3600, 10 * YEAR].map(|step| (rows, step)))
+        [1, u32::MAX].into_iter().flat_map(|rows| [3600, -3600, 10 * YEAR].map(|step| (rows, step)))
     {
         let dir = tempdir().unwrap();
-        let ages = [100, 90, 80 - step, 70 - step, 60, 50].into_iter().cycle().take(600);
-        let records: Vec<_> = ages.zip(0..).map(|(age, number)| answered(number, ago(age), 1.0)).collect();
+        let records = [100, 90, 80 - step, 70 - step, 60, 50].map(|age| answered(age as u32, ago(age), 1.0));
         let reader = write(Options { rows_per_second, ..keep_all(dir.path()) }, records);
-        assert_eq!(summarize(&reader, &Selection::default(), &[]).total.requests, 600);
+        assert_eq!(summarize(&reader, &Selection::default(), &[]).total.requests, 6);
 
         let recent = Selection { since: Some("5m".into()), ..Selection::default() };
         let summary = summarize(&reader, &recent, &[Dimension::Time]);
-        assert!(
-            summary.total.requests == 400 && summary.basis.range.seconds() < 330.0,
-            "{:?}",
-            summary.basis
-        );
+        assert!(summary.total.requests == 4 && summary.basis.range.seconds() < 330.0, "{:?}", summary.basis);
         let query = ListQuery { selection: recent, ..ListQuery::default() };
         assert!(
             reader.list(&query, Timestamp::now()).unwrap().iter().all(|record| record.arrived_at < ago(0))

@@ -125,7 +125,10 @@ impl Source for Database {
     }
 
     fn is_sampled(&self, range: Range) -> Result<bool> {
-        Ok(self.rough_count(&format!("{} AND weight > 1", during("arrived_at", range)), Some(1))? > 0)
+        let (database, from, to) = (&self.server.database, time(range.from), time(range.to));
+        let gaps = format!("{database}.gaps WHERE dropped = 0 AND last_at > {from} AND first_at < {to}");
+        Ok(self.server.value::<u64>("count()", &gaps)? > 0
+            || self.rough_count(&format!("{} AND weight > 1", during("arrived_at", range)), Some(1))? > 0)
     }
 
     fn dropped_rows(&self, range: Range) -> Result<u64> {

@@ -22,7 +22,7 @@ use crate::store::columns::Column;
 use crate::store::head::{self, Head};
 use crate::store::keys::Level;
 use crate::store::rows::{self, SELECT};
-use crate::store::{open, rollups};
+use crate::store::{gaps, open, rollups};
 
 /// One read transaction.
 pub struct File(Connection);
@@ -79,12 +79,12 @@ impl Source for File {
 
     fn is_sampled(&self, range: Range) -> Result<bool> {
         let sql = "SELECT 1 FROM requests INDEXED BY requests_sampled WHERE arrived_at >= ? AND arrived_at < ? AND weight <> 1";
-        Ok(self.0.prepare(sql)?.exists((range.from.store(), range.to.store()))?)
+        Ok(self.0.prepare(sql)?.exists((range.from.store(), range.to.store()))?
+            || gaps::any_sampled(&self.0, range)?)
     }
 
     fn dropped_rows(&self, range: Range) -> Result<u64> {
-        let sql = "SELECT total(dropped) FROM gaps WHERE last_at >= ? AND first_at < ?";
-        Ok(self.0.query_row(sql, (range.from.store(), range.to.store()), |row| row.get::<_, f64>(0))? as u64)
+        gaps::dropped_rows(&self.0, range)
     }
 
     fn tiers(&self) -> Result<Vec<Tier>> {
