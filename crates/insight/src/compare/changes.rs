@@ -1,9 +1,11 @@
 //! The settings that differ between two ranges, from the events that the gateway noted.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use weir_config::Config;
 use weir_types::{EngineEvent, EngineEventKind, Name};
 
 use super::Coverage;
@@ -61,15 +63,18 @@ pub(super) fn replay(history: &[EngineEvent]) -> Vec<Step<'_>> {
         let changes = match event.kind {
             // It holds only the keys that it changed, with no value for one that it unset.
             EngineEventKind::Action => {
-                let changes = settings.map(|(name, value)| {
-                    let value = if value.is_empty() { NOT_SET } else { value };
+                let changes = settings.filter_map(|(name, value)| {
+                    let default = tenant_default(name);
+                    let value = if value.is_empty() || Some(value) == default { NOT_SET } else { value };
                     let before =
                         of_gateway.as_mut().map(|known| known.insert(name, value).unwrap_or(NOT_SET));
-                    change(name, before, value)
+                    (before.or(default.and(Some(NOT_SET))) != Some(value))
+                        .then(|| change(name, before, value))
                 });
                 changes.collect()
             }
             EngineEventKind::Config => {
+                let settings = settings.filter(|&(name, value)| Some(value) != tenant_default(name));
                 let (old, new) = (of_gateway.take(), &*of_gateway.insert(settings.collect()));
                 let changes = differences(old.as_ref().unwrap_or(new), new);
                 changes.map(|(name, old, new)| change(name, Some(old), new)).collect()
@@ -86,6 +91,15 @@ pub(super) fn replay(history: &[EngineEvent]) -> Vec<Step<'_>> {
         steps.push(Step { event, changes });
     }
     steps
+}
+
+/// What a tenant's key is for one that the config does not name. Naming it, as a throttle does, changes none of these.
+fn tenant_default(name: &str) -> Option<&'static str> {
+    static RECORDED: LazyLock<BTreeMap<String, String>> = LazyLock::new(|| {
+        Config { tenants: [("any".into(), Default::default())].into(), ..Config::default() }.recorded()
+    });
+    let (_, key) = name.strip_prefix("tenants.")?.rsplit_once('.')?;
+    RECORDED.get(&format!("tenants.any.{key}")).map(String::as_str)
 }
 
 /// Each is a whole config, so a key that one lacks is not set.

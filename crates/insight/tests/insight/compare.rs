@@ -169,6 +169,26 @@ fn an_operators_action_changes_the_config_once_and_a_cancellation_changes_nothin
 }
 
 #[test]
+fn naming_a_tenant_changes_none_of_its_defaults() {
+    let (weight, limit) = (r#"tenants."a.b".weight"#, r#"tenants."a.b".max_concurrency"#);
+    let action = |settings| event(SECONDS, EngineEventKind::Action, "an action", settings);
+    let [throttle, resume] = [[(weight, "1.0"), (limit, "2")], [(weight, ""), (limit, "")]];
+    let throttled = "tenants.'a.b'.max_concurrency = 2";
+    for (history, name) in [
+        (vec![started(0, ""), action(&throttle)], limit),
+        (vec![action(&throttle)], limit),
+        (vec![started(0, throttled), action(&resume)], limit),
+        (vec![action(&resume)], limit),
+        (vec![started(0, ""), started(SECONDS, throttled)], limit),
+        (vec![started(0, "[tenants.gone]"), started(SECONDS, "tenants.'a.b'.weight = 3")], weight),
+    ] {
+        let (_dir, reader) = slower_from_the_middle(history);
+        let changes = ask(&reader, "").unwrap().settings_changed;
+        assert_eq!(Vec::from_iter(changes.iter().map(|change| &change.name)), [name]);
+    }
+}
+
+#[test]
 fn every_way_of_naming_the_ranges_agrees() {
     let (_dir, reader) = upgrade();
     let ranges =
