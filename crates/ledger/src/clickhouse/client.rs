@@ -4,9 +4,10 @@ use std::error::Error as StdError;
 use std::fmt;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderValue, Request, Uri};
+use http::response::Parts;
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Full};
-use hyper::body::Bytes;
+use hyper::body::{Bytes, Incoming};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
@@ -21,12 +22,15 @@ const CONNECT_TIME: Duration = Duration::from_secs(3);
 /// For the start of the answer, and for each later piece.
 const SILENCE: Duration = Duration::from_secs(30);
 const MAX_LINE_BYTES: usize = 16 << 20;
+/// The most that ClickHouse writes about an exception.
+const MAX_EXCEPTION_BYTES: usize = 16 << 10;
 const MAX_QUOTED_CHARS: usize = 400;
 
 /// They are in each statement, so that no profile's defaults change what comes back.
 const READ_SETTINGS: &str = "date_time_output_format = 'iso', output_format_json_quote_64bit_integers = 0, \
-    output_format_json_named_tuples_as_objects = 1, do_not_merge_across_partitions_select_final = 1, \
-    cancel_http_readonly_queries_on_client_close = 1";
+    output_format_json_named_tuples_as_objects = 1, do_not_merge_across_partitions_select_final = 1";
+/// Stops a read that we have given up on. The server looks for these before it parses the statement.
+const READ_PARAMETERS: &str = "?readonly=2&cancel_http_readonly_queries_on_client_close=1";
 /// One block, which is written before the answer, and which is dropped if its token was seen lately.
 const WRITE_SETTINGS: &str = "async_insert = 0, insert_deduplicate = 1, input_format_parallel_parsing = 0, \
     max_insert_block_size = 100000000, min_insert_block_size_rows = 0, min_insert_block_size_bytes = 0, \
@@ -91,9 +95,8 @@ impl ClickHouse {
         mut visit: impl FnMut(T) -> Result<()>,
     ) -> Result<()> {
         let statement = format!("{sql} SETTINGS {READ_SETTINGS} FORMAT JSONEachRow");
-        // A failure after the first rows comes as text in place of a row, under a status of 200.
-        self.exchange(statement.into(), |line| {
-            visit(serde_json::from_slice(line).map_err(|_| self.unexpected(line))?)
+        self.exchange(READ_PARAMETERS, statement.into(), |line| {
+            serde_json::from_slice(line).ok().map(&mut visit)
         })
     }
 
@@ -119,15 +122,15 @@ impl ClickHouse {
     /// It names no setting, so a server of any age can answer.
     pub(crate) fn version(&self) -> Result<String> {
         let mut version = String::new();
-        self.exchange("SELECT version()".into(), |line| {
+        self.exchange("", "SELECT version()".into(), |line| {
             version = quote(line);
-            Ok(())
+            Some(Ok(()))
         })?;
         Ok(version)
     }
 
     pub(crate) fn execute(&self, statement: Vec<u8>) -> Result<()> {
-        self.exchange(statement, |line| Err(self.unexpected(line)))
+        self.exchange("", statement, |_| None)
     }
 
     /// `rows` are lines of JSON. `token` is the same each time that they are sent, and no other rows have it.
@@ -139,57 +142,84 @@ impl ClickHouse {
         self.execute([head.as_bytes(), rows].concat())
     }
 
-    fn unexpected(&self, line: &[u8]) -> Error {
-        self.fault(format!("it sent something unexpected: {}", quote(line)))
-    }
-
-    fn exchange(&self, statement: Vec<u8>, visit_line: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    /// `visit_line` gives `None` for a line that it did not expect.
+    fn exchange(
+        &self,
+        parameters: &str,
+        statement: Vec<u8>,
+        visit_line: impl FnMut(&[u8]) -> Option<Result<()>>,
+    ) -> Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| self.fault(error))?;
-        let result = runtime.block_on(self.post(statement, visit_line));
+        let result =
+            runtime.block_on(async { self.read(self.post(parameters, statement).await?, visit_line).await });
         // A look-up of the server's name may hang for longer than we wait.
         runtime.shutdown_background();
         result
     }
 
-    async fn post(&self, statement: Vec<u8>, mut visit_line: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        let silent = |_| self.fault(format!("it did not answer within {} s", SILENCE.as_secs()));
-        let failed = |what: &str, error: &dyn StdError| {
-            let root = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
-            self.fault(format!("{what}: {root}"))
-        };
-        let request = Request::post(&self.uri).body(Full::new(Bytes::from(statement)));
+    async fn post(&self, parameters: &str, statement: Vec<u8>) -> Result<Response<Incoming>> {
+        let request =
+            Request::post(format!("{}{parameters}", self.uri)).body(Full::new(Bytes::from(statement)));
         let mut request = request.map_err(|error| self.fault(error))?;
         request.headers_mut().extend(self.headers.clone());
         let client = Client::builder(TokioExecutor::new()).build(self.connector.clone());
-        let answer = timeout(SILENCE, client.request(request)).await.map_err(silent)?;
-        let answer = answer.map_err(|error| {
-            failed(if error.is_connect() { "cannot connect" } else { "no answer" }, &error)
-        })?;
+        self.patiently(client.request(request)).await?.map_err(|error| {
+            self.failed(if error.is_connect() { "cannot connect" } else { "no answer" }, &error)
+        })
+    }
 
-        let (status, mut body, mut unread) = (answer.status(), answer.into_body(), Vec::new());
-        while unread.len() < MAX_LINE_BYTES
-            && let Some(frame) = timeout(SILENCE, body.frame()).await.map_err(silent)?
-        {
-            let frame = frame.map_err(|error| failed("its answer was cut off", &error))?;
-            unread.extend_from_slice(&frame.into_data().unwrap_or_default());
-            if status.is_success()
-                && let Some(end) = unread.iter().rposition(|&byte| byte == b'\n')
-            {
-                let lines = unread[..end].split(|&byte| byte == b'\n');
-                lines.filter(|line| !line.trim_ascii().is_empty()).try_for_each(&mut visit_line)?;
-                unread.drain(..=end);
+    /// The status is 200 if it went out before the failure. The exception is then in a header, or in place of a row.
+    async fn read(
+        &self,
+        answer: Response<Incoming>,
+        mut visit_line: impl FnMut(&[u8]) -> Option<Result<()>>,
+    ) -> Result<()> {
+        let (Parts { status, headers, .. }, mut body) = answer.into_parts();
+        let mut has_failed = !status.is_success() || headers.contains_key("x-clickhouse-exception-code");
+        let mut unread = Vec::new();
+        while unread.len() < if has_failed { MAX_EXCEPTION_BYTES } else { MAX_LINE_BYTES } {
+            match self.patiently(body.frame()).await? {
+                Some(Ok(frame)) => unread.extend_from_slice(&frame.into_data().unwrap_or_default()),
+                Some(Err(error)) if !has_failed => return Err(self.failed("its answer was cut off", &error)),
+                // After an exception it hangs up without ending the body.
+                _ => break,
             }
+            let mut taken = 0;
+            while !has_failed && let Some(length) = unread[taken..].iter().position(|&byte| byte == b'\n') {
+                let line = unread[taken..][..length].trim_ascii();
+                if line.is_empty() || visit_line(line).transpose()?.is_some() {
+                    taken += length + 1;
+                } else {
+                    has_failed = true;
+                }
+            }
+            unread.drain(..taken);
         }
-        if !status.is_success() {
-            let is_empty = ["(UNKNOWN_DATABASE)", "(UNKNOWN_TABLE)"]
-                .map(|code| String::from_utf8_lossy(&unread).contains(code));
-            return Err(self.fault(match is_empty {
-                [false, false] => format!("it answered {status}: {}", quote(&unread)),
-                _ => format!("no gateway has written to the database {} yet", self.database),
-            }));
-        }
-        if unread.is_empty() { Ok(()) } else { Err(self.unexpected(&unread)) }
+        if has_failed || !unread.is_empty() { Err(self.refusal(status, &unread)) } else { Ok(()) }
+    }
+
+    async fn patiently<T>(&self, step: impl Future<Output = T>) -> Result<T> {
+        let silent = |_| self.fault(format!("it did not answer within {} s", SILENCE.as_secs()));
+        timeout(SILENCE, step).await.map_err(silent)
+    }
+
+    fn failed(&self, what: &str, error: &dyn StdError) -> Error {
+        let root = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+        self.fault(format!("{what}: {root}"))
+    }
+
+    fn refusal(&self, status: StatusCode, body: &[u8]) -> Error {
+        let body = String::from_utf8_lossy(body);
+        let exception = body.find("Code: ").and_then(|start| body[start..].lines().next());
+        self.fault(match exception {
+            _ if ["(UNKNOWN_DATABASE)", "(UNKNOWN_TABLE)"].iter().any(|code| body.contains(code)) => {
+                format!("no gateway has written to the database {} yet", self.database)
+            }
+            _ if !status.is_success() => format!("it answered {status}: {}", quote(body.as_bytes())),
+            Some(exception) => format!("it failed in mid-answer: {}", quote(exception.as_bytes())),
+            None => format!("it sent something unexpected: {}", quote(body.as_bytes())),
+        })
     }
 }
 
@@ -198,3 +228,6 @@ fn quote(text: &[u8]) -> String {
     let text = String::from_utf8_lossy(text.trim_ascii());
     text.chars().take(MAX_QUOTED_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
+
+#[cfg(test)]
+mod tests;
