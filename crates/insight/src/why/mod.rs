@@ -18,6 +18,9 @@ const NEIGHBOURHOOD: Duration = Duration::from_mins(15);
 /// A sample further from the moment is stale, and one further than `SAMPLE_REACH` is not shown.
 const FRESH_WITHIN: Duration = Duration::from_secs(20);
 const SAMPLE_REACH: Duration = Duration::from_mins(5);
+/// Of all backends together. If that thins them, those within `SAMPLE_AT_HAND` are still seen.
+const MAX_SAMPLES: u32 = 5000;
+const SAMPLE_AT_HAND: Duration = Duration::from_secs(1);
 const MAX_ENGINES: usize = 4;
 const MAX_EVENTS: usize = 8;
 
@@ -125,11 +128,20 @@ fn telling_moment(record: &Record) -> Timestamp {
 fn engines(reader: &Reader, backend: Option<&str>, at: Timestamp) -> Result<Vec<EngineView>, Error> {
     let distance = |sample: &EngineSample| sample.at.duration_since(at).unsigned_abs();
     let mut nearest: BTreeMap<Name, EngineSample> = BTreeMap::new();
-    reader.scan_samples(Range { from: at, to: at }.widened(SAMPLE_REACH), backend, |sample| {
+    let [at_hand, in_reach] =
+        [SAMPLE_AT_HAND, SAMPLE_REACH].map(|margin| Range { from: at, to: at }.widened(margin));
+    let candidates = match backend {
+        Some(backend) => reader.backend_samples(in_reach, backend)?,
+        None => {
+            [reader.thinned_samples(in_reach, MAX_SAMPLES)?, reader.thinned_samples(at_hand, MAX_SAMPLES)?]
+                .concat()
+        }
+    };
+    for sample in candidates {
         if nearest.get(&sample.backend).is_none_or(|known| distance(&sample) < distance(known)) {
             nearest.insert(sample.backend.clone(), sample);
         }
-    })?;
+    }
     let mut samples: Vec<_> = nearest.into_values().collect();
     samples.sort_by_key(|sample| std::cmp::Reverse(sample.ours.tokens_in_flight));
     let views = samples.into_iter().take(MAX_ENGINES).map(|sample| EngineView {

@@ -1,7 +1,8 @@
 use std::collections::HashSet;
 
 use weir_insight::why::{Why, why};
-use weir_types::{Freshness, Outcome, Phases, Reason, Record, Route};
+use weir_ledger::{Options, Reader, import_samples};
+use weir_types::{EngineSample, Freshness, Outcome, OwnLoad, Phases, Reason, Record, Route};
 
 use crate::incident::{at, chat, ledger, victim};
 
@@ -19,6 +20,25 @@ fn a_request_that_waited_behind_a_batch_job() {
 fn a_request_that_was_refused() {
     let (_dir, reader) = ledger(1000);
     insta::assert_snapshot!(why(&reader, "refused", at(60)).unwrap().unwrap());
+}
+
+#[test]
+fn among_many_engines_a_request_with_none_is_shown_the_busiest_at_its_moment() {
+    let dir = tempfile::tempdir().unwrap();
+    let sample = |second, backend: u64| EngineSample {
+        at: at(second),
+        backend: backend.to_string().into(),
+        freshness: Freshness::Fresh,
+        signals: Default::default(),
+        ours: OwnLoad { tokens_in_flight: backend, ..OwnLoad::default() },
+        bypass_requests: None,
+    };
+    let samples = (0..60).flat_map(|second| (0..300).map(move |backend| sample(second, backend)));
+    import_samples(&Options::new(dir.path()), samples).unwrap();
+    let why = Why::of(Record::new("w".into(), at(30), Route::Chat));
+    let engines = why.in_context(&Reader::open(dir.path()).unwrap(), at(60)).unwrap().engines;
+    let shown: Vec<_> = engines.into_iter().filter_map(|engine| engine.sample).collect();
+    assert_eq!(shown, [299, 298, 297, 296].map(|backend| sample(30, backend)));
 }
 
 #[test]

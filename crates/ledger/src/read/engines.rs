@@ -7,15 +7,9 @@ use crate::Range;
 use crate::error::Result;
 
 impl Reader {
-    /// Visits one backend's samples, or every backend's, oldest first. It is for short ranges.
-    pub fn scan_samples(
-        &self,
-        range: Range,
-        backend: Option<&str>,
-        visit: impl FnMut(EngineSample),
-    ) -> Result<()> {
-        self.source.samples(range, backend, u32::MAX)?.into_iter().for_each(visit);
-        Ok(())
+    /// All of one backend's, oldest first. It is for short ranges.
+    pub fn backend_samples(&self, range: Range, backend: &str) -> Result<Vec<EngineSample>> {
+        self.source.samples(range, Some(backend), u32::MAX)
     }
 
     /// About `limit` at most, spread evenly over the range, oldest first.

@@ -106,9 +106,8 @@ fn a_ledger_of_format_1_is_read_and_written_on() {
         }
         let around = Range::of(&with_every_field());
         assert_eq!(reader.events(around, Some("b"), 9).unwrap()[0].settings["version"], "0.32");
-        let mut running = Vec::new();
-        reader.scan_samples(around, None, |sample| running.push(sample.signals.running)).unwrap();
-        assert_eq!(running, [Some(4)]);
+        let samples = reader.thinned_samples(around, 9).unwrap();
+        assert_eq!(Vec::from_iter(samples.iter().map(|sample| sample.signals.running)), [Some(4)]);
     };
     check(Reader::open(dir.path()).unwrap(), 0);
     check(write(keep_all(dir.path()), [answered(500, at, 1.0)]), 1);
