@@ -9,7 +9,7 @@ use weir_wire::{
     Counters, Engine, Histogram, MetricsError, MetricsReader, Origin, Quantile, Settings, Signal,
 };
 
-use crate::audit::one_line;
+use crate::text::one_line;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Probe {
@@ -92,7 +92,8 @@ impl Probe {
 
 impl fmt::Display for Probe {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let version = self.settings.get("version").map(|version| format!(" {version}")).unwrap_or_default();
+        let version =
+            self.settings.get("version").map(|version| format!(" {}", one_line(version))).unwrap_or_default();
         let title = self.engine.map_or("An unknown engine", Engine::title);
         writeln!(f, "{title}{version} at {}", one_line(&self.source))?;
         if !self.models.is_empty() {
@@ -109,7 +110,7 @@ impl fmt::Display for Probe {
         let settings = self.settings.iter().filter(|(name, _)| *name != "version");
         let settings: Vec<_> = settings.map(|(name, value)| format!("{name}={value}")).collect();
         if !settings.is_empty() {
-            writeln!(f, "\nSettings: {}", settings.join(" "))?;
+            writeln!(f, "\nSettings: {}", one_line(&settings.join(" ")))?;
         }
         Ok(())
     }
@@ -118,4 +119,18 @@ impl fmt::Display for Probe {
 fn number(value: f64) -> String {
     let decimals = if value.abs() < 1.0 { 4 } else { 1 };
     format!("{value:.decimals$}").trim_end_matches('0').trim_end_matches('.').to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_that_an_engine_says_can_act_in_a_terminal() {
+        let text = || String::from("a\x1b[2J\u{202e}");
+        let mut probe = Probe::without_metrics(text(), None, text());
+        probe.models.push(text().into());
+        probe.settings.extend([("version".into(), text()), (text(), text())]);
+        assert_eq!(probe.to_string().matches(r"a\u{1b}[2J\u{202e}").count(), 6);
+    }
 }

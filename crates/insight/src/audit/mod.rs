@@ -19,7 +19,6 @@ use weir_wire::{MetricsError, Scrape};
 use catalog::Catalog;
 use checks::Review;
 pub use exporter::Exporter;
-pub(crate) use report::one_line;
 pub use report::{Audit, Finding, FindingKind, Place, Unknown, Unparsed};
 pub use sources::{Query, SourceError, read_queries};
 use variables::Parsed;

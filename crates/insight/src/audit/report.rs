@@ -6,6 +6,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::Exporter;
+use crate::text::one_line;
 
 #[derive(Debug, Serialize)]
 pub struct Audit {
@@ -133,10 +134,4 @@ impl fmt::Display for Audit {
         let (queries, findings, unparsed) = (self.queries, self.findings.len(), self.unparsed.len());
         writeln!(f, "Checked against {title}. Queries {queries}, findings {findings}, not parsed {unparsed}.")
     }
-}
-
-/// A query or a title, which may span lines, as one printable line.
-pub(crate) fn one_line(text: &str) -> String {
-    let lines: Vec<_> = text.trim().lines().map(str::trim).collect();
-    crate::text::printable(&lines.join(" ").replace('\t', " ")).into_owned()
 }

@@ -24,6 +24,12 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
+/// Text that may span lines, as one printable line.
+pub fn one_line(text: &str) -> String {
+    let lines: Vec<_> = text.trim().lines().map(str::trim).collect();
+    printable(&lines.join(" ").replace('\t', " ")).into_owned()
+}
+
 /// A text cell that a spreadsheet will not run as a formula.
 pub fn inert(text: &str) -> Cow<'_, str> {
     let text = printable(text);
