@@ -3,12 +3,15 @@
 mod admin_api;
 mod commands;
 mod fetch;
+mod output;
 mod usage;
 
 use std::io;
 use std::process::ExitCode;
 
 use clap::Parser;
+
+use self::usage::WrongUsage;
 
 /// A small request makes some 45 allocations, and glibc's allocator showed in its profile.
 #[global_allocator]
@@ -30,7 +33,7 @@ fn main() -> ExitCode {
         Err(error) if reader_left(&error) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
-            ExitCode::FAILURE
+            if error.is::<WrongUsage>() { WrongUsage::STATUS.into() } else { ExitCode::FAILURE }
         }
     }
 }

@@ -1,4 +1,3 @@
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -6,6 +5,7 @@ use anyhow::Context;
 use weir_insight::audit::{audit, read_queries};
 
 use super::probe::{EngineKey, metrics};
+use crate::output::show;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,11 +41,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::FAILURE);
     }
     let audit = audit(&queries, &metrics)?;
-    let mut out = io::stdout().lock();
-    if args.json {
-        writeln!(out, "{}", serde_json::to_string_pretty(&audit)?)?;
-    } else {
-        write!(out, "{audit}")?;
-    }
+    show(&audit, args.json)?;
     Ok(if audit.is_clean() && unread == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

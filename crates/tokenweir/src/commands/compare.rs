@@ -4,8 +4,9 @@ use jiff::Timestamp;
 use weir_insight::compare::{CompareQuery, compare};
 use weir_ledger::Range;
 
-use super::reading::{SelectionArgs, Source, print, print_json, span, time};
-use crate::usage;
+use super::reading::{SelectionArgs, Source, span, time};
+use crate::output::show;
+use crate::usage::WrongUsage;
 
 #[derive(clap::Args)]
 #[command(
@@ -43,28 +44,21 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Args { before, after, at, event, window, skip, json, source, selection } = args;
-    let query = selection.selection().and_then(|mut selection| {
-        if let Some(after) = after {
-            (selection.from, selection.to) =
-                (Some(after.from), Some(after.to).filter(|&to| to < Timestamp::MAX));
-        }
-        // Each span ago was counted from its own reading of the clock, so ranges that meet can cross by a moment.
-        let before_to = before.map(|before| match selection.from {
-            Some(from) if before.to.duration_since(from).as_secs() == 0 => from.min(before.to),
-            _ => before.to,
-        });
-        let before_from = before.map(|before| before.from);
-        let query = CompareQuery { before_from, before_to, at, event, window, skip, selection };
-        query.check(Timestamp::now()).map_err(|error| error.to_string())?;
-        Ok(query)
+    let mut selection = selection.selection()?;
+    if let Some(after) = after {
+        (selection.from, selection.to) = (Some(after.from), Some(after.to).filter(|&to| to < Timestamp::MAX));
+    }
+    // Each span ago was counted from its own reading of the clock, so ranges that meet can cross by a moment.
+    let before_to = before.map(|before| match selection.from {
+        Some(from) if before.to.duration_since(from).as_secs() == 0 => from.min(before.to),
+        _ => before.to,
     });
-    let query = match query {
-        Ok(query) => query,
-        Err(fault) => return Ok(usage::wrong(fault)),
-    };
+    let before_from = before.map(|before| before.from);
+    let query = CompareQuery { before_from, before_to, at, event, window, skip, selection };
+    query.check(Timestamp::now()).map_err(WrongUsage::new)?;
     let comparison =
         source.ask("compare", &query, |reader| Ok(compare(&reader, &query, Timestamp::now())?))?;
-    if json { print_json(&comparison) } else { print(comparison.to_string()) }?;
+    show(&comparison, json)?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -1,8 +1,9 @@
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::CommandFactory;
 use clap_complete::Shell;
+
+use crate::output::print;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -13,6 +14,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     // The generator panics on a closed pipe, so it writes to memory.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut crate::Cli::command(), "tokenweir", &mut script);
-    io::stdout().write_all(&script)?;
+    print(script)?;
     Ok(ExitCode::SUCCESS)
 }

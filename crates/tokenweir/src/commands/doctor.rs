@@ -5,8 +5,8 @@ use jiff::Timestamp;
 use weir_insight::doctor::{Diagnosis, Status, doctor};
 use weir_ledger::Selection;
 
-use super::reading::{SelectionArgs, Source, print, print_json};
-use crate::usage;
+use super::reading::{SelectionArgs, Source};
+use crate::output::show;
 
 #[derive(clap::Args)]
 #[command(mut_args(|arg| match arg.get_help_heading() {
@@ -24,10 +24,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let selection = match args.selection.selection() {
-        Ok(selection) => selection,
-        Err(fault) => return Ok(usage::wrong(fault)),
-    };
+    let selection = args.selection.selection()?;
     let examine = |selection: &Selection| -> anyhow::Result<Diagnosis> {
         args.source.ask("doctor", selection, |reader| Ok(doctor(&reader, selection, Timestamp::now())?))
     };
@@ -41,10 +38,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         eprintln!("note: the last 5 minutes had no requests, so these are the last 5 that had any");
         diagnosis = examine(&Selection { to: Some(last + Duration::from_secs(1)), ..selection })?;
     }
-    if args.json {
-        print_json(&diagnosis)?;
-    } else {
-        print(diagnosis.to_string())?;
-    }
+    show(&diagnosis, args.json)?;
     Ok(ExitCode::SUCCESS)
 }

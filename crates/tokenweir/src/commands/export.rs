@@ -5,7 +5,6 @@ use jiff::Timestamp;
 use weir_insight::whatif::each_record;
 
 use super::reading::{SelectionArgs, Source};
-use crate::usage;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,10 +15,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut selection = match args.selection.selection() {
-        Ok(selection) => selection,
-        Err(fault) => return Ok(usage::wrong(fault)),
-    };
+    let mut selection = args.selection.selection()?;
     // Or a busy gateway would add records as fast as they are read.
     selection.to = selection.to.or(Some(Timestamp::now().max(selection.from.unwrap_or_default())));
     let mut out = BufWriter::new(io::stdout().lock());

@@ -1,5 +1,5 @@
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -11,6 +11,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use weir_bench::{Load, LoadOptions, LoadReport, Sample};
 use weir_sim::{Job, Workload, poisson, read_trace, replay};
 use weir_types::{Moment, Objective};
+
+use crate::output::show;
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(60);
 /// How many lengths a built-in workload offers to draw from.
@@ -120,13 +122,15 @@ fn header(text: &str) -> anyhow::Result<(HeaderName, HeaderValue)> {
     Ok((name.trim().parse()?, header_value(value)?))
 }
 
+pub fn trace(path: &Path) -> anyhow::Result<Vec<Job>> {
+    let context = || format!("cannot read the trace {}", path.display());
+    read_trace(&std::fs::read(path).with_context(context)?).with_context(context)
+}
+
 impl Traffic {
     fn plan(&self) -> anyhow::Result<Vec<Job>> {
         let mut source = match &self.trace {
-            Some(path) => {
-                let context = || format!("cannot read the trace {}", path.display());
-                read_trace(&std::fs::read(path).with_context(context)?).with_context(context)?
-            }
+            Some(path) => trace(path)?,
             None => self.workload.jobs(WORKLOAD_JOBS, self.seed),
         };
         source.iter_mut().for_each(|job| job.scale(self.prompt_scale, self.output_scale));
@@ -180,11 +184,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let options = args.requests.options(args.url, Objective { ttft: Some(args.ttft), min_tokens_per_second });
     let samples = tokio::runtime::Runtime::new()?.block_on(send(options, jobs))?;
     let report = LoadReport::new(&samples, args.traffic.warm_up);
-    if args.json {
-        writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&report)?)?;
-    } else {
-        write!(io::stdout(), "{report}")?;
-    }
+    show(&report, args.json)?;
     let answered = report.outcomes.keys().any(|outcome| outcome.is_whole());
     Ok(if answered { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

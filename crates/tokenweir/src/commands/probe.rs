@@ -1,4 +1,3 @@
-use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -10,6 +9,7 @@ use weir_wire::{
 };
 
 use crate::fetch;
+use crate::output::show;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,12 +35,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(remote) => remote.probe()?,
         None => Probe::of_metrics(args.engine.clone(), &saved_metrics(&args.engine)?)?,
     };
-    let mut out = io::stdout().lock();
-    if args.json {
-        writeln!(out, "{}", serde_json::to_string_pretty(&probe)?)?;
-    } else {
-        write!(out, "{probe}")?;
-    }
+    show(&probe, args.json)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -145,7 +140,7 @@ impl<'a> Remote<'a> {
 
 #[cfg(test)]
 mod tests {
-    use std::io::{BufRead, BufReader};
+    use std::io::{BufRead, BufReader, Write};
     use std::net::TcpListener;
 
     use super::*;

@@ -4,7 +4,8 @@ use serde_json::Value;
 use weir_insight::text::{self, Table};
 use weir_ledger::{SqlQuery, SqlResult};
 
-use super::reading::{Format, Source, print, print_json, span};
+use super::reading::{Format, Source, span};
+use crate::output::{print, print_json};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use weir_insight::report::{ReportQuery, report};
 use weir_ledger::Dimension;
 
-use super::reading::{Format, SelectionArgs, Source, print, print_json, span};
-use crate::usage;
+use super::reading::{Format, SelectionArgs, Source, span};
+use crate::output::{print, show};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,23 +32,18 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let selection = match args.selection.selection() {
-        Ok(selection) => selection,
-        Err(fault) => return Ok(usage::wrong(fault)),
-    };
+    let selection = args.selection.selection()?;
     let by = args.by.iter().map(ToString::to_string).reduce(|all, next| format!("{all},{next}"));
     let query = ReportQuery { by, step: args.step, limit: args.limit, thorough: !args.quick, selection };
     let report =
         args.source.ask("report", &query, |reader| Ok(report(&reader, &query, Timestamp::now())?))?;
-    if args.format.json {
-        print_json(&report)?;
-    } else if args.format.csv {
+    if args.format.csv {
         print(report.to_csv()?)?;
         if report.omitted_groups > 0 {
             eprintln!("warning: {} smaller groups are left out; raise --limit", report.omitted_groups);
         }
     } else {
-        print(report.to_string())?;
+        show(&report, args.format.json)?;
     }
     Ok(ExitCode::SUCCESS)
 }

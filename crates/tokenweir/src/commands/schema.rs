@@ -1,7 +1,8 @@
-use std::io::{self, Write};
 use std::process::ExitCode;
 
+use crate::output::print;
+
 pub fn run() -> anyhow::Result<ExitCode> {
-    io::stdout().write_all(include_bytes!("../../../../docs/config.schema.json"))?;
+    print(include_bytes!("../../../../docs/config.schema.json"))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -7,6 +7,8 @@ use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 use weir_config::{Config, ConfigError, Overrides, Port, parse_address, parse_backend_url};
 
+use crate::usage::WrongUsage;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// An engine's URL, with or without /v1; repeat it for several
@@ -49,7 +51,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let config = Config::load(args.config.as_deref(), &overrides)?;
     if config.backends.is_empty() {
-        return Ok(crate::usage::wrong(weir_gateway::StartError::NoBackends));
+        anyhow::bail!(WrongUsage::new(weir_gateway::StartError::NoBackends));
     }
     let colour = io::stderr().is_terminal();
     let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).with_ansi(colour);

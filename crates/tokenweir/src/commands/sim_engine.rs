@@ -9,6 +9,8 @@ use clap::value_parser;
 use weir_bench::{Faults, SimEngine, SimEngineOptions};
 use weir_sim::Profile;
 
+use crate::usage::WrongUsage;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Port 0 takes a free one
@@ -79,9 +81,7 @@ impl ProfileChanges {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Args { listen, profile, model, seed, per_request_metrics, cached_token_details, changes, faults } =
         args;
-    if let Err(cause) = faults.validate() {
-        clap::Error::raw(clap::error::ErrorKind::ValueValidation, format!("{cause}\n")).exit();
-    }
+    faults.validate().map_err(WrongUsage::new)?;
     let what = format!("Simulating {} with the model {model:?}", profile.name);
     let profile = changes.apply(profile);
     let options =

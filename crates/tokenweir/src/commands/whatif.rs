@@ -1,8 +1,8 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -13,11 +13,13 @@ use weir_insight::whatif::{
     Archive, MAX_REPLICAS, PAGE_EVENTS, Problem, Question, Recording, Replicas, Subject, whatif,
 };
 use weir_ledger::{Dimension, ListQuery, Range, Selection};
-use weir_sim::{Profile, read_trace};
+use weir_sim::Profile;
 use weir_types::{EngineEvent, Objective, Record};
 
-use super::reading::{Place, SelectionArgs, Source, print, print_json};
-use crate::usage;
+use super::load::trace;
+use super::reading::{Place, SelectionArgs, Source};
+use crate::output::show;
+use crate::usage::WrongUsage;
 
 const DEFAULT_TARGET_PERCENT: f64 = 95.0;
 const MAX_LOAD: f64 = 1000.0;
@@ -63,17 +65,14 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let needs_ledger = args.trace.is_none() || args.profile.is_none();
-    let selection = args.selection.selection().and_then(|selection| check(selection, needs_ledger));
+    let selection = args.selection.selection()?;
+    check(&selection, needs_ledger).map_err(WrongUsage::new)?;
     let replicas = match (args.replicas, args.target) {
-        (None | Some(Replicas::Holding(_)), Some(percent)) => Ok(Replicas::Holding(percent / 100.0)),
+        (None | Some(Replicas::Holding(_)), Some(percent)) => Replicas::Holding(percent / 100.0),
         (Some(_), Some(_)) => {
-            Err("--target finds the number of replicas, so give --replicas auto or none".to_owned())
+            bail!(WrongUsage::new("--target finds the number of replicas, so give --replicas auto or none"))
         }
-        (replicas, None) => Ok(replicas.unwrap_or(Replicas::Unchanged)),
-    };
-    let (selection, replicas) = match selection.and_then(|selection| Ok((selection, replicas?))) {
-        Ok(checked) => checked,
-        Err(fault) => return Ok(usage::wrong(fault)),
+        (replicas, None) => replicas.unwrap_or(Replicas::Unchanged),
     };
     let config = |path: &Option<PathBuf>| {
         path.as_deref().map(|path| Config::load(Some(path), &Overrides::default())).transpose()
@@ -107,12 +106,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         (None, Some(recording), profile) => whatif(Subject::Ledger(recording, profile), &question),
         (_, None, _) => Err(Problem::NoRequests),
     }?;
-    if args.json { print_json(&answer) } else { print(answer.to_string()) }?;
+    show(&answer, args.json)?;
     Ok(if answer.fit.is_none_or(|fit| fit.good) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn check(selection: Selection, needs_ledger: bool) -> Result<Selection, String> {
-    if !needs_ledger && selection != Selection::default() {
+fn check(selection: &Selection, needs_ledger: bool) -> Result<(), String> {
+    if !needs_ledger && *selection != Selection::default() {
         return Err(
             "a range or a filter chooses from the ledger, which --trace with --profile does not read".into(),
         );
@@ -125,13 +124,8 @@ fn check(selection: Selection, needs_ledger: bool) -> Result<Selection, String> 
         Some(dimension) => Err(format!(
             "a replay needs all the work that an engine had, so it can be filtered by model or backend but not by {dimension}"
         )),
-        None => Ok(selection),
+        None => Ok(()),
     }
-}
-
-fn trace(path: &Path) -> anyhow::Result<Vec<weir_sim::Job>> {
-    let context = || format!("cannot read the trace {}", path.display());
-    read_trace(&std::fs::read(path).with_context(context)?).with_context(context)
 }
 
 fn number(text: &str, unit: char, most: f64) -> Result<f64, String> {

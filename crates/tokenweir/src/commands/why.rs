@@ -5,7 +5,8 @@ use anyhow::Context;
 use jiff::Timestamp;
 use weir_insight::why::{not_found, why};
 
-use super::reading::{Source, print, print_json};
+use super::reading::Source;
+use crate::output::show;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,10 +27,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         why(&reader, &args.id, Timestamp::now())?
             .with_context(|| not_found(&args.id) + ". If it has not ended, ask the gateway with --admin ADDR")
     })?;
-    if args.json {
-        print_json(&why)?
-    } else {
-        print(why.to_string())?
-    }
+    show(&why, args.json)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -2,7 +2,6 @@
 
 mod selection;
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use serde::Serialize;
@@ -86,12 +85,4 @@ fn from_flag(url: &str) -> anyhow::Result<ClickHouse> {
         password: variable("TOKENWEIR_CLICKHOUSE_PASSWORD").map(KeySource::Inline),
         ..settings
     })
-}
-
-pub fn print(output: impl AsRef<[u8]>) -> anyhow::Result<()> {
-    Ok(io::stdout().write_all(output.as_ref())?)
-}
-
-pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
-    print(serde_json::to_string_pretty(value)? + "\n")
 }

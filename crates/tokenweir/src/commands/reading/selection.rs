@@ -5,6 +5,8 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use weir_ledger::{Dimension, Selection};
 
+use crate::usage::WrongUsage;
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Which requests (by default, all)")]
 pub struct SelectionArgs {
@@ -44,8 +46,7 @@ pub struct SelectionArgs {
 }
 
 impl SelectionArgs {
-    /// The error is a fault in usage.
-    pub fn selection(self) -> Result<Selection, String> {
+    pub fn selection(self) -> Result<Selection, WrongUsage> {
         let short = [
             (Dimension::Tenant, self.tenant),
             (Dimension::User, self.user),
@@ -59,10 +60,10 @@ impl SelectionArgs {
             Selection { since: self.since, from: self.from, to: self.to, ..Selection::default() };
         for (dimension, value) in self.filters.into_iter().chain(self.tag).chain(short) {
             if selection.filters.insert(dimension.clone(), value).is_some() {
-                return Err(format!("{dimension} is filtered twice"));
+                return Err(WrongUsage::new(format!("{dimension} is filtered twice")));
             }
         }
-        selection.check(Timestamp::now()).map_err(|error| error.to_string())?;
+        selection.check(Timestamp::now()).map_err(WrongUsage::new)?;
         Ok(selection)
     }
 }
