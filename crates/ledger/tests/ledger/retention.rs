@@ -53,7 +53,7 @@ fn fine_rollups_do_not_crowd_out_the_rows() {
     eventually("a smaller file", || dir.path().join("ledger.db").metadata().unwrap().len() <= 610_000);
     ledger.close();
     let reader = ledger.reader().unwrap();
-    assert!(reader.record("r2600").unwrap().is_some());
+    assert!(reader.record("r2750").unwrap().is_some());
     assert_eq!(summarize(&reader, &Selection::default(), &[Dimension::Tenant]).total.requests, 3000);
 }
 
