@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 import signal
 import socket
@@ -10,6 +11,7 @@ import sys
 import time
 import urllib.request
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
@@ -24,6 +26,8 @@ TARGET = Path(os.environ.get("CARGO_TARGET_DIR", Path(__file__).parent.parent / 
 TOKENWEIR = os.environ.get("TOKENWEIR_TEST_BINARY", str(TARGET / "debug" / "tokenweir"))
 MODEL = "smollm2"
 PATIENCE_SECONDS = 120
+# Below those that the system hands out, one of which a connection could take before its server has bound it.
+UNUSED_PORTS = iter(range(random.randrange(10_000, 30_000), 32_768))
 
 
 def wait_for(what: str, probe: Callable[[], T | None]) -> T:
@@ -67,8 +71,10 @@ def program(name: str) -> str:
 
 
 def free_address() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"127.0.0.1:{listener.getsockname()[1]}"
+    for port in UNUSED_PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return f"127.0.0.1:{port}"
+    pytest.fail("no port is free")
 
 
 class HasUrl(Protocol):
