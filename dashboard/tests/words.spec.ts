@@ -44,7 +44,7 @@ test("each of the API's fixed words has its English and Chinese", () => {
     ["outcome.rs", "Reason", TERMS.reason],
     ["outcome.rs", "HeldBy", TERMS.held],
     ["outcome.rs", "HeldBy", TERMS.gate],
-    ["signals.rs", "EngineEventKind", TERMS.event],
+    ["signals.rs", "ServiceEventKind", TERMS.event],
     ["alert.rs", "AlertRule", TERMS.rule],
   ] as const;
   for (const [file, kind, terms] of kinds) {

@@ -11,7 +11,7 @@ use serde::Serialize;
 use tokio::time::{sleep, timeout};
 use weir_config::Config;
 use weir_sched::fleet::{EXCHANGE_INTERVAL, Peers, Report};
-use weir_types::{EngineEvent, EngineEventKind, Name};
+use weir_types::{Name, ServiceEvent, ServiceEventKind};
 
 use crate::StartError;
 use crate::gateway::Gateway;
@@ -174,8 +174,8 @@ fn fall_back(gateway: &Gateway, error: String) {
 }
 
 fn note(gateway: &Gateway, text: String) {
-    let (kind, settings) = (EngineEventKind::Note, BTreeMap::new());
-    gateway.note(EngineEvent { at: Timestamp::now(), backend: None, kind, text, settings });
+    let (kind, settings) = (ServiceEventKind::Note, BTreeMap::new());
+    gateway.note(ServiceEvent { at: Timestamp::now(), backend: None, kind, text, settings });
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use weir_config::Config;
 use weir_ledger::Ledger;
 use weir_sched::BackendId;
-use weir_types::{EngineEvent, EngineEventKind, Name};
+use weir_types::{Name, ServiceEvent, ServiceEventKind};
 
 use crate::StartError;
 use crate::backend::{Backends, Discovered};
@@ -112,10 +112,10 @@ impl Gateway {
     }
 
     /// Logs the event and keeps it in the ledger.
-    pub fn note(&self, event: EngineEvent) {
+    pub fn note(&self, event: ServiceEvent) {
         let about = event.backend.as_deref().unwrap_or("service");
         match event.kind {
-            EngineEventKind::Ejected | EngineEventKind::AlertFired => {
+            ServiceEventKind::Ejected | ServiceEventKind::AlertFired => {
                 tracing::warn!("{about}: {}", event.text.escape_debug())
             }
             _ => tracing::info!("{about}: {}", event.text.escape_debug()),

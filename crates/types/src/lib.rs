@@ -15,7 +15,7 @@ pub use outcome::{HeldBy, Outcome, Reason};
 pub use phases::{Phase, Phases};
 pub use prompt::{Fingerprint, PrefixMark, PromptShape};
 pub use record::{Blame, CacheUse, Record, Route, Source};
-pub use signals::{EngineEvent, EngineEventKind, EngineLoad, EngineSample, Freshness, OwnLoad, Signals};
+pub use signals::{EngineLoad, EngineSample, Freshness, OwnLoad, ServiceEvent, ServiceEventKind, Signals};
 pub use time::{Moment, millis};
 pub use usage::{Objective, Usage};
 pub use word::UnknownWord;

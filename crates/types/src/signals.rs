@@ -90,7 +90,7 @@ pub struct EngineSample {
 }
 
 words! {
-    EngineEventKind {
+    ServiceEventKind {
         /// First seen, with its version, models and visible settings.
         Seen = "seen",
         Restarted = "restarted",
@@ -111,11 +111,11 @@ words! {
 
 /// Something that happened to a backend, on the same clock as the requests.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct EngineEvent {
+pub struct ServiceEvent {
     pub at: Timestamp,
     /// `None` for a note about the whole service.
     pub backend: Option<Name>,
-    pub kind: EngineEventKind,
+    pub kind: ServiceEventKind,
     pub text: String,
     /// The version and settings that were seen, or that changed.
     #[serde(default)]

@@ -1,6 +1,6 @@
 // The answers of the doctor, the alerts and compare, as their pages under docs/ describe them.
 
-import type { EngineEvent } from "./live";
+import type { ServiceEvent } from "./live";
 import type { Phase, Range } from "./records";
 
 export type Severity = "critical" | "warning" | "notice";
@@ -76,7 +76,7 @@ export type Comparison = {
   before: Side;
   after: Side;
   settings_changed: { name: string; before: string | null; after: string | null; backend: string | null }[];
-  events: EngineEvent[];
+  events: ServiceEvent[];
   confidence: number;
   latency: Latency[];
   shares: (Difference & { share: string; before: number | null; after: number | null })[];

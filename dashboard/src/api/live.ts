@@ -78,8 +78,8 @@ export type Samples = {
   backends: Record<string, { at: string; figures: Record<string, { mean: number; max: number }> }[]>;
 };
 
-export type EngineEvent = { at: string; backend: string | null; kind: string; text: string };
-export type Events = { events: EngineEvent[] };
+export type ServiceEvent = { at: string; backend: string | null; kind: string; text: string };
+export type Events = { events: ServiceEvent[] };
 
 export type Settings = {
   trace_url: string | null;

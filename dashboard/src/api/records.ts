@@ -1,6 +1,6 @@
 // What the admin API says of requests, as docs/ledger.md and docs/reports.md describe it.
 
-import type { EngineEvent, Freshness, OwnLoad, Signals } from "./live";
+import type { ServiceEvent, Freshness, OwnLoad, Signals } from "./live";
 
 export const PHASES = ["receive", "prepare", "queue", "engine_wait", "prefill", "decode", "deliver"] as const;
 export type Phase = (typeof PHASES)[number];
@@ -55,7 +55,7 @@ export type Why = RequestRecord & {
     freshness: Freshness;
     sample: { at: string; signals: Signals; ours: OwnLoad } | null;
   }[];
-  events: EngineEvent[];
+  events: ServiceEvent[];
   peers: Latencies | null;
 };
 

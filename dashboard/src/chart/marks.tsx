@@ -3,7 +3,7 @@
 import type { JSX } from "preact";
 import { useContext, useState } from "preact/hooks";
 import type { Alert } from "../api/insight";
-import type { EngineEvent, Events } from "../api/live";
+import type { ServiceEvent, Events } from "../api/live";
 import { useApi } from "../api/poll";
 import { Gateway } from "../state/gateway";
 import { passes, refreshMs, timed } from "../state/place";
@@ -17,12 +17,12 @@ export type Mark = { kind: (typeof KINDS)[number]; from: number; to?: number; la
 const KINDS = ["change", "alert", "degraded", "event"] as const;
 const MOST_LISTED = 4;
 
-export function isChange({ kind }: EngineEvent): boolean {
+export function isChange({ kind }: ServiceEvent): boolean {
   return ["note", "changed", "config", "action"].includes(kind);
 }
 
 /** The backend and the text, where they add to its kind. */
-export function eventLabel(event: EngineEvent): string {
+export function eventLabel(event: ServiceEvent): string {
   const { kind, backend, text } = event;
   const isSpelledOut = isChange(event) && kind !== "config";
   return [term("event", kind), backend, isSpelledOut && text].filter(Boolean).join(" · ");

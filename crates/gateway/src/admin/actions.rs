@@ -8,7 +8,7 @@ use axum::extract::rejection::JsonRejection;
 use jiff::Timestamp;
 use serde::Deserialize;
 use weir_config::{Change, Config, Overlay};
-use weir_types::{EngineEvent, EngineEventKind, Name};
+use weir_types::{Name, ServiceEvent, ServiceEventKind};
 use weir_wire::to_name;
 
 use super::{Answer, ApiError, Shared, off_thread};
@@ -29,7 +29,7 @@ pub enum Action {
 pub async fn take(
     State(gateway): Shared,
     action: Result<Json<Action>, JsonRejection>,
-) -> Answer<EngineEvent> {
+) -> Answer<ServiceEvent> {
     let Json(action) = action?;
     off_thread(move || {
         let before = gateway.config().recorded();
@@ -40,7 +40,7 @@ pub async fn take(
         settings.retain(|key, value| before.get(key) != Some(value));
         settings.extend(unset.into_iter().map(|key| (key, String::new())));
         let event =
-            EngineEvent { at: Timestamp::now(), backend, kind: EngineEventKind::Action, text, settings };
+            ServiceEvent { at: Timestamp::now(), backend, kind: ServiceEventKind::Action, text, settings };
         gateway.note(event.clone());
         Ok(Json(event))
     })

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use weir_ledger::Selection;
-use weir_types::{EngineEvent, EngineEventKind, Name};
+use weir_types::{Name, ServiceEvent, ServiceEventKind};
 
 use super::{Answer, ApiError, Shared, off_thread};
 
@@ -45,7 +45,7 @@ pub async fn list(State(gateway): Shared, filter: Result<Query<Filter>, QueryRej
 pub async fn add_note(
     State(gateway): Shared,
     note: Result<Json<Note>, JsonRejection>,
-) -> Result<(StatusCode, Json<EngineEvent>), ApiError> {
+) -> Result<(StatusCode, Json<ServiceEvent>), ApiError> {
     let Json(Note { text, backend }) = note?;
     if text.trim().is_empty() || text.len() > MAX_NOTE_BYTES {
         return Err(ApiError::bad_request(format!("a note has 1 to {MAX_NOTE_BYTES} bytes of text")));
@@ -57,8 +57,8 @@ pub async fn add_note(
             names.join(", ")
         )));
     }
-    let kind = EngineEventKind::Note;
-    let event = EngineEvent { at: Timestamp::now(), backend, kind, text, settings: Default::default() };
+    let kind = ServiceEventKind::Note;
+    let event = ServiceEvent { at: Timestamp::now(), backend, kind, text, settings: Default::default() };
     gateway.note(event.clone());
     Ok((StatusCode::CREATED, Json(event)))
 }

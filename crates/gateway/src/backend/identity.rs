@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
-use weir_types::EngineEventKind;
+use weir_types::ServiceEventKind;
 use weir_wire::{Engine, SETTINGS_PATHS, Settings, read_settings};
 
 use super::{Backend, MAX_POLL_BYTES};
@@ -49,9 +49,9 @@ pub async fn follow(gateway: &Gateway, backend: &Backend) {
         drop(view);
 
         if is_first {
-            gateway.note(backend.event(EngineEventKind::Seen, introduce(engine, &settings), settings));
+            gateway.note(backend.event(ServiceEventKind::Seen, introduce(engine, &settings), settings));
         } else if let Some((text, changed)) = changes(&before, &settings) {
-            gateway.note(backend.event(EngineEventKind::Changed, text, changed));
+            gateway.note(backend.event(ServiceEventKind::Changed, text, changed));
         }
     }
 }

@@ -16,7 +16,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 use weir_sched::BackendId;
 use weir_types::{
-    EngineEvent, EngineEventKind, EngineSample, Freshness, Moment, Name, OwnLoad, Reason, Signals,
+    EngineSample, Freshness, Moment, Name, OwnLoad, Reason, ServiceEvent, ServiceEventKind, Signals,
 };
 use weir_wire::{Engine, GpuLoad, Model, Reading, Settings};
 
@@ -211,18 +211,18 @@ impl Backend {
     }
 
     /// `None` is a recovery.
-    pub fn set_ejected(&self, reason: Option<Reason>) -> EngineEvent {
+    pub fn set_ejected(&self, reason: Option<Reason>) -> ServiceEvent {
         let mut view = self.view();
         view.ejected_for = reason;
         let (kind, text) = match (reason, &view.health) {
-            (None, _) => (EngineEventKind::Recovered, "recovered".into()),
-            (Some(_), Some(Err(cause))) => (EngineEventKind::Ejected, format!("ejected: {cause}")),
-            (Some(reason), _) => (EngineEventKind::Ejected, format!("ejected: {}", explain(reason))),
+            (None, _) => (ServiceEventKind::Recovered, "recovered".into()),
+            (Some(_), Some(Err(cause))) => (ServiceEventKind::Ejected, format!("ejected: {cause}")),
+            (Some(reason), _) => (ServiceEventKind::Ejected, format!("ejected: {}", explain(reason))),
         };
         self.event(kind, text, Settings::new())
     }
 
-    fn event(&self, kind: EngineEventKind, text: String, settings: Settings) -> EngineEvent {
-        EngineEvent { at: Timestamp::now(), backend: Some(self.name.clone()), kind, text, settings }
+    fn event(&self, kind: ServiceEventKind, text: String, settings: Settings) -> ServiceEvent {
+        ServiceEvent { at: Timestamp::now(), backend: Some(self.name.clone()), kind, text, settings }
     }
 }

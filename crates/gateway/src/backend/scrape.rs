@@ -8,7 +8,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use weir_config::MetricsSource;
 use weir_meter::Bypass;
-use weir_types::{EngineEventKind, Moment};
+use weir_types::{Moment, ServiceEventKind};
 use weir_wire::{Engine, GpuLoad, METRICS_PATHS, MetricsReader, Reading, Settings, read_gpu_load};
 
 use super::{Backend, MAX_POLL_BYTES, Scraped};
@@ -99,7 +99,7 @@ fn accept(
     view.restarted |= load.restarted;
     drop(view);
     if load.restarted {
-        gateway.note(backend.event(EngineEventKind::Restarted, "restarted".into(), Settings::new()));
+        gateway.note(backend.event(ServiceEventKind::Restarted, "restarted".into(), Settings::new()));
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use weir_config::{Config, Overlay};
-use weir_types::{EngineEvent, EngineEventKind};
+use weir_types::{ServiceEvent, ServiceEventKind};
 
 use crate::StartError;
 use crate::backend::Discovered;
@@ -143,7 +143,7 @@ impl Gateway {
     }
 }
 
-pub fn config_event(text: &str, config: &Config) -> EngineEvent {
-    let (kind, settings) = (EngineEventKind::Config, config.recorded());
-    EngineEvent { at: Timestamp::now(), backend: None, kind, text: text.into(), settings }
+pub fn config_event(text: &str, config: &Config) -> ServiceEvent {
+    let (kind, settings) = (ServiceEventKind::Config, config.recorded());
+    ServiceEvent { at: Timestamp::now(), backend: None, kind, text: text.into(), settings }
 }

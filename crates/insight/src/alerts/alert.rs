@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use weir_ledger::Range;
-use weir_types::{AlertRule, AlertSeverity, AlertUnit, EngineEvent, EngineEventKind, Name};
+use weir_types::{AlertRule, AlertSeverity, AlertUnit, Name, ServiceEvent, ServiceEventKind};
 
 use super::rules;
 use crate::doctor::Finding;
@@ -112,12 +112,12 @@ impl Alert {
     }
 
     /// How its latest change is kept in the ledger.
-    pub fn to_event(&self) -> EngineEvent {
+    pub fn to_event(&self) -> ServiceEvent {
         let kind = match self.state {
-            State::Firing => EngineEventKind::AlertFired,
-            State::Resolved => EngineEventKind::AlertResolved,
+            State::Firing => ServiceEventKind::AlertFired,
+            State::Resolved => ServiceEventKind::AlertResolved,
         };
-        EngineEvent {
+        ServiceEvent {
             at: self.resolved_at.unwrap_or(self.fired_at),
             backend: self.subject.backend.clone(),
             kind,
@@ -126,7 +126,7 @@ impl Alert {
         }
     }
 
-    pub fn from_event(event: &EngineEvent) -> Option<Self> {
+    pub fn from_event(event: &ServiceEvent) -> Option<Self> {
         serde_json::from_str(event.settings.get(STORED_AS)?).ok()
     }
 }

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use weir_config::Config;
-use weir_types::{EngineEvent, EngineEventKind, Name};
+use weir_types::{Name, ServiceEvent, ServiceEventKind};
 
 use super::Coverage;
 
@@ -42,16 +42,16 @@ impl SettingChange {
 
 /// An event, with what it changed.
 pub(super) struct Step<'a> {
-    pub event: &'a EngineEvent,
+    pub event: &'a ServiceEvent,
     pub changes: Vec<SettingChange>,
 }
 
 /// A gateway that starts sees an upgraded engine as new, so that is a change too.
-pub(super) fn replay(history: &[EngineEvent]) -> Vec<Step<'_>> {
+pub(super) fn replay(history: &[ServiceEvent]) -> Vec<Step<'_>> {
     let (mut of_engines, mut of_gateway) = (BTreeMap::new(), None::<Settings<'_>>);
     let mut steps = Vec::new();
     for event in history {
-        let is_ours = matches!(event.kind, EngineEventKind::Config | EngineEventKind::Action);
+        let is_ours = matches!(event.kind, ServiceEventKind::Config | ServiceEventKind::Action);
         let change = |name: &str, before: Option<&str>, after: &str| SettingChange {
             name: name.into(),
             before: before.map(Into::into),
@@ -62,7 +62,7 @@ pub(super) fn replay(history: &[EngineEvent]) -> Vec<Step<'_>> {
         let settings = event.settings.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let changes = match event.kind {
             // It holds only the keys that it changed, with no value for one that it unset.
-            EngineEventKind::Action => {
+            ServiceEventKind::Action => {
                 let changes = settings.filter_map(|(name, value)| {
                     let default = tenant_default(name);
                     let value = if value.is_empty() || Some(value) == default { NOT_SET } else { value };
@@ -73,7 +73,7 @@ pub(super) fn replay(history: &[EngineEvent]) -> Vec<Step<'_>> {
                 });
                 changes.collect()
             }
-            EngineEventKind::Config => {
+            ServiceEventKind::Config => {
                 let settings = settings.filter(|&(name, value)| Some(value) != tenant_default(name));
                 let (old, new) = (of_gateway.take(), &*of_gateway.insert(settings.collect()));
                 let changes = differences(old.as_ref().unwrap_or(new), new);
@@ -82,7 +82,8 @@ pub(super) fn replay(history: &[EngineEvent]) -> Vec<Step<'_>> {
             kind => {
                 let changes = settings.filter_map(|(name, value)| {
                     let before = of_engines.insert((&event.backend, name), value);
-                    let is_change = before.map_or(kind == EngineEventKind::Changed, |before| before != value);
+                    let is_change =
+                        before.map_or(kind == ServiceEventKind::Changed, |before| before != value);
                     is_change.then(|| change(name, before, value))
                 });
                 changes.collect()
@@ -115,7 +116,7 @@ fn differences<'a>(
 
 impl Step<'_> {
     /// The event as a reader wants it: with what changed, and without a whole config.
-    pub fn spelled_out(&self) -> EngineEvent {
+    pub fn spelled_out(&self) -> ServiceEvent {
         const MOST_SPELLED: usize = 4;
         let mut texts: Vec<_> = self.changes.iter().take(MOST_SPELLED).map(ToString::to_string).collect();
         if self.changes.len() > MOST_SPELLED {
@@ -123,12 +124,12 @@ impl Step<'_> {
         }
         let (event, changes) = (self.event.clone(), texts.join("; "));
         match event.kind {
-            EngineEventKind::Seen if !changes.is_empty() => {
-                EngineEvent { kind: EngineEventKind::Changed, text: changes, ..event }
+            ServiceEventKind::Seen if !changes.is_empty() => {
+                ServiceEvent { kind: ServiceEventKind::Changed, text: changes, ..event }
             }
-            EngineEventKind::Config => {
+            ServiceEventKind::Config => {
                 let text = if changes.is_empty() { event.text } else { format!("{}: {changes}", event.text) };
-                EngineEvent { text, settings: BTreeMap::new(), ..event }
+                ServiceEvent { text, settings: BTreeMap::new(), ..event }
             }
             _ => event,
         }
@@ -138,7 +139,7 @@ impl Step<'_> {
     pub fn mentions(&self, text: &str) -> bool {
         let says = |said: &str| said.to_lowercase().contains(text);
         self.event.kind.as_str() == text
-            || (text == EngineEventKind::Changed.as_str() && !self.changes.is_empty())
+            || (text == ServiceEventKind::Changed.as_str() && !self.changes.is_empty())
             || says(&self.event.text)
             || self.changes.iter().any(|change| says(&change.to_string()))
     }

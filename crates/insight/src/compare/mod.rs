@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use weir_ledger::{Dimension, Error, LengthEdges, Range, Reader, Selection};
-use weir_types::{EngineEvent, EngineEventKind};
+use weir_types::{ServiceEvent, ServiceEventKind};
 
 pub use self::changes::SettingChange;
 use self::changes::Step;
@@ -39,10 +39,10 @@ pub struct Comparison {
     pub after: Coverage,
     pub filters: BTreeMap<Dimension, String>,
     /// The one that the ranges lie around.
-    pub event: Option<EngineEvent>,
+    pub event: Option<ServiceEvent>,
     pub settings_changed: Vec<SettingChange>,
     /// Notes, actions, starts, reloads, restarts and ejections from the start of one range to the end of the other.
-    pub events: Vec<EngineEvent>,
+    pub events: Vec<ServiceEvent>,
     /// Of every interval.
     pub confidence: f64,
     pub latency: Vec<Figure>,
@@ -74,7 +74,7 @@ pub fn compare(reader: &Reader, query: &CompareQuery, now: Timestamp) -> Result<
 
 impl Comparison {
     /// `history` is every event that is known, oldest first.
-    pub fn of(mut sides: [Side; 2], history: &[EngineEvent], output_edges: &LengthEdges) -> Self {
+    pub fn of(mut sides: [Side; 2], history: &[ServiceEvent], output_edges: &LengthEdges) -> Self {
         sides.iter_mut().for_each(Side::cut_into_blocks);
         let [before, after] = sides.each_ref().map(Side::coverage);
         let (latency, shares) = (latency::overall(&sides), latency::shares(&sides));
@@ -86,7 +86,7 @@ impl Comparison {
         let changes = changes::during(&steps, &before, &after);
         let listed = steps.iter().filter(|Step { event, .. }| {
             (before.range.from..after.range.to).contains(&event.at)
-                && !matches!(event.kind, EngineEventKind::Seen | EngineEventKind::Changed)
+                && !matches!(event.kind, ServiceEventKind::Seen | ServiceEventKind::Changed)
         });
         let mut events: Vec<_> = listed.rev().take(MAX_LISTED_EVENTS).map(Step::spelled_out).collect();
         events.reverse();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use weir_ledger::{Error, Range, Selection, parse_span};
-use weir_types::{EngineEvent, EngineEventKind};
+use weir_types::{ServiceEvent, ServiceEventKind};
 
 use super::changes::{self, Step};
 
@@ -60,9 +60,9 @@ impl CompareQuery {
     /// Before and after, and the event between them if one was looked up.
     pub(super) fn ranges(
         &self,
-        history: &[EngineEvent],
+        history: &[ServiceEvent],
         now: Timestamp,
-    ) -> Result<([Range; 2], Option<EngineEvent>), Error> {
+    ) -> Result<([Range; 2], Option<ServiceEvent>), Error> {
         self.check(now)?;
         if !self.is_around_a_moment() {
             return Ok((self.named_ranges(now)?, None));
@@ -108,22 +108,22 @@ impl CompareQuery {
         Ok([Selection::between(from, to).range(now)?, after])
     }
 
-    fn find_event(&self, history: &[EngineEvent], bounds: Range) -> Result<EngineEvent, Error> {
+    fn find_event(&self, history: &[ServiceEvent], bounds: Range) -> Result<ServiceEvent, Error> {
         let wanted = self.event.as_deref().map(str::to_lowercase).filter(|text| !text.is_empty());
         let mut steps = changes::replay(history);
         steps.retain(|step| (bounds.from..bounds.to).contains(&step.event.at));
         let is_news =
-            |step: &&Step<'_>| step.event.kind != EngineEventKind::Config || !step.changes.is_empty();
+            |step: &&Step<'_>| step.event.kind != ServiceEventKind::Config || !step.changes.is_empty();
         let found = match &wanted {
             Some(text) => {
                 let mut mentioning = steps.iter().rev().filter(|step| step.mentions(text));
                 // Whoever asks for the config means its last change, and not a later restart.
                 let change =
-                    mentioning.clone().find(is_news).filter(|_| text == EngineEventKind::Config.as_str());
+                    mentioning.clone().find(is_news).filter(|_| text == ServiceEventKind::Config.as_str());
                 change.or_else(|| mentioning.next())
             }
             None => steps.iter().rfind(|step| {
-                matches!(step.event.kind, EngineEventKind::Note | EngineEventKind::Changed)
+                matches!(step.event.kind, ServiceEventKind::Note | ServiceEventKind::Changed)
                     || !step.changes.is_empty()
             }),
         };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use weir_types::EngineEventKind;
+use weir_types::ServiceEventKind;
 
 use super::{Comparison, Coverage, SettingChange, Side};
 use crate::text::counted;
@@ -44,7 +44,7 @@ pub(super) fn about(comparison: &Comparison, sides: &[Side; 2], changes: &[&Sett
 
     let settings =
         comparison.settings_changed.iter().map(SettingChange::topic).collect::<BTreeSet<_>>().len();
-    let notes = comparison.events.iter().filter(|event| event.kind == EngineEventKind::Note).count();
+    let notes = comparison.events.iter().filter(|event| event.kind == ServiceEventKind::Note).count();
     // A note often tells of the one setting that changed, so the two do not add up.
     if settings.max(notes) > 1 {
         let what = match settings {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use weir_ledger::Range;
-use weir_types::{EngineEvent, EngineSample, Freshness, Name, Outcome, Reason, Record};
+use weir_types::{EngineSample, Freshness, Name, Outcome, Reason, Record, ServiceEvent};
 
 use super::Severity;
 use super::batch::Batch;
@@ -24,7 +24,7 @@ pub struct Material {
     /// Those that arrived before it.
     pub earlier: Vec<Record>,
     pub samples: Vec<EngineSample>,
-    pub events: Vec<EngineEvent>,
+    pub events: Vec<ServiceEvent>,
     /// Whether no filter hides work that shares an engine with these requests.
     pub sees_all_load: bool,
 }

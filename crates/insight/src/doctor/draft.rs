@@ -1,6 +1,6 @@
 //! Builds a finding, and gives it its place among the others.
 
-use weir_types::{EngineEventKind, Name};
+use weir_types::{Name, ServiceEventKind};
 
 use super::case::Case;
 use super::harm::{Pace, Waits};
@@ -140,13 +140,13 @@ impl Draft {
     /// The last thing that happened to a backend, to the gateway, or that an operator did or noted.
     pub fn shows_last_event(self, case: &Case<'_>, backend: Option<&Name>) -> Self {
         let event = case.material.events.iter().rev().find(|event| {
-            !matches!(event.kind, EngineEventKind::Seen | EngineEventKind::Recovered)
+            !matches!(event.kind, ServiceEventKind::Seen | ServiceEventKind::Recovered)
                 && event.backend.as_ref().zip(backend).is_none_or(|(named, wanted)| named == wanted)
         });
         self.given(event, |draft, event| {
             let subject = event.backend.as_deref().unwrap_or(match event.kind {
-                EngineEventKind::Config => "the config",
-                EngineEventKind::Action => "an operator",
+                ServiceEventKind::Config => "the config",
+                ServiceEventKind::Action => "an operator",
                 _ => "a note",
             });
             draft.shows(format!("At {} UTC, {subject}: {}", time(event.at), event.text), &[])

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use weir_ledger::{Error, ListQuery, Order, Range, Reader, Selection};
-use weir_types::{EngineEvent, EngineEventKind, Record};
+use weir_types::{Record, ServiceEvent, ServiceEventKind};
 
 use super::recording::{EngineFacts, Recording};
 use super::{MAX_REQUESTS, Problem};
@@ -26,7 +26,7 @@ pub trait Archive {
     fn requests(&self, query: &ListQuery) -> Result<Vec<Record>, Self::Error>;
     fn samples(&self, range: Range) -> Result<History, Self::Error>;
     /// The last [`PAGE_EVENTS`], oldest first.
-    fn events(&self, range: Range) -> Result<Vec<EngineEvent>, Self::Error>;
+    fn events(&self, range: Range) -> Result<Vec<ServiceEvent>, Self::Error>;
 }
 
 /// A data directory. It is opened for each question, so that a long read does not hold up its writer.
@@ -45,7 +45,7 @@ impl Archive for &Path {
         History::read(&Reader::open(self)?, range)
     }
 
-    fn events(&self, range: Range) -> Result<Vec<EngineEvent>, Error> {
+    fn events(&self, range: Range) -> Result<Vec<ServiceEvent>, Error> {
         Reader::open(self)?.events(range, None, PAGE_EVENTS)
     }
 }
@@ -146,12 +146,12 @@ fn engine_facts(history: &History, recording: &Recording) -> EngineFacts {
 }
 
 /// Oldest first, from at least the last config before the range to the range's end.
-fn events_since_start<A: Archive>(archive: &A, range: Range) -> Result<Vec<EngineEvent>, A::Error> {
+fn events_since_start<A: Archive>(archive: &A, range: Range) -> Result<Vec<ServiceEvent>, A::Error> {
     let (mut events, mut to) = (Vec::new(), range.to);
     for _ in 0..MOST_EVENT_PAGES {
         let page = archive.events(Range { from: Timestamp::UNIX_EPOCH, to })?;
         let has_start =
-            page.iter().any(|event| event.kind == EngineEventKind::Config && event.at <= range.from);
+            page.iter().any(|event| event.kind == ServiceEventKind::Config && event.at <= range.from);
         let earlier =
             page.first().filter(|_| !has_start && page.len() == PAGE_EVENTS as usize).map(|first| first.at);
         events.splice(..0, page);

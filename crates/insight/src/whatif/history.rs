@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use weir_config::Config;
-use weir_types::{EngineEvent, EngineEventKind};
+use weir_types::{ServiceEvent, ServiceEventKind};
 
 use super::recording::{Recording, weight};
 use crate::text::time;
@@ -14,7 +14,7 @@ const SLOT_SETTINGS: [&str; 3] = ["total_slots", "max_running_requests", "max_ba
 
 impl Recording {
     /// `events` are oldest first, and reach back to before the range. Call it after the last record is added.
-    pub fn add_events(&mut self, events: &[EngineEvent]) {
+    pub fn add_events(&mut self, events: &[ServiceEvent]) {
         let events: Vec<_> = events.iter().filter(|event| event.at <= self.range.to).collect();
         self.find_config(&events);
         let mut slots = BTreeMap::new();
@@ -24,8 +24,8 @@ impl Recording {
             };
             let count = SLOT_SETTINGS.iter().find_map(|key| event.settings.get(*key)?.parse::<u32>().ok());
             match event.kind {
-                EngineEventKind::Seen => drop(slots.insert(backend, count)),
-                EngineEventKind::Changed => {
+                ServiceEventKind::Seen => drop(slots.insert(backend, count)),
+                ServiceEventKind::Changed => {
                     slots.extend(count.map(|count| (backend, Some(count))));
                     self.note_change(event.at, &format!("The settings of {backend}"));
                 }
@@ -36,9 +36,9 @@ impl Recording {
     }
 
     /// Of several, the one under which most requests came.
-    fn find_config(&mut self, events: &[&EngineEvent]) {
+    fn find_config(&mut self, events: &[&ServiceEvent]) {
         let mut configs: Vec<_> =
-            events.iter().filter(|event| event.kind == EngineEventKind::Config).collect();
+            events.iter().filter(|event| event.kind == ServiceEventKind::Config).collect();
         configs.dedup_by(|later, earlier| later.settings == earlier.settings);
         let starts = configs.iter().map(|event| event.at.duration_since(self.range.from).as_secs_f64());
         let spans = starts.clone().zip(starts.skip(1).chain([f64::INFINITY]));

@@ -9,7 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use weir_ledger::{Dimension, Effort, Error, Kind, LengthEdges, Percentiles, Range, Reader, Selection};
-use weir_types::{EngineEvent, EngineSample, Freshness, Name, Phase, Record};
+use weir_types::{EngineSample, Freshness, Name, Phase, Record, ServiceEvent};
 
 /// A phase is marked when it takes more of the total than this.
 const MARKED_SHARE: f64 = 0.2;
@@ -39,7 +39,7 @@ pub struct Why {
     pub engines_at: Timestamp,
     /// Its backend, or a few of them all if it had none.
     pub engines: Vec<EngineView>,
-    pub events: Vec<EngineEvent>,
+    pub events: Vec<ServiceEvent>,
     /// `None` if no other request was like it.
     pub peers: Option<Peers>,
 }

@@ -9,7 +9,7 @@ use weir_insight::compare::{
     CompareQuery, Comparison, Measure, ShareKind, Side, Trait, Verdict, WarningKind, compare,
 };
 use weir_ledger::{Ledger, LengthEdges, Options, Range, Reader};
-use weir_types::{EngineEvent, EngineEventKind, Outcome, Record};
+use weir_types::{Outcome, Record, ServiceEvent, ServiceEventKind};
 
 use crate::incident::{at, chat};
 
@@ -62,9 +62,9 @@ fn warnings(comparison: &Comparison) -> Vec<WarningKind> {
     comparison.warnings.iter().map(|warning| warning.id).collect()
 }
 
-fn event(second: u64, kind: EngineEventKind, text: &str, settings: &[(&str, &str)]) -> EngineEvent {
+fn event(second: u64, kind: ServiceEventKind, text: &str, settings: &[(&str, &str)]) -> ServiceEvent {
     let settings = settings.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-    EngineEvent { at: at(second), backend: Some("gpu-1".into()), kind, text: text.into(), settings }
+    ServiceEvent { at: at(second), backend: Some("gpu-1".into()), kind, text: text.into(), settings }
 }
 
 /// An engine that comes back 20% slower from an upgrade, which a gateway that restarted with it sees as new.
@@ -72,16 +72,16 @@ fn upgrade() -> (TempDir, Reader) {
     let seen = |second, version, block_size| {
         event(
             second,
-            EngineEventKind::Seen,
+            ServiceEventKind::Seen,
             "vLLM",
             &[("version", version), ("block_size", block_size), ("models", "m")],
         )
     };
-    let note = event(590, EngineEventKind::Note, "Rolling out \x1b[2Jimage 7", &[]);
+    let note = event(590, ServiceEventKind::Note, "Rolling out \x1b[2Jimage 7", &[]);
     slower_from_the_middle([seen(0, "0.31", "16"), note, seen(SECONDS, "0.32", "32")])
 }
 
-fn slower_from_the_middle(events: impl IntoIterator<Item = EngineEvent>) -> (TempDir, Reader) {
+fn slower_from_the_middle(events: impl IntoIterator<Item = ServiceEvent>) -> (TempDir, Reader) {
     let dir = tempfile::tempdir().unwrap();
     let forever = Options { row_age: Duration::MAX, rollup_age: Duration::MAX, ..Options::new(dir.path()) };
     let ledger = Ledger::open(Options { rows_per_second: 100_000, ..forever });
@@ -110,12 +110,12 @@ fn an_upgrade_that_made_it_slower() {
     insta::assert_snapshot!(comparison.to_string());
 }
 
-fn started(second: u64, config: &str) -> EngineEvent {
+fn started(second: u64, config: &str) -> ServiceEvent {
     let settings = Config::parse(config, &Overrides::default()).unwrap().recorded();
-    EngineEvent {
+    ServiceEvent {
         backend: None,
         settings,
-        ..event(second, EngineEventKind::Config, "the gateway started", &[])
+        ..event(second, ServiceEventKind::Config, "the gateway started", &[])
     }
 }
 
@@ -152,7 +152,7 @@ fn a_new_class_is_one_change_and_one_that_was_undone_is_warned_of() {
 
 #[test]
 fn an_operators_action_changes_the_config_once_and_a_cancellation_changes_nothing() {
-    let action = |second, text, settings| event(second, EngineEventKind::Action, text, settings);
+    let action = |second, text, settings| event(second, ServiceEventKind::Action, text, settings);
     let (_dir, reader) = slower_from_the_middle([
         started(0, "tenants.etl.paused = true"),
         action(SECONDS, "resumed the tenant etl", &[("tenants.etl.paused", "")]),
@@ -171,7 +171,7 @@ fn an_operators_action_changes_the_config_once_and_a_cancellation_changes_nothin
 #[test]
 fn naming_a_tenant_changes_none_of_its_defaults() {
     let (weight, limit) = (r#"tenants."a.b".weight"#, r#"tenants."a.b".max_concurrency"#);
-    let action = |settings| event(SECONDS, EngineEventKind::Action, "an action", settings);
+    let action = |settings| event(SECONDS, ServiceEventKind::Action, "an action", settings);
     let [throttle, resume] = [[(weight, "1.0"), (limit, "2")], [(weight, ""), (limit, "")]];
     let throttled = "tenants.'a.b'.max_concurrency = 2";
     for (history, name) in [

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use tempfile::TempDir;
 use weir_ledger::{Ledger, Options, Reader};
 use weir_types::{
-    Blame, EngineEvent, EngineEventKind, EngineSample, Freshness, HeldBy, Outcome, OwnLoad, Phases, Reason,
-    Record, Route, Signals, Source,
+    Blame, EngineSample, Freshness, HeldBy, Outcome, OwnLoad, Phases, Reason, Record, Route, ServiceEvent,
+    ServiceEventKind, Signals, Source,
 };
 
 pub fn at(second: u64) -> Timestamp {
@@ -103,10 +103,10 @@ pub fn ledger(rows_per_second: u32) -> (TempDir, Reader) {
         ours,
         bypass_requests: None,
     });
-    ledger.submit_event(EngineEvent {
+    ledger.submit_event(ServiceEvent {
         at: at(2),
         backend: Some(backend()),
-        kind: EngineEventKind::Restarted,
+        kind: ServiceEventKind::Restarted,
         text: "its counters went back to zero".into(),
         settings: [].into(),
     });

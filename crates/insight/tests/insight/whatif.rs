@@ -11,7 +11,7 @@ use weir_insight::whatif::{
 };
 use weir_ledger::{Ledger, Options, Selection};
 use weir_sim::{Fault, FaultKind, Job, Prefix, Profile, Scenario, Workload};
-use weir_types::{EngineEvent, EngineEventKind, Moment, Objective, Outcome, Record};
+use weir_types::{Moment, Objective, Outcome, Record, ServiceEvent, ServiceEventKind};
 
 use crate::incident::chat;
 use crate::simulated::{arrivals, p95_total_ms, recording, records, scenario, write_ledger};
@@ -51,9 +51,9 @@ fn error_on(recorded: &[Record], other: &Scenario) -> f64 {
     (prediction.figures.total_ms.unwrap().p95 / p95_total_ms(&records(other)) - 1.0).abs()
 }
 
-fn event(second: i64, kind: EngineEventKind, settings: BTreeMap<String, String>) -> EngineEvent {
-    let backend = (kind != EngineEventKind::Config).then(|| "engine-1".into());
-    EngineEvent { at: Timestamp::from_second(second).unwrap(), backend, kind, text: String::new(), settings }
+fn event(second: i64, kind: ServiceEventKind, settings: BTreeMap<String, String>) -> ServiceEvent {
+    let backend = (kind != ServiceEventKind::Config).then(|| "engine-1".into());
+    ServiceEvent { at: Timestamp::from_second(second).unwrap(), backend, kind, text: String::new(), settings }
 }
 
 fn twice_the_load_is_within_9_percent(streamed: bool) {
@@ -97,7 +97,8 @@ fn the_baseline_is_the_config_under_which_most_requests_came() {
     let other = Config { observe: true, ..capped.config.clone() }.recorded();
     let mut recording = recording(&records(&capped));
     let configs = [(-90, &other), (-60, &capped.config.recorded()), (20, &other), (9000, &BTreeMap::new())];
-    recording.add_events(&configs.map(|(at, settings)| event(at, EngineEventKind::Config, settings.clone())));
+    recording
+        .add_events(&configs.map(|(at, settings)| event(at, ServiceEventKind::Config, settings.clone())));
     let answer = whatif(Subject::Ledger(&recording, None), &Question::default()).unwrap();
     let fit = answer.fit.as_ref().unwrap();
     assert_eq!((fit.settings, fit.good), (Settings::Recorded, true), "{answer}");
@@ -113,11 +114,11 @@ fn slots_and_config_are_read_from_behind_a_page_of_other_events() {
     write_ledger(directory.path(), records(&light));
     let slots = |count: &str| BTreeMap::from([("total_slots".to_owned(), count.to_owned())]);
     let events = [
-        event(1, EngineEventKind::Config, light.config.recorded()),
-        event(2, EngineEventKind::Seen, slots("4")),
-        event(3, EngineEventKind::Changed, slots("24")),
+        event(1, ServiceEventKind::Config, light.config.recorded()),
+        event(2, ServiceEventKind::Seen, slots("4")),
+        event(3, ServiceEventKind::Changed, slots("24")),
     ];
-    let flapping = (4..1100).map(|second| event(second, EngineEventKind::Ejected, BTreeMap::new()));
+    let flapping = (4..1100).map(|second| event(second, ServiceEventKind::Ejected, BTreeMap::new()));
     let ledger = Ledger::open(Options {
         row_age: Duration::MAX,
         rollup_age: Duration::MAX,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
-use weir_types::{EngineEvent, EngineSample, Record};
+use weir_types::{EngineSample, Record, ServiceEvent};
 
 use super::expiry;
 use crate::Options;
@@ -79,7 +79,7 @@ impl<'a> Packer<'a> {
         self.put(1, number, (sample.at, self.options.row_age), fields, json!({"gateway": self.gateway}));
     }
 
-    pub fn event(&mut self, number: i64, event: &EngineEvent) {
+    pub fn event(&mut self, number: i64, event: &ServiceEvent) {
         self.put(2, number, (event.at, self.options.rollup_age), event, json!({"gateway": self.gateway}));
     }
 

@@ -1,6 +1,6 @@
 //! What the engines were doing.
 
-use weir_types::{EngineEvent, EngineSample};
+use weir_types::{EngineSample, ServiceEvent};
 
 use super::Reader;
 use crate::Range;
@@ -20,12 +20,12 @@ impl Reader {
     /// The newest `limit`, oldest first. Events about the whole service are about every backend.
     ///
     /// Alerts are left out, so that they crowd out no change; [`Self::alert_events`] has them.
-    pub fn events(&self, range: Range, backend: Option<&str>, limit: u32) -> Result<Vec<EngineEvent>> {
+    pub fn events(&self, range: Range, backend: Option<&str>, limit: u32) -> Result<Vec<ServiceEvent>> {
         Ok(self.source.events(range, backend, limit)?.into_iter().rev().collect())
     }
 
     /// The last `limit` firings and endings of alerts, in the order in which they were written.
-    pub fn alert_events(&self, limit: u32) -> Result<Vec<EngineEvent>> {
+    pub fn alert_events(&self, limit: u32) -> Result<Vec<ServiceEvent>> {
         Ok(self.source.alert_events(limit)?.into_iter().rev().collect())
     }
 }

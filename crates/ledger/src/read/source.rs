@@ -1,7 +1,7 @@
 //! What a reader needs of the place where a ledger is kept.
 
 use jiff::Timestamp;
-use weir_types::{EngineEvent, EngineSample, Record};
+use weir_types::{EngineSample, Record, ServiceEvent};
 
 use super::rollups::Merger;
 use super::{Listing, Order, SqlQuery, SqlResult};
@@ -37,9 +37,9 @@ pub trait Source: Send {
     /// Oldest first, spread evenly over the range if it has more than about `limit`.
     fn samples(&self, range: Range, backend: Option<&str>, limit: u32) -> Result<Vec<EngineSample>>;
     /// Newest first, without alerts.
-    fn events(&self, range: Range, backend: Option<&str>, limit: u32) -> Result<Vec<EngineEvent>>;
+    fn events(&self, range: Range, backend: Option<&str>, limit: u32) -> Result<Vec<ServiceEvent>>;
     /// Newest first.
-    fn alert_events(&self, limit: u32) -> Result<Vec<EngineEvent>>;
+    fn alert_events(&self, limit: u32) -> Result<Vec<ServiceEvent>>;
 
     fn query(self: Box<Self>, query: &SqlQuery) -> Result<SqlResult>;
 }

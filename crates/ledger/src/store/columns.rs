@@ -7,7 +7,7 @@ use jiff::fmt::temporal::DateTimePrinter;
 use rusqlite::Row;
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
 use weir_types::{
-    Blame, CacheUse, EngineEventKind, Freshness, HeldBy, Name, Outcome, OwnLoad, Reason, Route, Signals,
+    Blame, CacheUse, Freshness, HeldBy, Name, Outcome, OwnLoad, Reason, Route, ServiceEventKind, Signals,
     Source,
 };
 
@@ -91,7 +91,7 @@ macro_rules! text {
     )+};
 }
 
-text!(Name, Route, Outcome, Reason, HeldBy, Source, CacheUse, Freshness, EngineEventKind);
+text!(Name, Route, Outcome, Reason, HeldBy, Source, CacheUse, Freshness, ServiceEventKind);
 
 fn plain_json(value: &impl serde::Serialize) -> String {
     serde_json::to_string(value).unwrap_or_default()

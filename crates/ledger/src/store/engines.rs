@@ -1,7 +1,7 @@
 //! The `engine_samples` and `events` tables.
 
 use rusqlite::Connection;
-use weir_types::{EngineEvent, EngineSample};
+use weir_types::{EngineSample, ServiceEvent};
 
 use super::columns::Column;
 use crate::error::Result;
@@ -22,9 +22,9 @@ pub fn insert_samples(connection: &Connection, samples: &[EngineSample]) -> Resu
     Ok(())
 }
 
-pub fn insert_events(connection: &Connection, events: &[EngineEvent]) -> Result<()> {
+pub fn insert_events(connection: &Connection, events: &[ServiceEvent]) -> Result<()> {
     let mut statement = connection.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?)")?;
-    for EngineEvent { at, backend, kind, text, settings } in events {
+    for ServiceEvent { at, backend, kind, text, settings } in events {
         statement.execute((at.store(), backend.store(), kind.store(), text, settings.store()))?;
     }
     Ok(())

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use weir_types::{EngineEvent, EngineSample, Record};
+use weir_types::{EngineSample, Record, ServiceEvent};
 
 use crate::rollup::series::Series;
 use crate::rollup::{Cell, Cells, TIERS, bucket_start};
@@ -28,7 +28,7 @@ pub struct Batch {
     /// The starts of the buckets in which requests arrived that sampling left out.
     sampled_buckets: BTreeSet<i64>,
     pub samples: Vec<EngineSample>,
-    pub events: Vec<EngineEvent>,
+    pub events: Vec<ServiceEvent>,
 }
 
 impl Batch {
@@ -79,7 +79,7 @@ impl Batch {
         push_within(&mut self.samples, sample, MAX_SAMPLES)
     }
 
-    pub fn keep_event(&mut self, event: EngineEvent) -> bool {
+    pub fn keep_event(&mut self, event: ServiceEvent) -> bool {
         push_within(&mut self.events, event, MAX_EVENTS)
     }
 

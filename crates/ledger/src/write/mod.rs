@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use weir_types::{EngineEvent, EngineSample, Moment, Record};
+use weir_types::{EngineSample, Moment, Record, ServiceEvent};
 
 use self::access_log::AccessLog;
 use self::batch::Batch;
@@ -161,7 +161,7 @@ impl Ledger {
         self.submit_signal(|batch| batch.keep_sample(sample));
     }
 
-    pub fn submit_event(&self, event: EngineEvent) {
+    pub fn submit_event(&self, event: ServiceEvent) {
         self.submit_signal(|batch| batch.keep_event(event));
     }
 

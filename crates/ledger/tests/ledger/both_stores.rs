@@ -10,7 +10,9 @@ use tempfile::tempdir;
 use weir_ledger::{
     ClickHouse, Effort, Grouping, Kind, Ledger, ListQuery, Login, Options, Range, Reader, Selection, Shipping,
 };
-use weir_types::{EngineEvent, EngineEventKind, EngineSample, Freshness, Outcome, OwnLoad, Record, Signals};
+use weir_types::{
+    EngineSample, Freshness, Outcome, OwnLoad, Record, ServiceEvent, ServiceEventKind, Signals,
+};
 
 use crate::support::{ago, answered, eventually, keep_all, summarize, with_every_field};
 
@@ -218,10 +220,10 @@ fn engine_samples_and_events_are_the_same() {
         let (backend, freshness) = (backend.into(), Freshness::Fresh);
         ledger.submit_sample(EngineSample { at, backend, freshness, signals, ours, bypass_requests: None });
     }
-    for (n, kind) in EngineEventKind::ALL.into_iter().enumerate() {
+    for (n, kind) in ServiceEventKind::ALL.into_iter().enumerate() {
         let (backend, settings) =
             ([None, Some("a"), Some(HOSTILE)][n % 3], [(HOSTILE.into(), "1".into())].into());
-        ledger.submit_event(EngineEvent {
+        ledger.submit_event(ServiceEvent {
             at: ago(9),
             backend: backend.map(Into::into),
             kind,

@@ -14,7 +14,7 @@ use weir_insight::whatif::{
 };
 use weir_ledger::{Dimension, ListQuery, Range, Selection};
 use weir_sim::Profile;
-use weir_types::{EngineEvent, Objective, Record};
+use weir_types::{Objective, Record, ServiceEvent};
 
 use super::load::trace;
 use super::reading::{Place, SelectionArgs, Source};
@@ -163,10 +163,10 @@ impl Archive for Source {
         self.ask("samples", &range, |reader| Ok(History::read(&reader, range)?))
     }
 
-    fn events(&self, range: Range) -> anyhow::Result<Vec<EngineEvent>> {
+    fn events(&self, range: Range) -> anyhow::Result<Vec<ServiceEvent>> {
         #[derive(Deserialize)]
         struct Page {
-            events: Vec<EngineEvent>,
+            events: Vec<ServiceEvent>,
         }
         Ok(self
             .ask("events", &range, |reader| Ok(Page { events: reader.events(range, None, PAGE_EVENTS)? }))?

@@ -8,7 +8,7 @@ use serde_json::Value;
 use weir_config::Config;
 use weir_ledger::{Ledger, Options};
 use weir_sim::{Job, Profile, Request, Scenario, poisson};
-use weir_types::{EngineEvent, EngineEventKind};
+use weir_types::{ServiceEvent, ServiceEventKind};
 
 use crate::{Served, tokenweir};
 
@@ -24,8 +24,8 @@ fn a_gateway_and_its_directory_give_the_same_answers() {
         ledger.submit(played.record);
     }
     let settings = Config { observe: true, ..Config::default() }.recorded();
-    let kind = EngineEventKind::Config;
-    ledger.submit_event(EngineEvent { at: start, backend: None, kind, text: String::new(), settings });
+    let kind = ServiceEventKind::Config;
+    ledger.submit_event(ServiceEvent { at: start, backend: None, kind, text: String::new(), settings });
     ledger.close();
     drop(ledger);
 

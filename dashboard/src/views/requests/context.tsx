@@ -1,5 +1,5 @@
 import type { JSX } from "preact";
-import type { EngineEvent } from "../../api/live";
+import type { ServiceEvent } from "../../api/live";
 import type { Why } from "../../api/records";
 import { Facts, Link, Narrow } from "../../parts/basics";
 import { tokens, valueIn } from "../../parts/record";
@@ -38,7 +38,7 @@ export function EngineState({ why }: { why: Why }): JSX.Element {
   );
 }
 
-export function EventList({ events }: { events: EngineEvent[] }): JSX.Element | null {
+export function EventList({ events }: { events: ServiceEvent[] }): JSX.Element | null {
   if (events.length === 0) return null;
   return (
     <section>

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use serde::Deserialize;
-use weir_types::{EngineEvent, EngineSample, Freshness, Name, OwnLoad};
+use weir_types::{EngineSample, Freshness, Name, OwnLoad, ServiceEvent};
 
 use super::condition::during;
 use crate::clickhouse::text;
@@ -88,24 +88,24 @@ pub fn events(
     range: Range,
     backend: Option<&str>,
     limit: u32,
-) -> Result<Vec<EngineEvent>> {
+) -> Result<Vec<ServiceEvent>> {
     let mut wanted = format!("NOT startsWith(kind, 'alert_') AND {}", during("at", range));
     wanted.extend(backend.map(|name| format!(" AND ifNull(backend = {}, 1)", text(name))));
     newest_events(server, &wanted, limit)
 }
 
-pub fn alert_events(server: &ClickHouse, limit: u32) -> Result<Vec<EngineEvent>> {
+pub fn alert_events(server: &ClickHouse, limit: u32) -> Result<Vec<ServiceEvent>> {
     newest_events(server, "startsWith(kind, 'alert_')", limit)
 }
 
-fn newest_events(server: &ClickHouse, wanted: &str, limit: u32) -> Result<Vec<EngineEvent>> {
+fn newest_events(server: &ClickHouse, wanted: &str, limit: u32) -> Result<Vec<ServiceEvent>> {
     let database = &server.database;
     let sql = format!(
         "SELECT * FROM {database}.events FINAL WHERE {wanted} ORDER BY at DESC, number DESC LIMIT {limit}"
     );
-    let mut kept: Vec<Seen<EngineEvent>> = Vec::new();
-    for seen in server.all::<Seen<EngineEvent>>(&sql)?.into_iter().rev() {
-        let is_recent = |known: &&Seen<EngineEvent>| {
+    let mut kept: Vec<Seen<ServiceEvent>> = Vec::new();
+    for seen in server.all::<Seen<ServiceEvent>>(&sql)?.into_iter().rev() {
+        let is_recent = |known: &&Seen<ServiceEvent>| {
             seen.what.at.duration_since(known.what.at).as_secs_f64() <= SAME_EVENT_SECONDS
         };
         let is_echo = kept.iter().rev().take_while(is_recent).any(|known| {

@@ -8,7 +8,7 @@ mod receipts;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use weir_types::{EngineEvent, EngineSample, Record};
+use weir_types::{EngineSample, Record, ServiceEvent};
 
 use self::condition::{condition, during};
 use super::rollups::Merger;
@@ -155,11 +155,11 @@ impl Source for Database {
         engines::samples(&self.server, range, backend, limit)
     }
 
-    fn events(&self, range: Range, backend: Option<&str>, limit: u32) -> Result<Vec<EngineEvent>> {
+    fn events(&self, range: Range, backend: Option<&str>, limit: u32) -> Result<Vec<ServiceEvent>> {
         engines::events(&self.server, range, backend, limit)
     }
 
-    fn alert_events(&self, limit: u32) -> Result<Vec<EngineEvent>> {
+    fn alert_events(&self, limit: u32) -> Result<Vec<ServiceEvent>> {
         engines::alert_events(&self.server, limit)
     }
 

@@ -1,7 +1,7 @@
 //! Reads `engine_samples` and `events`.
 
 use rusqlite::{Connection, OptionalExtension, Row};
-use weir_types::{EngineEvent, EngineSample};
+use weir_types::{EngineSample, ServiceEvent};
 
 use crate::Range;
 use crate::error::Result;
@@ -51,7 +51,7 @@ pub fn events(
     range: Range,
     backend: Option<&str>,
     limit: u32,
-) -> Result<Vec<EngineEvent>> {
+) -> Result<Vec<ServiceEvent>> {
     let mut statement = connection.prepare(&format!(
         "{EVENTS} WHERE kind NOT GLOB 'alert_*' AND {IN_RANGE} AND coalesce(backend = ?3, true)
          ORDER BY at DESC, rowid DESC LIMIT ?4"
@@ -60,7 +60,7 @@ pub fn events(
     Ok(events.collect::<rusqlite::Result<_>>()?)
 }
 
-pub fn alert_events(connection: &Connection, limit: u32) -> Result<Vec<EngineEvent>> {
+pub fn alert_events(connection: &Connection, limit: u32) -> Result<Vec<ServiceEvent>> {
     let mut statement =
         connection.prepare(&format!("{EVENTS} WHERE kind GLOB 'alert_*' ORDER BY rowid DESC LIMIT ?"))?;
     Ok(statement.query_map([limit], event)?.collect::<rusqlite::Result<_>>()?)
@@ -77,7 +77,7 @@ fn sample(row: &Row<'_>) -> rusqlite::Result<EngineSample> {
     })
 }
 
-fn event(row: &Row<'_>) -> rusqlite::Result<EngineEvent> {
+fn event(row: &Row<'_>) -> rusqlite::Result<ServiceEvent> {
     let (at, backend, kind) = (load(row, 0)?, load(row, 1)?, load(row, 2)?);
-    Ok(EngineEvent { at, backend, kind, text: row.get(3)?, settings: load(row, 4)? })
+    Ok(ServiceEvent { at, backend, kind, text: row.get(3)?, settings: load(row, 4)? })
 }

@@ -10,7 +10,7 @@ mod sql;
 use std::path::Path;
 
 use rusqlite::{Connection, OptionalExtension, params_from_iter};
-use weir_types::{EngineEvent, EngineSample, Record};
+use weir_types::{EngineSample, Record, ServiceEvent};
 
 use super::rollups::Merger;
 use super::source::{Budget, Rows, Source};
@@ -103,11 +103,11 @@ impl Source for File {
         engines::samples(&self.0, range, backend, limit)
     }
 
-    fn events(&self, range: Range, backend: Option<&str>, limit: u32) -> Result<Vec<EngineEvent>> {
+    fn events(&self, range: Range, backend: Option<&str>, limit: u32) -> Result<Vec<ServiceEvent>> {
         engines::events(&self.0, range, backend, limit)
     }
 
-    fn alert_events(&self, limit: u32) -> Result<Vec<EngineEvent>> {
+    fn alert_events(&self, limit: u32) -> Result<Vec<ServiceEvent>> {
         engines::alert_events(&self.0, limit)
     }
 
