@@ -1,6 +1,8 @@
 """Downloads SmolLM2-135M-Instruct and writes it as the GGUF file that llama.cpp reads.
 
-Usage: make_model.py DOWNLOAD_DIR OUTPUT.gguf
+Usage: make_model.py DOWNLOAD_DIR OUTPUT.gguf [--toy]
+
+--toy cuts it down until it talks nonsense, and one core serves it thousands of requests in minutes.
 """
 
 import json
@@ -16,6 +18,14 @@ from numpy.typing import NDArray
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+TOY = {
+    "num_hidden_layers": 4,
+    "hidden_size": 256,
+    "intermediate_size": 768,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "vocab_size": 8192,
+}
 
 
 def describe_model(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
@@ -66,14 +76,32 @@ def read_tensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
         yield name, (halves.astype("<u4") << 16).view(np.float32).reshape(entry["shape"])
 
 
-def convert(source: Path, target: Path) -> None:
-    config, tokenizer, settings = (json.loads((source / name).read_bytes()) for name in FILES[:3])
+def cut_vocabulary(model: dict[str, Any], size: int) -> None:
+    model["vocab"] = {token: number for token, number in model["vocab"].items() if number < size}
+    merges = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
+    model["merges"] = [merge for merge in merges if "".join(merge) in model["vocab"]]
+
+
+def widths(config: dict[str, Any]) -> list[int]:
+    """The lengths that a tensor's sides can have."""
+    kv = config["hidden_size"] // config["num_attention_heads"] * config["num_key_value_heads"]
+    return [kv, config["hidden_size"], config["intermediate_size"], config["vocab_size"]]
+
+
+def convert(source: Path, target: Path, is_toy: bool) -> None:
+    whole, tokenizer, settings = (json.loads((source / name).read_bytes()) for name in FILES[:3])
+    config = whole | TOY if is_toy else whole
+    cut_vocabulary(tokenizer["model"], config["vocab_size"])
+    kept = dict(zip(widths(whole), widths(config), strict=True))
     writer = gguf.GGUFWriter(target, "llama")
     describe_model(writer, config)
     describe_tokenizer(writer, tokenizer, settings)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     rotary_heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     for name, tensor in read_tensors(source / "model.safetensors"):
+        if ".layers." in name and int(name.split(".")[2]) >= config["num_hidden_layers"]:
+            continue
+        tensor = tensor[tuple(slice(kept[side]) for side in tensor.shape)].copy()
         if heads := rotary_heads.get(name.split(".")[-2]):
             # The source keeps the halves of each rotary pair apart, and ggml interleaves them.
             tensor = tensor.reshape(heads, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
@@ -88,7 +116,7 @@ def convert(source: Path, target: Path) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
+    if len(sys.argv) < 3 or sys.argv[3:] not in ([], ["--toy"]):
         sys.exit(__doc__)
     snapshot_download(MODEL, local_dir=sys.argv[1], allow_patterns=FILES)
-    convert(Path(sys.argv[1]), Path(sys.argv[2]))
+    convert(Path(sys.argv[1]), Path(sys.argv[2]), "--toy" in sys.argv)

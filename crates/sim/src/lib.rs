@@ -14,7 +14,7 @@ mod workload;
 pub use capacity::Capacity;
 pub use engine::{Engine, Finished, Stats, Step, Token, TooLong, Truth};
 pub use job::{CommonPrefix, Job, Prefix};
-pub use profile::Profile;
+pub use profile::{Drift, Profile};
 pub use retime::{mean_rate, poisson, replay};
 pub use runner::{Client, Played, Run};
 pub use scenario::{Fault, FaultKind, Request, Routing, Scenario};

@@ -1,8 +1,9 @@
 //! What an engine's steps cost, and how much it holds.
 
+use std::f64::consts::GOLDEN_RATIO;
 use std::str::FromStr;
 
-use weir_types::UnknownWord;
+use weir_types::{Moment, UnknownWord};
 
 /// The GPU profiles are rounded from published fits for an 8B model; none was measured here.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -29,6 +30,26 @@ pub struct Profile {
     pub intake_token_seconds: f64,
     /// The standard deviation of a step's time, as a share of it.
     pub noise: f64,
+    pub drift: Option<Drift>,
+}
+
+/// Spells in which an engine is slower or faster than usual, as beside a noisy neighbour.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Drift {
+    /// The standard deviation of the logarithm of a spell's speed.
+    pub spread: f64,
+    pub spell_seconds: f64,
+}
+
+impl Drift {
+    /// What a step's time is multiplied by. `phase` is an engine's own number from 0 to 1.
+    pub(crate) fn factor(self, now: Moment, phase: f64) -> f64 {
+        // Steps of the golden ratio spread evenly, so that even a few spells are a fair sample.
+        let rank = (phase + (now.seconds() / self.spell_seconds).floor() * GOLDEN_RATIO).fract();
+        // Tukey's lambda distribution, which here is near the normal one, and bounded.
+        let deviations = 4.91 * (rank.powf(0.14) - (1.0 - rank).powf(0.14));
+        (self.spread * deviations).exp()
+    }
 }
 
 impl Profile {
@@ -47,6 +68,7 @@ impl Profile {
         intake_seconds: 0.0,
         intake_token_seconds: 0.0,
         noise: 0.0,
+        drift: None,
     };
     pub const H100: Self = Self {
         name: "h100",

@@ -109,7 +109,7 @@ words! {
     }
 }
 
-/// Something that happened to a backend, on the same clock as the requests.
+/// Something that happened to a backend or to the gateway, on the same clock as the requests.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ServiceEvent {
     pub at: Timestamp,

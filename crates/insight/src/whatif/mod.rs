@@ -125,6 +125,8 @@ pub struct EngineModel {
     pub context_token_ms: f64,
     pub prefill_step_ms: f64,
     pub intake_ms: f64,
+    /// `None` for a steady engine.
+    pub speed_spread: Option<f64>,
     pub step_tokens: u32,
     pub slots: Limit,
     pub kv_tokens: Limit,
@@ -286,6 +288,7 @@ impl EngineModel {
             context_token_ms: profile.kv_token_seconds * 1e3,
             prefill_step_ms: profile.prefill_step_seconds * 1e3,
             intake_ms: profile.intake_seconds * 1e3,
+            speed_spread: profile.drift.map(|drift| drift.spread),
             step_tokens: profile.step_tokens,
             slots: limit(profile.max_sequences, slots, peak.map(|peak| peak.requests)),
             kv_tokens: limit(profile.kv_tokens, kv, peak.map(|peak| peak.tokens)),

@@ -44,7 +44,9 @@ pub(super) struct Played {
 impl Stage<'_> {
     pub fn play(&self, load: f64, replicas: u32) -> Played {
         let requests = self.traffic.offers.len() as f64 * load;
-        let runs = if load == 1.0 { 1.0 } else { (ENOUGH_REQUESTS / requests).clamp(1.0, MOST_RUNS).floor() };
+        let is_repeatable = load == 1.0 && self.profile.drift.is_none();
+        let runs =
+            if is_repeatable { 1.0 } else { (ENOUGH_REQUESTS / requests).clamp(1.0, MOST_RUNS).floor() };
         let (mut rows, mut backlog, mut rejected) = (Vec::new(), 0.0, 0);
         for seed in 0..runs as usize {
             let offers = self.traffic.multiplied(load, seed as u64);

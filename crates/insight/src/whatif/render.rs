@@ -141,6 +141,13 @@ impl Display for EngineModel {
         if self.prefill_step_ms > 0.0 {
             table.row(["", "", &format!("+ {} if it reads any prompt", duration(self.prefill_step_ms))]);
         }
+        if let Some(spread) = self.speed_spread {
+            table.row([
+                "",
+                "Speed",
+                &format!("unsteady: in spells, typically {} slower or faster", percent(spread)),
+            ]);
+        }
         table.row(["", "Slots", &self.slots.to_string()]);
         table.row(["", "KV tokens", &self.kv_tokens.to_string()]);
         write!(f, "{table}")

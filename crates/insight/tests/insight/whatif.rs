@@ -81,6 +81,24 @@ fn an_engine_whose_every_prefill_step_is_slow_is_told_from_one_with_dear_tokens(
 }
 
 #[test]
+fn slow_spells_are_found_in_an_engine_that_has_them_and_in_no_other() {
+    let spread = |speeds: [f64; 3]| {
+        let mut range = scenario(&[ENGINE], jobs(9.0, 800.0, 1), 1);
+        let spell = |(number, speed)| Fault {
+            at: Moment::from_seconds(7.0 * f64::from(number)),
+            engine: 0,
+            kind: FaultKind::Speed(speed),
+        };
+        range.faults = (0..13).zip(speeds.into_iter().cycle()).map(spell).collect();
+        ask(&records(&range), &Question::default()).engine.speed_spread
+    };
+    assert_eq!(spread([1.0; 3]), None);
+    // The logarithms of these have a standard deviation of 0.18.
+    let found = spread([0.8, 1.0, 1.25]);
+    assert!(found.is_some_and(|spread| (0.1..0.25).contains(&spread)), "{found:?}");
+}
+
+#[test]
 fn the_spread_of_a_short_range_allows_for_the_luck_of_its_lengths() {
     // An idle engine, so that nothing but the lengths can move a request's time.
     let recording = recording(&records(&scenario(&[ENGINE], jobs(0.02, 60.0, 1), 1)));

@@ -28,6 +28,7 @@ pub struct TooLong {
 pub struct Engine {
     profile: Profile,
     random: fastrand::Rng,
+    drift_phase: f64,
     speed: f64,
     hung: bool,
     kv: Kv,
@@ -47,6 +48,7 @@ impl Engine {
         Self {
             profile,
             random: fastrand::Rng::with_seed(seed),
+            drift_phase: fastrand::Rng::with_seed(!seed).f64(),
             speed: 1.0,
             hung: false,
             kv: Kv::new(profile.kv_tokens),
@@ -217,7 +219,8 @@ impl Engine {
         }
         // The sum of two uniform draws: bounded, with a standard deviation of 1.
         let draw = (self.random.f64() + self.random.f64() - 1.0) * 6f64.sqrt();
-        let jitter = (1.0 + self.profile.noise * draw).max(0.1);
+        let drift = self.profile.drift.map_or(1.0, |drift| drift.factor(now, self.drift_phase));
+        let jitter = (1.0 + self.profile.noise * draw).max(0.1) * drift;
         self.step = Some((now.plus_seconds((seconds * jitter / self.speed).max(1e-6)), step_tokens - budget));
     }
 

@@ -12,6 +12,34 @@ const STRETCHES: usize = 6;
 const REQUESTS_A_STRETCH: usize = 500;
 /// A busy engine fills slowly. Compared before it is full, it would seem to be as slow with less load, and load cheap.
 const FILLING_STAYS: f64 = 5.0;
+const SHAPE_RUNS: u64 = 5;
+const SHAPE_RANKS: [f64; 6] = [0.25, 0.5, 0.75, 0.9, 0.95, 0.98];
+
+/// How the times in the engine are spread, whichever request had which.
+pub(super) struct Shape {
+    pub mean: f64,
+    percentiles: [f64; SHAPE_RANKS.len()],
+}
+
+impl Shape {
+    fn of(times: Vec<(f64, f64)>) -> Self {
+        let weight: f64 = times.iter().map(|(_, weight)| weight).sum();
+        let mean = times.iter().map(|(time, weight)| time * weight).sum::<f64>() / weight;
+        Self { mean, percentiles: percentiles(times.into_iter(), SHAPE_RANKS).unwrap_or_default() }
+    }
+
+    pub fn median(&self) -> f64 {
+        self.percentiles[1]
+    }
+
+    pub fn distance(&self, other: &Self) -> f64 {
+        self.percentiles
+            .iter()
+            .zip(other.percentiles)
+            .map(|(own, other)| log_ratio(*own, other).powi(2))
+            .sum()
+    }
+}
 
 #[derive(Clone)]
 struct Flight {
@@ -82,20 +110,30 @@ impl Excerpts {
 
     /// For each group, the logarithm of simulated over real time, and the weight of that error.
     pub fn errors(&self, profile: Profile) -> Vec<(f64, f64)> {
-        self.groups.errors(&self.simulate(profile))
+        self.groups.errors(&self.simulate(profile, 0))
     }
 
     /// The median error in a request's time in the engine, as a share.
     pub fn typical_error(&self, profile: Profile) -> f64 {
-        let errors = seen(&self.stretches).zip(self.simulate(profile));
+        let errors = seen(&self.stretches).zip(self.simulate(profile, 0));
         let errors = errors
             .map(|((_, real), simulated)| (log_ratio(simulated.0, real.total).exp_m1().abs(), real.weight));
         percentiles(errors, [0.5]).map_or(f64::NAN, |[median]| median)
     }
 
+    pub fn real_shape(&self) -> Shape {
+        Shape::of(seen(&self.stretches).map(|(_, real)| (real.total, real.weight)).collect())
+    }
+
+    /// Of several runs, since the model's slow spells fall on other requests each time.
+    pub fn shape(&self, profile: Profile) -> Shape {
+        let runs = (0..SHAPE_RUNS).flat_map(|seed| seen(&self.stretches).zip(self.simulate(profile, seed)));
+        Shape::of(runs.map(|((_, real), (total, _))| (total, real.weight)).collect())
+    }
+
     /// The times of the requests that are to be compared.
-    fn simulate(&self, profile: Profile) -> Vec<(f64, f64)> {
-        let all = self.stretches.iter().flat_map(|flights| flights.iter().zip(play(flights, profile)));
+    fn simulate(&self, profile: Profile, seed: u64) -> Vec<(f64, f64)> {
+        let all = self.stretches.iter().flat_map(|flights| flights.iter().zip(play(flights, profile, seed)));
         all.filter(|(flight, _)| flight.seen.is_some()).map(|(_, times)| times).collect()
     }
 }
@@ -122,8 +160,8 @@ fn around(flights: &[Flight], middle: usize) -> Vec<Flight> {
 }
 
 /// Each request's time in the engine and to its first token.
-fn play(flights: &[Flight], profile: Profile) -> Vec<(f64, f64)> {
-    let (mut engine, mut step) = (Engine::new(profile, 0), Step::default());
+fn play(flights: &[Flight], profile: Profile, seed: u64) -> Vec<(f64, f64)> {
+    let (mut engine, mut step) = (Engine::new(profile, seed), Step::default());
     let mut times = vec![(0.0, 0.0); flights.len()];
     let mut run_until = |engine: &mut Engine, until: Moment| {
         while engine.next_step_end().is_some_and(|end| end <= until) {

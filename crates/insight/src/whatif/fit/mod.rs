@@ -3,6 +3,7 @@
 //! Each engine is sent its requests again at the moments of their dispatch, so the gateway's settings play no part,
 //! and neither does its guess at how an engine's time was split.
 
+mod drift;
 mod excerpt;
 mod groups;
 mod solve;
@@ -143,7 +144,7 @@ pub(super) fn fit(recording: &Recording, traffic: &Traffic) -> Option<(Model, f6
             (profile, error) = (split.profile, split_error);
         }
     }
-    Some((Model { profile, ..model }, error))
+    Some((Model { profile: drift::with_drift(&excerpts, profile, error), ..model }, error))
 }
 
 /// Moves half the cost of an average prompt from its tokens to its step.

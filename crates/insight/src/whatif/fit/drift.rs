@@ -1,0 +1,59 @@
+//! How unsteady the engine's speed was.
+//!
+//! Costs that match mean times still give too thin a tail if the engine had slow spells, and more so under more
+//! load. So spells are added where they clearly bring the spread of simulated times nearer to the real one.
+
+use weir_sim::{Drift, Profile};
+
+use super::CLEARLY_BETTER;
+use super::excerpt::{Excerpts, Shape};
+
+const SPREADS: [f64; 5] = [0.06, 0.12, 0.18, 0.24, 0.3];
+const FINER: f64 = 0.02;
+/// Long enough for a queue to build.
+const STAYS_A_SPELL: f64 = 60.0;
+/// A steady model that is this near in a typical request leaves nothing for spells to explain.
+const STEADY_ERROR: f64 = 0.05;
+const SCALING_ROUNDS: usize = 2;
+
+pub(super) fn with_drift(excerpts: &Excerpts, steady: Profile, typical_error: f64) -> Profile {
+    if typical_error < STEADY_ERROR {
+        return steady;
+    }
+    let real = excerpts.real_shape();
+    let spell_seconds = STAYS_A_SPELL * real.median();
+    let nearest = |spreads: &[f64]| {
+        let drifting = |&spread| Profile { drift: Some(Drift { spread, spell_seconds }), ..steady };
+        let tried = spreads.iter().map(|spread| (*spread, scaled_to(excerpts, drifting(spread), &real)));
+        tried.min_by(|(_, a), (_, b)| a.1.total_cmp(&b.1))
+    };
+    let best = nearest(&SPREADS).and_then(|(rough, _)| nearest(&[rough - FINER, rough, rough + FINER]));
+    let (_, steady_loss) = scaled_to(excerpts, steady, &real);
+    best.filter(|(_, (_, loss))| *loss < CLEARLY_BETTER * steady_loss).map_or(steady, |(_, (found, _))| found)
+}
+
+/// The profile at the speed that gives the real mean, and how far its shape then is from the real one.
+fn scaled_to(excerpts: &Excerpts, profile: Profile, real: &Shape) -> (Profile, f64) {
+    let try_at = |scale: f64| {
+        let shape = excerpts.shape(slowed(profile, scale.exp()));
+        (scale, (shape.mean / real.mean).ln(), shape.distance(real))
+    };
+    let (mut before, mut now) = (try_at(-0.02), try_at(0.0));
+    for _ in 0..SCALING_ROUNDS {
+        // Times grow at least in step with costs.
+        let slope = ((now.1 - before.1) / (now.0 - before.0)).max(1.0);
+        (before, now) = (now, try_at(now.0 - now.1 / slope));
+    }
+    (slowed(profile, now.0.exp()), now.2)
+}
+
+fn slowed(profile: Profile, factor: f64) -> Profile {
+    Profile {
+        step_seconds: factor * profile.step_seconds,
+        token_seconds: factor * profile.token_seconds,
+        sequence_seconds: factor * profile.sequence_seconds,
+        kv_token_seconds: factor * profile.kv_token_seconds,
+        prefill_step_seconds: factor * profile.prefill_step_seconds,
+        ..profile
+    }
+}
