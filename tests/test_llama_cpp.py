@@ -104,6 +104,13 @@ def test_models_and_token_counting_pass_through(gateway: Gateway) -> None:
     assert count.input_tokens > 0
 
 
+def test_anthropics_sdk_shows_the_id_that_finds_the_record(gateway: Gateway) -> None:
+    reply = gateway.anthropic().messages.create(
+        model=MODEL, max_tokens=2, messages=[{"role": "user", "content": "Hi"}]
+    )
+    assert gateway.record(reply._request_id)["route"] == "/v1/messages"
+
+
 def test_embeddings_are_counted(servers: Servers, request_id: str) -> None:
     gateway = servers.gateway(servers.llama_cpp("--embeddings", "--pooling", "mean"))
     headers = {"x-request-id": request_id}

@@ -13,7 +13,7 @@ use clap::Parser;
 
 use self::usage::WrongUsage;
 
-/// A small request makes some 45 allocations, and glibc's allocator showed in its profile.
+/// A small request makes some 25 allocations, and glibc's allocator showed in its profile.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -16,9 +16,12 @@ use super::buffer::{Buffer, Close};
 use super::{Answer, Call, Settlement, State};
 use crate::dispatcher::{remember, wake};
 use crate::front::failure::Failure;
-use crate::front::headers::{QUEUE_MS, REQUEST_ID, SERVER_TIMING};
+use crate::front::headers::{ANTHROPIC_REQUEST_ID, QUEUE_MS, REQUEST_ID, SERVER_TIMING};
 use crate::front::intake;
 use crate::gateway::Gateway;
+
+/// The usual value, which needs no memory of its own.
+const NO_WAIT: HeaderValue = HeaderValue::from_static("0");
 
 pub struct Client {
     gateway: Arc<Gateway>,
@@ -104,13 +107,17 @@ impl Client {
         let Some(record) = &mut state.record else { return };
         record.status = Some(status.as_u16());
         if let Ok(id) = HeaderValue::from_bytes(record.id.as_bytes()) {
+            if record.route == Route::Messages {
+                headers.insert(ANTHROPIC_REQUEST_ID, id.clone());
+            }
             headers.insert(REQUEST_ID, id);
         }
         if let Some(cache) = record.cache {
             headers.insert("x-weir-cache", HeaderValue::from_static(cache.as_str()));
         }
         drop(state);
-        headers.insert(QUEUE_MS, (phases.queue_ms.round() as u64).into());
+        let queue_ms = phases.queue_ms.round() as u64;
+        headers.insert(QUEUE_MS, if queue_ms == 0 { NO_WAIT } else { queue_ms.into() });
         if let Ok(timing) = HeaderValue::from_maybe_shared(server_timing(&phases)) {
             headers.append(SERVER_TIMING, timing);
         }

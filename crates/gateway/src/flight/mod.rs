@@ -9,8 +9,9 @@ mod party;
 mod reader;
 
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -68,11 +69,25 @@ pub struct Flight {
 
 impl Flight {
     pub fn launch_alone(client: &Client, plan: Plan) {
-        Self::launch(client.gateway(), Audience::One(client.call().clone()), plan, None);
+        let mut flight = Self::prepare(client.gateway(), Audience::One(client.call().clone()), plan, None);
+        // The request goes out at once, and not when the new task gets its turn.
+        if flight.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+            tokio::spawn(flight);
+        }
     }
 
     /// `waiting_since` is for a request that has waited as a joiner.
     pub fn launch(gateway: &Arc<Gateway>, audience: Audience, plan: Plan, waiting_since: Option<Moment>) {
+        tokio::spawn(Self::prepare(gateway, audience, plan, waiting_since));
+    }
+
+    /// Boxed, since spawning would copy it several times.
+    fn prepare(
+        gateway: &Arc<Gateway>,
+        audience: Audience,
+        plan: Plan,
+        waiting_since: Option<Moment>,
+    ) -> Pin<Box<impl Future<Output = ()> + use<>>> {
         let Plan { arrival, cargo, fields, usage_added } = plan;
         let (gateway, tenant) = (gateway.clone(), arrival.tenant.clone());
         let (id, orders) = gateway.dispatcher.arrive(arrival, waiting_since);
@@ -90,7 +105,7 @@ impl Flight {
             has_declared_length: false,
             stop,
         };
-        tokio::spawn(Box::new(flight).run(orders, Box::new(cargo)));
+        Box::pin(Box::new(flight).run(orders, Box::new(cargo)))
     }
 
     async fn run(mut self: Box<Self>, orders: Arc<Orders>, cargo: Box<Cargo>) {
@@ -183,7 +198,10 @@ impl Flight {
         if !reader.is_stream() {
             self.audience.mark_answered(now);
         }
-        let relayed = reader.feed(piece, is_last);
+        let relayed = reader.feed(piece);
+        if is_last && (self.fields.route == Route::Responses || matches!(self.audience, Audience::Party(_))) {
+            reader.read_whole_body();
+        }
         // Before the client can learn the id and ask for it.
         if self.fields.route == Route::Responses
             && let (Some(id), Some(backend)) = (reader.new_response_id(), &self.backend)

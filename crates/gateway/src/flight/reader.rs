@@ -46,18 +46,22 @@ impl Reader {
         matches!(&self.kind, Kind::Stream(stream) if stream.is_done())
     }
 
-    pub fn feed(&mut self, piece: Bytes, is_last: bool) -> Relayed {
+    pub fn feed(&mut self, piece: Bytes) -> Relayed {
         match &mut self.kind {
             Kind::Stream(stream) => return stream.feed(piece),
-            Kind::Body(body) => {
-                body.iter_mut().for_each(|body| body.feed(&piece));
-                if let Some(body) = body.take_if(|_| is_last) {
-                    self.kind = Kind::WholeBody(body.finish());
-                }
-            }
+            Kind::Body(body) => body.iter_mut().for_each(|body| body.feed(&piece)),
             Kind::WholeBody(_) | Kind::Opaque(_) => {}
         }
         Relayed { bytes: piece, token_events: 0 }
+    }
+
+    /// Reads a whole unstreamed answer now. Otherwise that waits until the client has been sent it.
+    pub fn read_whole_body(&mut self) {
+        if let Kind::Body(body) = &mut self.kind
+            && let Some(body) = body.take()
+        {
+            self.kind = Kind::WholeBody(body.finish());
+        }
     }
 
     /// Of an answer that was read, and has marked its own end.

@@ -15,7 +15,7 @@ use crate::call::Client;
 use crate::flight::{Cargo, Flight, Plan};
 use crate::front::degrade;
 use crate::front::failure::Failure;
-use crate::front::headers::{CLASS, REQUEST_ID};
+use crate::front::headers::REQUEST_ID;
 use crate::front::intake::{self, Caller, Held};
 use crate::front::response::{self, Body};
 use crate::net::upstream::Outbound;
@@ -71,10 +71,11 @@ async fn take_in(
         }
     };
     // From the headers alone, so that a request whose body is bad is still someone's.
-    let _ = client.describe(|record| caller.assign(record, &request.headers, &config));
+    let assigned = client.describe(|record| caller.assign(record, &request.headers, &config));
     let (body, held) = gateway.bodies.read(&config, &request.headers, body).await?;
     client.mark_received();
     let (plan, wish, scope) = plan(client, &config, route, &caller, request, body, held)?;
+    assigned?;
     // Only a flight of its own can fill the cache.
     if !wish.as_ref().is_some_and(Wish::is_kept) && batch::ride(client, &plan, scope).await {
         return Ok(None);
@@ -110,7 +111,7 @@ fn plan(
         (record.model, record.user) = (fields.model.clone(), fields.user.clone());
         (record.streamed, record.max_tokens) = (fields.streamed, fields.max_tokens);
         // Only a rule can read the body.
-        if !config.rules.is_empty() || request.headers.contains_key(&CLASS) {
+        if !config.rules.is_empty() {
             caller.assign(record, &request.headers, config)?;
         }
         Ok::<_, Failure>((record.id.clone(), record.tenant.clone(), record.class.clone(), record.attempt))

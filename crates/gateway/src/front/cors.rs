@@ -8,7 +8,7 @@ use weir_config::Pattern;
 use crate::front::response::{self, Body};
 
 /// The SDKs need the last three to obey a refusal.
-const EXPOSED: &str = "x-request-id, x-weir-queue-ms, x-weir-cache, x-weir-degraded, server-timing, \
+const EXPOSED: &str = "x-request-id, request-id, x-weir-queue-ms, x-weir-cache, x-weir-degraded, server-timing, \
     retry-after, retry-after-ms, x-should-retry";
 
 /// The page that a request comes from.

@@ -193,3 +193,22 @@ async fn an_unstreamed_reply_that_is_cut_does_not_look_whole() {
     assert_eq!(sent.answer().await.rest().await, None);
     assert_eq!(weir.ending("cut").await, "stream_broken connection_lost 200");
 }
+
+#[tokio::test]
+async fn an_engines_head_is_read_wherever_it_is_cut() {
+    let (weir, mut engine) = setup("").await;
+    let (hint, length) = ("HTTP/1.1 103 Early Hints\r\n\r\n", REPLY.len());
+    let reply = format!("{hint}{hint}HTTP/1.1 200 OK\r\nx-end: 2\r\ncontent-length: {length}\r\n\r\n{REPLY}");
+    for step in [5, hint.len(), hint.len() + 9, 2 * hint.len() + 3, reply.len() - length + 4] {
+        let sent = weir.chat("cut", CHAT);
+        let mut exchange = engine.next().await;
+        for piece in reply.as_bytes().chunks(step) {
+            exchange.write(piece).await;
+            pass(2).await;
+        }
+        drop(exchange);
+        let answer = sent.answer().await;
+        assert_eq!(answer.header("x-end"), "2");
+        assert_eq!(answer.text().await, REPLY, "in pieces of {step}");
+    }
+}

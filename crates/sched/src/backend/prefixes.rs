@@ -8,8 +8,6 @@ use crate::estimate::blend;
 
 /// Beyond this many blocks that nobody holds, the older half is forgotten.
 const BLOCKS_KEPT: usize = 100_000;
-/// In cache sizes. Older blocks can no longer match, and without them the table fits a processor's cache.
-const HORIZON: f64 = 2.0;
 /// Until the KV cache's size is known.
 const PRIOR_CAPACITY_TOKENS: f64 = 1e6;
 /// A miss must cost this long before timing can tell it from a hit.
@@ -90,7 +88,8 @@ impl Prefixes {
                 block.released_at = self.clock_tokens;
             }
         }
-        let horizon = HORIZON * capacity_tokens.unwrap_or(0.0).max(PRIOR_CAPACITY_TOKENS);
+        // Older blocks can no longer match, and without them the table fits a processor's cache.
+        let horizon = capacity_tokens.unwrap_or(PRIOR_CAPACITY_TOKENS).max(self.held_tokens());
         if self.clock_tokens - self.pruned_at > horizon {
             let oldest = std::mem::replace(&mut self.pruned_at, self.clock_tokens);
             // A new table, since one with holes is slower to search.

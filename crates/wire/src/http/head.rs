@@ -1,7 +1,7 @@
 //! The status line and headers of an HTTP/1 reply.
 
-use std::io;
 use std::mem::MaybeUninit;
+use std::{io, iter};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
@@ -36,43 +36,55 @@ pub fn read_head(bytes: &[u8], method: &Method) -> io::Result<Option<ReplyHead>>
         Err(error) => return Err(io::Error::other(error)),
     };
     let status = StatusCode::from_u16(response.code.unwrap_or(0)).map_err(io::Error::other)?;
-    let named = |name: &'static str| {
-        let matching = response.headers.iter().filter(move |header| header.name.eq_ignore_ascii_case(name));
-        matching.map(|header| header.value)
-    };
-    let is_chunked = lists(named("transfer-encoding"), "chunked");
+    // One copy of the head backs every value, and there is room for the headers that we add.
+    let shared = Bytes::copy_from_slice(&bytes[..length]);
+    let mut headers = HeaderMap::with_capacity(response.headers.len() + 5);
+    let (mut connection, mut codings) = (Vec::new(), Vec::new());
+    for header in response.headers.iter() {
+        match HeaderName::from_bytes(header.name.as_bytes()).map_err(io::Error::other)? {
+            header::CONNECTION => connection.push(header.value),
+            header::TRANSFER_ENCODING => codings.push(header.value),
+            name if is_hop_by_hop(name.as_str(), iter::empty()) => {}
+            name => {
+                let start = header.value.as_ptr().addr().saturating_sub(bytes.as_ptr().addr()).min(length);
+                let value = shared.slice(start..(start + header.value.len()).min(length));
+                headers.append(name, HeaderValue::from_maybe_shared(value).map_err(io::Error::other)?);
+            }
+        }
+    }
+    let framing = framing(method, status, &codings, &headers)?;
+    if lists(codings.into_iter(), "chunked") {
+        headers.remove(header::CONTENT_LENGTH);
+    }
+    for name in items(connection.iter().copied()).filter_map(|name| str::from_utf8(name).ok()) {
+        headers.remove(name);
+    }
+    let keeps_alive = response.version == Some(1) && !lists(connection.into_iter(), "close");
+    Ok(Some(ReplyHead { status, headers, framing, keeps_alive, length }))
+}
+
+fn framing(
+    method: &Method,
+    status: StatusCode,
+    codings: &[&[u8]],
+    headers: &HeaderMap,
+) -> io::Result<Framing> {
     // The header ends here, so a client would get any other coding with nothing to say what it is.
     let is_plain =
         |coding| ["chunked", "identity"].iter().any(|plain| plain.as_bytes().eq_ignore_ascii_case(coding));
-    if !items(named("transfer-encoding")).all(is_plain) {
+    if !items(codings.iter().copied()).all(is_plain) {
         return Err(io::Error::other("it has a transfer coding other than chunked"));
     }
-    let framing = if method == Method::HEAD || matches!(status.as_u16(), 100..200 | 204 | 304) {
+    let mut lengths = headers.get_all(header::CONTENT_LENGTH).into_iter();
+    Ok(if method == Method::HEAD || matches!(status.as_u16(), 100..200 | 204 | 304) {
         Framing::Ended
-    } else if is_chunked {
+    } else if lists(codings.iter().copied(), "chunked") {
         Framing::Chunked(Chunk::Start)
-    } else if let Some(first) = named("content-length").next() {
-        let agreed =
-            str::from_utf8(first).ok().filter(|_| named("content-length").all(|other| other == first));
+    } else if let Some(first) = lengths.next() {
+        let agreed = first.to_str().ok().filter(|_| lengths.all(|other| other == first));
         let length = agreed.filter(|length| !length.starts_with('+')).and_then(|length| length.parse().ok());
         Framing::of_length(length.ok_or_else(|| io::Error::other("bad content-length"))?)
     } else {
         Framing::UntilClose
-    };
-
-    // One copy of the head backs every value, and there is room for the headers that we add.
-    let shared = Bytes::copy_from_slice(&bytes[..length]);
-    let mut headers = HeaderMap::with_capacity(response.headers.len() + 5);
-    for header in response.headers.iter() {
-        let name = HeaderName::from_bytes(header.name.as_bytes()).map_err(io::Error::other)?;
-        if is_hop_by_hop(name.as_str(), named("connection")) || (is_chunked && name == header::CONTENT_LENGTH)
-        {
-            continue;
-        }
-        let start = header.value.as_ptr().addr().saturating_sub(bytes.as_ptr().addr()).min(length);
-        let value = shared.slice(start..(start + header.value.len()).min(length));
-        headers.append(name, HeaderValue::from_maybe_shared(value).map_err(io::Error::other)?);
-    }
-    let keeps_alive = response.version == Some(1) && !lists(named("connection"), "close");
-    Ok(Some(ReplyHead { status, headers, framing, keeps_alive, length }))
+    })
 }

@@ -103,6 +103,16 @@ impl<'a> Json<'a> {
         if self.peek() == Some(b'"') { self.string().map(Some) } else { self.skip().map(|()| None) }
     }
 
+    /// As [`Self::text`] and then [`Text::decode`], in one pass that checks nothing.
+    #[inline]
+    pub fn decode_text(&mut self, sink: impl FnMut(&[u8])) -> Read {
+        if self.peek() != Some(b'"') {
+            return self.skip();
+        }
+        self.at += 1 + Text::decode_until_quote(&self.bytes[self.at + 1..], sink);
+        self.require(b'"', Fault::EndsEarly).map(|()| self.at += 1)
+    }
+
     /// A finite number, also one in quotes.
     pub fn number(&mut self) -> Read<Option<f64>> {
         let spelled = self.unquoted()?;

@@ -89,30 +89,37 @@ impl<'a> Text<'a> {
     /// Hands over the text as UTF-8, piece by piece. A lone surrogate becomes U+FFFD.
     #[inline]
     pub fn decode(self, mut sink: impl FnMut(&[u8])) {
-        if !self.escaped {
-            return sink(self.raw);
+        if self.escaped {
+            Self::decode_until_quote(self.raw, sink);
+        } else {
+            sink(self.raw);
         }
+    }
+
+    /// As [`Self::decode`], for a text whose end is not known yet. Gives the length of its spelling.
+    #[inline]
+    pub(super) fn decode_until_quote(bytes: &[u8], mut sink: impl FnMut(&[u8])) -> usize {
         // Copies of a fixed size into a buffer cost far less than one call for each short piece.
-        let (mut buffer, mut filled, mut rest) = ([0; PIECE_BYTES + 2 * RUN_BYTES], 0, self.raw);
-        while let Some(&first) = rest.first() {
-            let (read, written) = if first == b'\\' {
+        let (mut buffer, mut filled, mut rest) = ([0; PIECE_BYTES + 2 * RUN_BYTES], 0, bytes);
+        while let Some(&first) = rest.first().filter(|first| **first != b'"') {
+            if first == b'\\' {
                 let (character, length) = unescape(rest);
-                (length, character.encode_utf8(&mut buffer[filled..]).len())
+                filled += character.encode_utf8(&mut buffer[filled..]).len();
+                rest = rest.get(length..).unwrap_or_default();
             } else {
-                let backslashes = with_run(rest, |run| {
+                let found = with_run(rest, |run| {
                     buffer[filled..filled + RUN_BYTES].copy_from_slice(run);
-                    find(run, |bytes| bytes.simd_eq(u8x16::splat(b'\\')))
+                    find(run, is_quote_or_backslash)
                 });
-                let plain = first_of(backslashes).min(rest.len());
-                (plain, plain)
-            };
-            rest = rest.get(read..).unwrap_or_default();
-            filled += written;
+                let plain = first_of(found).min(rest.len());
+                (filled, rest) = (filled + plain, &rest[plain..]);
+            }
             if filled >= PIECE_BYTES {
                 sink(&buffer[..std::mem::take(&mut filled)]);
             }
         }
         sink(&buffer[..filled]);
+        bytes.len() - rest.len()
     }
 
     #[cold]
@@ -141,14 +148,19 @@ fn with_run<T>(bytes: &[u8], look: impl FnOnce(&[u8; RUN_BYTES]) -> T) -> T {
 #[inline(always)]
 fn find<const BYTES: usize>(run: &[u8; BYTES], test: impl Fn(u8x16) -> u8x16) -> u64 {
     let vectors = run.as_chunks().0.iter().rev();
-    vectors.fold(0, |found, vector| found << 16 | u64::from(test(u8x16::new(*vector)).to_bitmask()))
+    vectors.fold(0, |found, vector| found << 16 | u64::from(test(u8x16::from_array(*vector)).to_bitmask()))
+}
+
+#[inline(always)]
+fn is_quote_or_backslash(bytes: u8x16) -> u8x16 {
+    bytes.simd_eq(u8x16::splat(b'"')) | bytes.simd_eq(u8x16::splat(b'\\'))
 }
 
 /// A quote, a backslash or a control character.
 #[inline(always)]
 fn is_special(bytes: u8x16) -> u8x16 {
     let is_control = bytes.min(u8x16::splat(b' ' - 1)).simd_eq(bytes);
-    bytes.simd_eq(u8x16::splat(b'"')) | bytes.simd_eq(u8x16::splat(b'\\')) | is_control
+    is_quote_or_backslash(bytes) | is_control
 }
 
 /// 64 where nothing was found.

@@ -115,7 +115,7 @@ fn content(json: &mut Json<'_>, shaper: &mut Shaper) -> Read {
             b"source" => source(json.raw()?, shaper),
             _ => json.skip(),
         }),
-        _ => json.text().map(|text| shaper.text(text.unwrap_or_default())),
+        _ => json.decode_text(|piece| shaper.push(piece)),
     }
 }
 

@@ -3,8 +3,6 @@
 use twox_hash::XxHash3_64;
 use weir_types::{PrefixMark, PromptShape};
 
-use crate::json::Text;
-
 const MIN_BLOCK_BYTES: usize = 512;
 /// Blocks grow with the offset, so a match is found to within 1% and a huge prompt has few marks.
 const BLOCKS_PER_OFFSET: usize = 128;
@@ -29,10 +27,6 @@ impl Shaper {
             block_bytes: MIN_BLOCK_BYTES,
             padding_bytes: 0,
         }
-    }
-
-    pub fn text(&mut self, text: Text<'_>) {
-        text.decode(|piece| self.push(piece));
     }
 
     #[inline]

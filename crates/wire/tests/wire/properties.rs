@@ -13,6 +13,10 @@ use crate::request::read;
 const REQUEST: &str = r#"{"model":"m","stream":true,"stream_options":{"include_usage":false},"n":-1.5e+2,
   "tools":[{"a":[null,{}]}],"messages":[{"role":"user","content":[{"text":"é\u00e9\n\"x"},{"source":{"type":"url"}}]}]}"#;
 
+/// The last three are no JSON, unless what follows mends them.
+const ESCAPES: [&str; 12] =
+    [r"\\", r#"\""#, r#"\\\""#, r"\n", r"\u00e9", r"\ud83d\ude00", r"\\u", r"\\\\", "é", r"\u00", "\t", "\\"];
+
 /// The original with a few bytes replaced or removed.
 fn damaged(original: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
     let damage = (any::<Index>(), prop::option::of(select(&b"{}[]\",:\\ \r\n01-.eu=\xff"[..])));
@@ -48,6 +52,17 @@ proptest! {
         let prompt = read(Route::Completions, &serde_json::json!({"prompt": [text, ""]}).to_string()).prompt;
         let wide = text.bytes().filter(|byte| !byte.is_ascii()).count();
         prop_assert_eq!((prompt.length as usize, prompt.wide_bytes as usize, prompt.messages), (text.len(), wide, 2));
+    }
+
+    #[test]
+    fn a_long_string_is_judged_as_serde_json_judges_it_wherever_its_escapes_fall(
+        pieces in prop::collection::vec((0..70_usize, select(&ESCAPES[..])), 1..12),
+    ) {
+        let text: String = pieces.iter().map(|(plain, escape)| "a".repeat(*plain) + escape).collect();
+        let body = format!(r#"{{"prompt":"{text}"}}"#);
+        let ours = read_request(Route::Completions, body.as_bytes()).ok().map(|read| read.prompt.length as usize);
+        let theirs = serde_json::from_str::<Value>(&body).ok().and_then(|read| Some(read["prompt"].as_str()?.len()));
+        prop_assert_eq!(ours, theirs);
     }
 
     #[test]

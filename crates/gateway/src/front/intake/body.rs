@@ -1,16 +1,20 @@
 //! Reads a request's body, within limits on its size, its pace, and all the bodies held at once.
 
+use std::future::poll_fn;
 use std::io::Read;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use http::{HeaderMap, StatusCode, header};
 use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
+use hyper::body::{Body, Frame, Incoming};
 use tokio::sync::Semaphore;
+use tokio::time::error::Elapsed;
 use tokio::time::timeout;
 use weir_config::{Config, Limits};
 use weir_types::Reason;
@@ -90,7 +94,7 @@ impl Reading {
     async fn collect(&mut self, body: &mut Incoming, declared: usize) -> Result<Bytes, Failure> {
         let mut joined = Vec::new();
         while !body.is_end_stream() {
-            let piece = match timeout(self.silence, body.frame()).await {
+            let piece = match next_frame(body, self.silence).await {
                 Ok(None) => break,
                 Ok(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
                 Ok(Some(Err(error))) => return Err(unreadable(&error)),
@@ -147,6 +151,17 @@ impl Reading {
         let message =
             format!("the request body is over limits.max_body, which is {} bytes", self.limits.max_body);
         Failure::saying(Reason::BodyTooLarge, message)
+    }
+}
+
+/// Most bodies come with their head, and need no timer.
+async fn next_frame(
+    body: &mut Incoming,
+    silence: Duration,
+) -> Result<Option<hyper::Result<Frame<Bytes>>>, Elapsed> {
+    match poll_fn(|cx| Poll::Ready(Pin::new(&mut *body).poll_frame(cx))).await {
+        Poll::Ready(frame) => Ok(frame),
+        Poll::Pending => Box::pin(timeout(silence, body.frame())).await,
     }
 }
 

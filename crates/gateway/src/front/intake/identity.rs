@@ -2,27 +2,20 @@
 
 use std::collections::HashMap;
 
-use http::{HeaderMap, HeaderName, header};
+use http::HeaderMap;
 use weir_config::{Config, Match, Tenant, TenantFrom};
 use weir_types::{Name, Reason, Record};
 use weir_wire::to_name;
 
 use crate::StartError;
 use crate::front::failure::Failure;
-use crate::front::headers::CLASS;
 
-// As names and not as text, which would be parsed again for each request.
-static TENANT_HEADERS: [HeaderName; 3] = [
-    HeaderName::from_static("x-weir-tenant"),
-    HeaderName::from_static("x-llm-d-inference-fairness-id"),
-    HeaderName::from_static("x-gateway-inference-fairness-id"),
-];
-static OBJECTIVE_HEADERS: [HeaderName; 2] = [
-    HeaderName::from_static("x-llm-d-inference-objective"),
-    HeaderName::from_static("x-gateway-inference-objective"),
-];
-static KEY_HEADERS: [HeaderName; 2] =
-    [HeaderName::from_static("x-api-key"), HeaderName::from_static("api-key")];
+/// Each comes before those that follow it.
+const TENANT_HEADERS: [&str; 3] =
+    ["x-weir-tenant", "x-llm-d-inference-fairness-id", "x-gateway-inference-fairness-id"];
+const CLASS_HEADERS: [&str; 3] =
+    ["x-weir-class", "x-llm-d-inference-objective", "x-gateway-inference-objective"];
+const KEY_HEADERS: [&str; 3] = ["authorization", "x-api-key", "api-key"];
 
 /// What the credential and the connection say.
 #[derive(Debug, Clone, Default)]
@@ -73,13 +66,13 @@ impl Directory {
 
     /// Hashed, from wherever OpenAI's, Anthropic's and Azure's clients put one.
     fn credentials(&self, headers: &HeaderMap) -> impl Iterator<Item = blake3::Hash> {
-        let bearer =
-            headers.get(header::AUTHORIZATION).map(|value| match value.as_bytes().split_at_checked(7) {
-                Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"bearer ") => token,
-                _ => value.as_bytes(),
-            });
-        let others = KEY_HEADERS.iter().filter_map(|name| Some(headers.get(name)?.as_bytes()));
-        let given = bearer.into_iter().chain(others).map(<[u8]>::trim_ascii).filter(|key| !key.is_empty());
+        let [authorization, others @ ..] = pick(headers, KEY_HEADERS);
+        let bearer = authorization.map(|value| match value.split_at_checked(7) {
+            Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"bearer ") => token,
+            _ => value,
+        });
+        let given = bearer.into_iter().chain(others.into_iter().flatten());
+        let given = given.map(<[u8]>::trim_ascii).filter(|key| !key.is_empty());
         given.map(|key| blake3::keyed_hash(&self.secret, key))
     }
 }
@@ -92,10 +85,12 @@ impl Caller {
 
     /// The tenant that a header names, if this caller may name one.
     fn named_tenant(&self, headers: &HeaderMap, config: &Config) -> Option<Name> {
-        // A proxy may pass its own callers' headers on, so once one header is named, no other counts.
-        let names =
-            config.access.tenant_header.as_ref().map_or(&TENANT_HEADERS[..], std::slice::from_ref).iter();
-        first_name(headers, names.filter(|_| self.may_name_tenant(config)))
+        match &config.access.tenant_header {
+            _ if !self.may_name_tenant(config) => None,
+            // A proxy may pass its own callers' headers on, so once one header is named, no other counts.
+            Some(name) => to_name(headers.get(name)?.as_bytes()),
+            None => first_name(pick(headers, TENANT_HEADERS)),
+        }
     }
 
     fn may_name_tenant(&self, config: &Config) -> bool {
@@ -129,9 +124,10 @@ impl Caller {
         let has_class = |tenant: &&Tenant| tenant.class.is_some() || tenant.max_class.is_some();
         let tenant = config.tenants.get(&record.tenant).filter(has_class).or_else(holder);
         let known = |class: &Name| config.classes.contains_key(class);
-        let asked = first_name(headers, [&CLASS]);
+        let [asked, objectives @ ..] = pick(headers, CLASS_HEADERS);
+        let asked = first_name([asked]);
         let wanted = (asked.clone().filter(known))
-            .or_else(|| first_name(headers, &OBJECTIVE_HEADERS).filter(known))
+            .or_else(|| first_name(objectives).filter(known))
             .or_else(|| rule?.class.clone())
             .or_else(|| tenant?.class.clone())
             .unwrap_or_else(|| config.default_class.clone());
@@ -148,8 +144,20 @@ impl Caller {
     }
 }
 
-fn first_name<'a>(headers: &HeaderMap, names: impl IntoIterator<Item = &'a HeaderName>) -> Option<Name> {
-    names.into_iter().find_map(|name| to_name(headers.get(name)?.as_bytes()))
+/// The first value of each. One pass costs less than hashing these long names.
+#[inline(always)]
+fn pick<'a>(headers: &'a HeaderMap, names: [&str; 3]) -> [Option<&'a [u8]>; 3] {
+    let mut values = [None; 3];
+    for (name, value) in headers {
+        if let Some(place) = names.iter().position(|wanted| *wanted == name.as_str()) {
+            values[place].get_or_insert(value.as_bytes());
+        }
+    }
+    values
+}
+
+fn first_name<const N: usize>(values: [Option<&[u8]>; N]) -> Option<Name> {
+    values.into_iter().flatten().find_map(to_name)
 }
 
 fn pseudonym(credential: blake3::Hash) -> Name {

@@ -3,11 +3,14 @@
 mod socket;
 
 use std::error::Error;
+use std::future::poll_fn;
 use std::io;
+use std::mem::take;
 use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
 use std::time::Duration;
 
 use http::{Request, Response};
@@ -20,6 +23,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio::task::coop::unconstrained;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use weir_config::Port;
@@ -165,10 +169,19 @@ async fn serve_connection<S, B>(
 /// A connection's error is its client's leaving, which the calls on it record.
 async fn run(connection: impl GracefulConnection, mut closing: watch::Receiver<bool>) {
     let mut connection = pin!(connection);
+    let seen = closing.clone();
+    let mut closed = pin!(unconstrained(closing.wait_for(|closing| *closing)));
+    let mut is_first_poll = true;
+    // Each stream event wakes this task, and polling `closed` takes a lock. It keeps the waker of its
+    // first poll, which tokio must therefore not put off.
+    let closed = poll_fn(|cx| {
+        let may_be_ready = take(&mut is_first_poll) || seen.has_changed().unwrap_or(true);
+        if may_be_ready { closed.as_mut().poll(cx).map(drop) } else { Poll::Pending }
+    });
     tokio::select! {
         biased;
         _ = connection.as_mut() => return,
-        _ = closing.wait_for(|closing| *closing) => connection.as_mut().graceful_shutdown(),
+        () = closed => connection.as_mut().graceful_shutdown(),
     }
     let _ = connection.await;
 }

@@ -11,7 +11,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode, header};
 use tokio::io::{AsyncRead, ReadBuf};
-use weir_wire::{Framing, read_head};
+use weir_wire::{Framing, ReplyHead, read_head};
 
 use super::{Origin, SendError};
 use crate::Socket;
@@ -65,35 +65,40 @@ impl Reply {
         method: &Method,
         pool: Option<Arc<Origin>>,
     ) -> Result<(Head, Self), SendError> {
-        let mut seen = Vec::new();
-        loop {
+        // Only a head that comes in parts is gathered here.
+        let (mut seen, mut is_silent) = (Vec::new(), true);
+        let (parsed, first) = loop {
             let read = poll_fn(|cx| {
                 poll_read(&mut socket, cx, |read| {
-                    seen.extend_from_slice(read);
-                    if read.is_empty() { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) }
+                    if read.is_empty() {
+                        return Err(io::ErrorKind::UnexpectedEof.into());
+                    }
+                    is_silent = false;
+                    let is_gathering = !seen.is_empty();
+                    if is_gathering {
+                        seen.extend_from_slice(read);
+                    }
+                    let bytes = if is_gathering { &mut seen[..] } else { read };
+                    match final_head(bytes, method)? {
+                        Ok(found) => return Ok(Some(found)),
+                        Err(0) if is_gathering => {}
+                        Err(skipped) => seen = bytes[skipped..].to_vec(),
+                    }
+                    Ok(None)
                 })
             });
-            if let Err(error) = read.await {
-                return Err(if seen.is_empty() {
-                    SendError::Silent(error)
-                } else {
-                    SendError::Garbled(error)
-                });
+            match read.await {
+                Ok(Some(found)) => break found,
+                Ok(None) => {}
+                Err(error) if is_silent => return Err(SendError::Silent(error)),
+                Err(error) => return Err(SendError::Garbled(error)),
             }
-            while let Some(mut parsed) = read_head(&seen, method).map_err(SendError::Garbled)? {
-                if parsed.status.is_informational() {
-                    seen.drain(..parsed.length);
-                    continue;
-                }
-                let body = parsed.framing.decode(&mut seen[parsed.length..]).map_err(SendError::Garbled)?;
-                let first = Bytes::copy_from_slice(&seen[parsed.length..parsed.length + body]);
-                let pool = pool.filter(|_| parsed.keeps_alive);
-                let mut reply =
-                    Self { was_resent: false, socket: Some(socket), framing: parsed.framing, first, pool };
-                reply.release_if_ended();
-                return Ok((Head { status: parsed.status, headers: parsed.headers }, reply));
-            }
-        }
+        };
+        let pool = pool.filter(|_| parsed.keeps_alive);
+        let mut reply =
+            Self { was_resent: false, socket: Some(socket), framing: parsed.framing, first, pool };
+        reply.release_if_ended();
+        Ok((Head { status: parsed.status, headers: parsed.headers }, reply))
     }
 
     pub async fn next_piece(&mut self) -> io::Result<Option<Bytes>> {
@@ -142,6 +147,20 @@ impl Reply {
             pool.keep_idle(socket);
         }
     }
+}
+
+/// The head and what came of its body, or else how many bytes of informational heads to skip.
+fn final_head(bytes: &mut [u8], method: &Method) -> io::Result<Result<(ReplyHead, Bytes), usize>> {
+    let mut skipped = 0;
+    while let Some(mut head) = read_head(&bytes[skipped..], method)? {
+        skipped += head.length;
+        if !head.status.is_informational() {
+            let body = &mut bytes[skipped..];
+            let length = head.framing.decode(body)?;
+            return Ok(Ok((head, Bytes::copy_from_slice(&body[..length]))));
+        }
+    }
+    Ok(Err(skipped))
 }
 
 /// Gives `take` one read, which is empty at the end of the stream.
