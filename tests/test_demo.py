@@ -80,9 +80,13 @@ def test_every_rule_has_data_and_the_demo_sets_off_only_those_of_a_flood(played:
 
 
 def test_the_dashboard_and_the_rules_pass_the_audit(played: Played, tmp_path: Path) -> None:
-    # Some series exist only during an incident.
+    # Some series exist only during an incident, and some only while a stream is open.
+    def while_streaming() -> str | None:
+        page = fetch(f"http://{played.admin}/metrics")
+        return page if "slowest_stream_tokens_per_second{" in page else None
+
     scrape = tmp_path / "scrape.txt"
-    scrape.write_text(fetch(f"http://{played.admin}/metrics") + played.troubled_scrape)
+    scrape.write_text(wait_for("an open stream", while_streaming) + played.troubled_scrape)
     audit = json.loads(tokenweir("audit", str(DASHBOARD), str(RULES), "--engine", str(scrape), "--json"))
     assert audit.pop("queries") > 40
     assert audit == {"engine": "tokenweir", "findings": [], "unknown": [], "unparsed": [], "skipped": []}

@@ -1,6 +1,6 @@
 // What the admin API says of requests, as docs/ledger.md and docs/reports.md describe it.
 
-import type { ServiceEvent, Freshness, OwnLoad, Signals } from "./live";
+import type { Freshness, OwnLoad, ServiceEvent, Signals } from "./live";
 
 export const PHASES = ["receive", "prepare", "queue", "engine_wait", "prefill", "decode", "deliver"] as const;
 export type Phase = (typeof PHASES)[number];

@@ -3,7 +3,7 @@
 import type { JSX } from "preact";
 import { useContext, useState } from "preact/hooks";
 import type { Alert } from "../api/insight";
-import type { ServiceEvent, Events } from "../api/live";
+import type { Events, ServiceEvent } from "../api/live";
 import { useApi } from "../api/poll";
 import { Gateway } from "../state/gateway";
 import { passes, refreshMs, timed } from "../state/place";
