@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+import tomllib
 import urllib.error
 from pathlib import Path
 
@@ -64,3 +65,18 @@ def test_a_pod_can_be_probed_and_scraped_and_goes_on_serving_while_it_is_unready
         fetch(gateway.admin + ready)
     fetch(gateway.admin + alive)
     assert "[DONE]" in fetch(f"{gateway.url}/v1/chat/completions", CHAT)
+
+
+def test_the_wheel_and_the_image_are_built_with_every_file_that_the_binary_embeds() -> None:
+    root = DEPLOY.resolve().parent
+    embedded = {
+        (source.parent / path).resolve().relative_to(root)
+        for source in root.glob("crates/*/src/**/*.rs")
+        if source.name != "tests.rs" and not source.is_relative_to(root / "crates/rig")
+        for path in re.findall(r'include_(?:str|bytes)!\("(.+?)"', source.read_text())
+    }
+    outside = {str(path) for path in embedded if not path.is_relative_to("crates")}
+    maturin = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["maturin"]
+    assert outside
+    assert outside <= {entry["path"] for entry in maturin["include"]}
+    assert {f"!{path}" for path in outside} <= set((root / ".dockerignore").read_text().split())
