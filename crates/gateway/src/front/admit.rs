@@ -8,7 +8,7 @@ use hyper::body::Incoming;
 use weir_config::Config;
 use weir_sched::{Arrival, Attempt, Degradation};
 use weir_types::{Reason, Route};
-use weir_wire::read_request;
+use weir_wire::{RequestFields, read_request};
 
 use crate::batch;
 use crate::call::Client;
@@ -74,8 +74,15 @@ async fn take_in(
     let assigned = client.describe(|record| caller.assign(record, &request.headers, &config));
     let (body, held) = gateway.bodies.read(&config, &request.headers, body).await?;
     client.mark_received();
-    let (plan, wish, scope) = plan(client, &config, route, &caller, request, body, held)?;
-    assigned?;
+    let fields = read_request(route, &body)
+        .map_err(|error| Failure::saying(Reason::MalformedBody, error.to_string()))?;
+    client.describe(|record| {
+        (record.model, record.user) = (fields.model.clone(), fields.user.clone());
+        (record.streamed, record.max_tokens) = (fields.streamed, fields.max_tokens);
+        // Only a rule can read the body.
+        if config.rules.is_empty() { assigned } else { caller.assign(record, &request.headers, &config) }
+    })?;
+    let (plan, wish, scope) = plan(client, &config, fields, &caller, request, body, held)?;
     // Only a flight of its own can fill the cache.
     if !wish.as_ref().is_some_and(Wish::is_kept) && batch::ride(client, &plan, scope).await {
         return Ok(None);
@@ -98,22 +105,14 @@ async fn take_in(
 fn plan(
     client: &Client,
     config: &Config,
-    route: Route,
+    mut fields: RequestFields,
     caller: &Caller,
     mut request: http::request::Parts,
     body: Bytes,
     held: Held,
 ) -> Result<(Plan, Option<Wish>, Scope), Failure> {
-    let gateway = client.gateway();
-    let mut fields = read_request(route, &body)
-        .map_err(|error| Failure::saying(Reason::MalformedBody, error.to_string()))?;
+    let (gateway, route) = (client.gateway(), fields.route);
     let (id, tenant, class, attempt) = client.describe(|record| {
-        (record.model, record.user) = (fields.model.clone(), fields.user.clone());
-        (record.streamed, record.max_tokens) = (fields.streamed, fields.max_tokens);
-        // Only a rule can read the body.
-        if !config.rules.is_empty() {
-            caller.assign(record, &request.headers, config)?;
-        }
         Ok::<_, Failure>((record.id.clone(), record.tenant.clone(), record.class.clone(), record.attempt))
     })?;
     let scope = gateway.sharing.scope(route, &tenant, &class, &request);
