@@ -16,20 +16,32 @@ const STAYS_A_SPELL: f64 = 60.0;
 const STEADY_ERROR: f64 = 0.05;
 const SCALING_ROUNDS: usize = 2;
 
+#[derive(Clone, Copy)]
+struct Tried {
+    spread: f64,
+    profile: Profile,
+    loss: f64,
+}
+
 pub(super) fn with_drift(excerpts: &Excerpts, steady: Profile, typical_error: f64) -> Profile {
     if typical_error < STEADY_ERROR {
         return steady;
     }
     let real = excerpts.real_shape();
     let spell_seconds = STAYS_A_SPELL * real.median();
-    let nearest = |spreads: &[f64]| {
-        let drifting = |&spread| Profile { drift: Some(Drift { spread, spell_seconds }), ..steady };
-        let tried = spreads.iter().map(|spread| (*spread, scaled_to(excerpts, drifting(spread), &real)));
-        tried.min_by(|(_, a), (_, b)| a.1.total_cmp(&b.1))
+    let try_spread = |spread| {
+        let drifting = Profile { drift: Some(Drift { spread, spell_seconds }), ..steady };
+        let (profile, loss) = scaled_to(excerpts, drifting, &real);
+        Tried { spread, profile, loss }
     };
-    let best = nearest(&SPREADS).and_then(|(rough, _)| nearest(&[rough - FINER, rough, rough + FINER]));
+    let by_loss = |a: &Tried, b: &Tried| a.loss.total_cmp(&b.loss);
+    let best = SPREADS.map(try_spread).into_iter().min_by(by_loss).and_then(|rough| {
+        [try_spread(rough.spread - FINER), rough, try_spread(rough.spread + FINER)]
+            .into_iter()
+            .min_by(by_loss)
+    });
     let (_, steady_loss) = scaled_to(excerpts, steady, &real);
-    best.filter(|(_, (_, loss))| *loss < CLEARLY_BETTER * steady_loss).map_or(steady, |(_, (found, _))| found)
+    best.filter(|best| best.loss < CLEARLY_BETTER * steady_loss).map_or(steady, |best| best.profile)
 }
 
 /// The profile at the speed that gives the real mean, and how far its shape then is from the real one.
