@@ -9,9 +9,7 @@ import argparse
 import json
 import os
 import random
-import re
 import statistics
-import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
@@ -20,6 +18,8 @@ from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from itertools import product
 from pathlib import Path
+
+from serving import serving
 
 TEXT = "how why when river water stone bridge price order account open close find send small large old new"
 
@@ -43,18 +43,10 @@ def gateway(arguments: argparse.Namespace, window: str) -> Iterator[str]:
     """Gives its address."""
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "weir.toml")
-        config.write_text(
-            f'listen = "127.0.0.1:0"\nadmin = "127.0.0.1:0"\nembeddings.batch_window = "{window}"'
-        )
+        config.write_text(f'embeddings.batch_window = "{window}"')
         flags = ["--upstream", arguments.engine, "--config", str(config), "--data-dir", folder]
-        with subprocess.Popen(
-            [arguments.binary, "serve", *flags], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
-        ) as process:
-            try:
-                addresses = (re.search(r"127\.0\.0\.1:\d+", line) for line in process.stdout or [])
-                yield next(filter(None, addresses))[0]
-            finally:
-                process.terminate()
+        with serving(arguments.binary, *flags) as address:
+            yield address
 
 
 def call(arguments: argparse.Namespace, address: str, start: float) -> list[float]:

@@ -7,9 +7,10 @@ same seed. Flags after `--` go to `tokenweir load`. The method is in docs/whatif
 
 import argparse
 import json
-import re
 import subprocess
 from pathlib import Path
+
+from serving import serving
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -28,17 +29,10 @@ def parse_arguments() -> argparse.Namespace:
 def record(arguments: argparse.Namespace, rate: str, seed: int) -> None:
     ledger = arguments.folder / f"{rate}-a-second"
     ledger.mkdir(parents=True, exist_ok=True)
-    ports = ["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]
-    serve = [arguments.binary, "serve", "--upstream", arguments.engine, "--data-dir", str(ledger), *ports]
-    with subprocess.Popen(serve, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as gateway:
-        try:
-            addresses = (re.search(r"127\.0\.0\.1:\d+", line) for line in gateway.stdout or [])
-            url = f"http://{next(filter(None, addresses))[0]}"
-            traffic = ["--rate", rate, "--duration", arguments.duration, "--seed", str(seed)]
-            load = [arguments.binary, "load", url, "--json", *traffic, *arguments.load_flags]
-            score = json.loads(subprocess.run(load, stdout=subprocess.PIPE, check=True).stdout)
-        finally:
-            gateway.terminate()
+    traffic = ["--rate", rate, "--duration", arguments.duration, "--seed", str(seed)]
+    with serving(arguments.binary, "--upstream", arguments.engine, "--data-dir", str(ledger)) as address:
+        load = [arguments.binary, "load", f"http://{address}", "--json", *traffic, *arguments.load_flags]
+        score = json.loads(subprocess.run(load, stdout=subprocess.PIPE, check=True).stdout)
     print(f"{rate} a second: {score['outcomes']}", flush=True)
 
 
