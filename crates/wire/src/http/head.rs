@@ -39,11 +39,11 @@ pub fn read_head(bytes: &[u8], method: &Method) -> io::Result<Option<ReplyHead>>
     // One copy of the head backs every value, and there is room for the headers that we add.
     let shared = Bytes::copy_from_slice(&bytes[..length]);
     let mut headers = HeaderMap::with_capacity(response.headers.len() + 5);
-    let (mut connection, mut codings) = (Vec::new(), Vec::new());
+    let (mut connection, mut is_chunked) = (Vec::new(), false);
     for header in response.headers.iter() {
         match HeaderName::from_bytes(header.name.as_bytes()).map_err(io::Error::other)? {
             header::CONNECTION => connection.push(header.value),
-            header::TRANSFER_ENCODING => codings.push(header.value),
+            header::TRANSFER_ENCODING => is_chunked |= says_chunked(header.value)?,
             name if is_hop_by_hop(name.as_str(), iter::empty()) => {}
             name => {
                 let start = header.value.as_ptr().addr().saturating_sub(bytes.as_ptr().addr()).min(length);
@@ -52,8 +52,8 @@ pub fn read_head(bytes: &[u8], method: &Method) -> io::Result<Option<ReplyHead>>
             }
         }
     }
-    let framing = framing(method, status, &codings, &headers)?;
-    if lists(codings.into_iter(), "chunked") {
+    let framing = framing(method, status, is_chunked, &headers)?;
+    if is_chunked {
         headers.remove(header::CONTENT_LENGTH);
     }
     for name in items(connection.iter().copied()).filter_map(|name| str::from_utf8(name).ok()) {
@@ -63,22 +63,25 @@ pub fn read_head(bytes: &[u8], method: &Method) -> io::Result<Option<ReplyHead>>
     Ok(Some(ReplyHead { status, headers, framing, keeps_alive, length }))
 }
 
+/// The header ends here, so a client would get any other coding with nothing to say what it is.
+fn says_chunked(codings: &[u8]) -> io::Result<bool> {
+    items(iter::once(codings)).try_fold(false, |is_chunked, coding| match coding {
+        _ if coding.eq_ignore_ascii_case(b"chunked") => Ok(true),
+        _ if coding.eq_ignore_ascii_case(b"identity") => Ok(is_chunked),
+        _ => Err(io::Error::other("it has a transfer coding other than chunked")),
+    })
+}
+
 fn framing(
     method: &Method,
     status: StatusCode,
-    codings: &[&[u8]],
+    is_chunked: bool,
     headers: &HeaderMap,
 ) -> io::Result<Framing> {
-    // The header ends here, so a client would get any other coding with nothing to say what it is.
-    let is_plain =
-        |coding| ["chunked", "identity"].iter().any(|plain| plain.as_bytes().eq_ignore_ascii_case(coding));
-    if !items(codings.iter().copied()).all(is_plain) {
-        return Err(io::Error::other("it has a transfer coding other than chunked"));
-    }
     let mut lengths = headers.get_all(header::CONTENT_LENGTH).into_iter();
     Ok(if method == Method::HEAD || matches!(status.as_u16(), 100..200 | 204 | 304) {
         Framing::Ended
-    } else if lists(codings.iter().copied(), "chunked") {
+    } else if is_chunked {
         Framing::Chunked(Chunk::Start)
     } else if let Some(first) = lengths.next() {
         let agreed = first.to_str().ok().filter(|_| lengths.all(|other| other == first));

@@ -65,33 +65,13 @@ impl Reply {
         method: &Method,
         pool: Option<Arc<Origin>>,
     ) -> Result<(Head, Self), SendError> {
-        // Only a head that comes in parts is gathered here.
-        let (mut seen, mut is_silent) = (Vec::new(), true);
+        let mut start = Start::default();
         let (parsed, first) = loop {
-            let read = poll_fn(|cx| {
-                poll_read(&mut socket, cx, |read| {
-                    if read.is_empty() {
-                        return Err(io::ErrorKind::UnexpectedEof.into());
-                    }
-                    is_silent = false;
-                    let is_gathering = !seen.is_empty();
-                    if is_gathering {
-                        seen.extend_from_slice(read);
-                    }
-                    let bytes = if is_gathering { &mut seen[..] } else { read };
-                    match final_head(bytes, method)? {
-                        Ok(found) => return Ok(Some(found)),
-                        Err(0) if is_gathering => {}
-                        Err(skipped) => seen = bytes[skipped..].to_vec(),
-                    }
-                    Ok(None)
-                })
-            });
-            match read.await {
+            match poll_fn(|cx| poll_read(&mut socket, cx, |read| start.feed(read, method))).await {
                 Ok(Some(found)) => break found,
                 Ok(None) => {}
-                Err(error) if is_silent => return Err(SendError::Silent(error)),
-                Err(error) => return Err(SendError::Garbled(error)),
+                Err(error) if start.has_begun => return Err(SendError::Garbled(error)),
+                Err(error) => return Err(SendError::Silent(error)),
             }
         };
         let pool = pool.filter(|_| parsed.keeps_alive);
@@ -149,18 +129,38 @@ impl Reply {
     }
 }
 
-/// The head and what came of its body, or else how many bytes of informational heads to skip.
-fn final_head(bytes: &mut [u8], method: &Method) -> io::Result<Result<(ReplyHead, Bytes), usize>> {
-    let mut skipped = 0;
-    while let Some(mut head) = read_head(&bytes[skipped..], method)? {
-        skipped += head.length;
-        if !head.status.is_informational() {
-            let body = &mut bytes[skipped..];
-            let length = head.framing.decode(body)?;
-            return Ok(Ok((head, Bytes::copy_from_slice(&body[..length]))));
+/// A reply up to its final head.
+#[derive(Default)]
+struct Start {
+    has_begun: bool,
+    /// A head that has come in part. One that comes whole is read where it lies.
+    partial: Vec<u8>,
+}
+
+impl Start {
+    /// Gives the head, once it is whole, and what came of its body.
+    fn feed(&mut self, read: &mut [u8], method: &Method) -> io::Result<Option<(ReplyHead, Bytes)>> {
+        if read.is_empty() {
+            return Err(io::ErrorKind::UnexpectedEof.into());
         }
+        self.has_begun = true;
+        let mut gathered = take(&mut self.partial);
+        let mut bytes = if gathered.is_empty() {
+            read
+        } else {
+            gathered.extend_from_slice(read);
+            &mut gathered[..]
+        };
+        while let Some(mut head) = read_head(bytes, method)? {
+            bytes = &mut bytes[head.length..];
+            if !head.status.is_informational() {
+                let length = head.framing.decode(bytes)?;
+                return Ok(Some((head, Bytes::copy_from_slice(&bytes[..length]))));
+            }
+        }
+        self.partial = bytes.to_vec();
+        Ok(None)
     }
-    Ok(Err(skipped))
 }
 
 /// Gives `take` one read, which is empty at the end of the stream.
