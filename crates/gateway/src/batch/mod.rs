@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use weir_config::Config;
 use weir_sched::batching::{self, Batches};
-use weir_sched::{Account, Arrival};
+use weir_sched::{Account, Arrival, sharing};
 use weir_types::{Outcome, Reason, Route};
 use weir_wire::{EmbeddingSettings, Mergeable};
 
@@ -26,7 +26,7 @@ use crate::sharing::Scope;
 const MAX_BODY_BYTES: usize = 16 << 10;
 
 /// With the patience in it, so that no caller's haste gets another refused.
-type Key = (Scope, Option<Duration>, EmbeddingSettings);
+type Key = (sharing::Key, Option<Duration>, EmbeddingSettings);
 
 pub struct Batcher {
     open: Mutex<Batches<Key, Rider>>,
@@ -83,7 +83,7 @@ fn board(client: &Client, plan: &Plan, scope: Scope) -> Option<oneshot::Receiver
     let now = gateway.clock.now();
     client.call().mark_prepared(now);
 
-    let (key, count) = ((scope, arrival.patience, inputs.settings.clone()), inputs.count);
+    let (key, count) = ((scope.key(), arrival.patience, inputs.settings.clone()), inputs.count);
     let (landing, landed) = oneshot::channel();
     let (call, arrival, request) = (client.call().clone(), arrival.clone(), request.clone());
     let rider = Rider { call, arrival, request, inputs, prompt_tokens, landing };

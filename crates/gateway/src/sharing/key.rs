@@ -8,13 +8,15 @@ use weir_types::{Fingerprint, Name, Route};
 
 use crate::front::headers::{IDEMPOTENCY_KEY, is_credential, lists};
 
-/// Everything but the body that two requests must have in common to be the same.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Scope([u8; 32]);
+/// Everything but the body that two requests must have in common to be the same. It holds the caller's credential.
+pub struct Scope {
+    secret: Key,
+    text: Vec<u8>,
+}
 
 impl Scope {
     pub fn new(
-        secret: &[u8; 32],
+        secret: Key,
         route: Route,
         tenant: &Name,
         class: &Name,
@@ -34,17 +36,21 @@ impl Scope {
             text.extend_from_slice(&(part.len() as u32).to_le_bytes());
             text.extend_from_slice(part);
         }
-        Self(blake3::keyed_hash(secret, &text).into())
+        Self { secret, text }
     }
 
-    /// Every request pays for this, so the body's hash is a fast one, seeded by the scope.
+    /// Every request pays for this, so unlike the keys it is a fast hash.
     pub fn fingerprint(&self, body: &[u8]) -> Fingerprint {
-        let seed = self.0.first_chunk().copied().map_or(0, u64::from_le_bytes);
-        Fingerprint(XxHash3_64::oneshot_with_seed(seed, body))
+        let seed = self.secret.first_chunk().copied().map_or(0, u64::from_le_bytes);
+        Fingerprint(XxHash3_64::oneshot_with_seed(XxHash3_64::oneshot_with_seed(seed, &self.text), body))
+    }
+
+    pub fn key(&self) -> Key {
+        blake3::keyed_hash(&self.secret, &self.text).into()
     }
 
     pub(super) fn digest(&self, body: &[u8]) -> Key {
-        blake3::keyed_hash(&self.0, body).into()
+        blake3::keyed_hash(&self.key(), body).into()
     }
 
     pub(super) fn idempotency_key(&self, headers: &HeaderMap) -> Option<Key> {
@@ -59,7 +65,7 @@ impl Scope {
 
     /// No body that is taken starts with a `purpose`, so this is never a body's digest.
     fn hash(&self, purpose: &[u8], parts: &[&[u8]]) -> Key {
-        let mut hasher = blake3::Hasher::new_keyed(&self.0);
+        let mut hasher = blake3::Hasher::new_keyed(&self.key());
         hasher.update(purpose);
         for part in parts {
             hasher.update(&(part.len() as u64).to_le_bytes()).update(part);

@@ -61,7 +61,7 @@ impl Sharing {
     }
 
     pub fn scope(&self, route: Route, tenant: &Name, class: &Name, request: &Parts) -> Scope {
-        Scope::new(&self.secret, route, tenant, class, request, &self.config.sharing.vary)
+        Scope::new(self.secret, route, tenant, class, request, &self.config.sharing.vary)
     }
 
     pub fn is_repeat(&self, now: Moment, fingerprint: Fingerprint) -> bool {
