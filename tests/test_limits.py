@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import json
+import os
 import resource
 import socket
 import socketserver
@@ -12,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from http.client import HTTPConnection, HTTPResponse
+from pathlib import Path
 
 import pytest
 from servers import PATIENCE_SECONDS, Gateway, Servers, program, wait_for
@@ -225,3 +227,19 @@ def test_with_no_descriptor_left_the_gateway_refuses_and_blames_no_engine(capped
     resource.prlimit(capped.process.pid, resource.RLIMIT_NOFILE, before)
     assert_recovers(capped)
     assert {event["kind"] for event in capped.api("events")["events"]} <= {"config", "seen"}
+
+
+def test_on_one_core_every_other_thread_gives_way_to_the_relay(servers: Servers, engine: Engine) -> None:
+    one_core = [program("taskset"), "--cpu-list", str(min(os.sched_getaffinity(0)))]
+    gateway = servers.gateway(engine, launcher=one_core)
+    assert_recovers(gateway)
+    pid, found = gateway.process.pid, {}
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(ProcessLookupError, FileNotFoundError):
+            tid = int(thread.name)
+            name = "relay" if tid == pid else (thread / "comm").read_text().strip()
+            found[name] = os.sched_getscheduler(tid), os.getpriority(os.PRIO_PROCESS, tid)
+    inherited = os.nice(0)
+    assert found.pop("relay") == (os.SCHED_OTHER, inherited)
+    assert "ledger" in found
+    assert all(policy == os.SCHED_BATCH and nice >= 8 for policy, nice in found.values()), found

@@ -4,6 +4,7 @@ mod admin_api;
 mod commands;
 mod fetch;
 mod output;
+mod runtime;
 mod usage;
 
 use std::io;

@@ -11,7 +11,7 @@ use hyper::service::service_fn;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
-use tokio::task::{JoinSet, spawn_blocking};
+use tokio::task::{JoinError, JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 use weir_config::{Config, KeyError, Port};
 use weir_types::{Name, Reason};
@@ -49,6 +49,8 @@ pub enum StartError {
     SharedKey(Name, Name),
     #[error("the system gives no random bytes: {0}")]
     NoRandomness(String),
+    #[error("starting was cut short: {0}")]
+    Interrupted(#[from] JoinError),
 }
 
 /// A running gateway. Dropping it cuts every connection; [`Handle::shutdown`] drains first.
@@ -79,7 +81,8 @@ pub async fn start(config: Config) -> Result<Handle, StartError> {
         tracing::warn!("{}", admin::NO_TOKEN);
     }
     let discovered = Discovered::default().refreshed(&config).await;
-    let gateway = Arc::new(Gateway::new(config, discovered)?);
+    // The ledger's threads inherit the priority of this one, which is that of background work.
+    let gateway = Arc::new(spawn_blocking(|| Gateway::new(config, discovered)).await??);
 
     let mut background = JoinSet::new();
     background.spawn(backend::watch_all(gateway.clone()));

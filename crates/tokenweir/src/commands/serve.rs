@@ -3,15 +3,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::builder::BoolishValueParser;
-use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 use weir_config::{Config, ConfigError, Overrides, Port, parse_address, parse_backend_url};
 
 use crate::usage::WrongUsage;
-
-/// Under load, requests then pass each step together, which keeps its code in the processor's cache. With
-/// tokio's 61 a request cost 7% more.
-const TASKS_BETWEEN_POLLS: u32 = 512;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,10 +56,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).with_ansi(colour);
     // It would report a failed write with `eprintln!`, which on a full disk ends the thread that logged.
     log.log_internal_errors(false).init();
-    // On one core there is no work to steal, and nothing to pay for it.
-    let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
-    let mut builder = if has_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    let runtime = builder.event_interval(TASKS_BETWEEN_POLLS).enable_all().build()?;
+    let runtime = crate::runtime::for_serving()?;
     let served = runtime.block_on(serve(config, move || Config::load(args.config.as_deref(), &overrides)));
     // The ledger is closed. A slow query or name lookup that is still running has nothing to save.
     runtime.shutdown_background();
