@@ -9,9 +9,8 @@ mod party;
 mod reader;
 
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -69,25 +68,11 @@ pub struct Flight {
 
 impl Flight {
     pub fn launch_alone(client: &Client, plan: Plan) {
-        let mut flight = Self::prepare(client.gateway(), Audience::One(client.call().clone()), plan, None);
-        // The request goes out at once, and not when the new task gets its turn.
-        if flight.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
-            tokio::spawn(flight);
-        }
+        Self::launch(client.gateway(), Audience::One(client.call().clone()), plan, None);
     }
 
     /// `waiting_since` is for a request that has waited as a joiner.
     pub fn launch(gateway: &Arc<Gateway>, audience: Audience, plan: Plan, waiting_since: Option<Moment>) {
-        tokio::spawn(Self::prepare(gateway, audience, plan, waiting_since));
-    }
-
-    /// Boxed, since spawning would copy it several times.
-    fn prepare(
-        gateway: &Arc<Gateway>,
-        audience: Audience,
-        plan: Plan,
-        waiting_since: Option<Moment>,
-    ) -> Pin<Box<impl Future<Output = ()> + use<>>> {
         let Plan { arrival, cargo, fields, usage_added } = plan;
         let (gateway, tenant) = (gateway.clone(), arrival.tenant.clone());
         let (id, orders) = gateway.dispatcher.arrive(arrival, waiting_since);
@@ -105,7 +90,8 @@ impl Flight {
             has_declared_length: false,
             stop,
         };
-        Box::pin(Box::new(flight).run(orders, Box::new(cargo)))
+        // Boxed, since spawning would copy it several times.
+        tokio::spawn(Box::pin(Box::new(flight).run(orders, Box::new(cargo))));
     }
 
     async fn run(mut self: Box<Self>, orders: Arc<Orders>, cargo: Box<Cargo>) {
@@ -115,8 +101,10 @@ impl Flight {
             stop = audience.deserted() => stop,
             stop = self.fly(&orders, cargo) => stop,
         };
-        // The client has all that it needs, so its answer goes out before the books are done.
+        // The client has all that it needs, so its answer goes out before the books are done. Under load, the second
+        // turn lets all the ready answers go out back to back, which wakes their readers a quarter as often.
         if self.stop == Stop::Ended && self.has_declared_length {
+            let_others_run().await;
             let_others_run().await;
         }
     }
