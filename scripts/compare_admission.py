@@ -9,16 +9,16 @@ import argparse
 import json
 import re
 import socket
-import subprocess
 import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+
+from processes import free_port, running
 
 OVERLOAD = 1.33
 CHAT_IN_FLOOD = 0.4
@@ -45,10 +45,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--binary", default="target/release/tokenweir")
     parser.add_argument("--keep", type=Path, help="keep tokenweir's ledger in this new folder")
-    split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
-    arguments = parser.parse_args(sys.argv[1:split])
-    arguments.workload = sys.argv[split + 1 :]
-    return arguments
+    parser.add_argument("load_flags", nargs="*")
+    return parser.parse_intermixed_args()
 
 
 def engine_sum(engine: str, names: str) -> float:
@@ -70,20 +68,6 @@ def wait_until_idle(engine: str) -> None:
 def stolen_seconds() -> float:
     """Time that the hypervisor gave to others. A run with much of it is not worth keeping."""
     return int(Path("/proc/stat").read_text().split()[8]) / 100
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return int(server.getsockname()[1])
-
-
-@contextmanager
-def running(command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
 
 
 def tokenweir_command(arguments: argparse.Namespace, port: int, folder: Path, keys: str = "") -> list[str]:
@@ -155,7 +139,7 @@ def load_command(arguments: argparse.Namespace, url: str, name: str, load: float
     objective = ["--ttft", f"{round(arguments.ttft * 1000)}ms"]
     objective += ["--min-tokens-per-second", str(arguments.min_tokens_per_second)]
     who = ["--class", name, "--tenant", name, "--seed", str(seed)]
-    return [arguments.binary, "load", url, "--json", *traffic, *objective, *who, *arguments.workload]
+    return [arguments.binary, "load", url, "--json", *traffic, *objective, *who, *arguments.load_flags]
 
 
 def measure(arguments: argparse.Namespace, front: str) -> tuple[Any, float]:

@@ -5,14 +5,14 @@ HAProxy gives one mock engine a port for each backend, so every scrape is a real
 """
 
 import argparse
-import socket
 import subprocess
 import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from proxies.rig import Plan, Rig, cpu_seconds, pinned, resident_kib, start_rig
+from processes import cpu_seconds, free_port
+from proxies.rig import Plan, Rig, pinned, resident_kib, start_rig
 
 # Below the ports that the system hands out.
 FIRST_PORT = 21_000
@@ -22,9 +22,9 @@ LOAD = Plan(connections=16, period_ms=32)
 
 
 def cores_used(pid: int) -> float:
-    began, before = time.monotonic(), cpu_seconds([pid])
+    began, before = time.monotonic(), cpu_seconds(pid)
     time.sleep(SECONDS)
-    return (cpu_seconds([pid]) - before) / (time.monotonic() - began)
+    return (cpu_seconds(pid) - before) / (time.monotonic() - began)
 
 
 def measure(binary: str, rig: Rig, backends: int) -> str:
@@ -35,8 +35,7 @@ def measure(binary: str, rig: Rig, backends: int) -> str:
         config.write_text(f"listen all\nbind 127.0.0.1:{ports[0]}-{ports[-1]}\nserver mock {rig.mock}\n")
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         stack.enter_context(pinned(rig.core, ["haproxy", "-db", "-n", "5000", "-f", str(config)], **quiet))
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        address = f"127.0.0.1:{free_port()}"
         flags = ["--upstream", ",".join(f"127.0.0.1:{port}" for port in ports), "--data-dir", str(folder)]
         command = [binary, "serve", *flags, "--listen", address, "--admin", "127.0.0.1:0"]
         gateway = stack.enter_context(pinned(0, command, **quiet))
@@ -54,7 +53,7 @@ def measure(binary: str, rig: Rig, backends: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", default="target/release/tokenweir")
-    parser.add_argument("--rig", type=Path, default=Path("target/release/rig"))
+    parser.add_argument("--rig", type=Path, default=Path("target/release/examples/rig"))
     parser.add_argument("--backends", default="1,50,250,1000")
     arguments = parser.parse_args()
     print("backends idle cores us a request   MiB")

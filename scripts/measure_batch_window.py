@@ -7,7 +7,6 @@ a change in the machine's speed falls on all of them. The method is in docs/embe
 
 import argparse
 import json
-import os
 import random
 import statistics
 import tempfile
@@ -19,7 +18,7 @@ from http.client import HTTPConnection
 from itertools import product
 from pathlib import Path
 
-from serving import serving
+from processes import cpu_seconds, serving
 
 TEXT = "how why when river water stone bridge price order account open close find send small large old new"
 
@@ -65,11 +64,6 @@ def call(arguments: argparse.Namespace, address: str, start: float) -> list[floa
                 raise SystemExit(f"{reply.status}: {answer!r}")
             latencies.append(time.monotonic() - sent)
     return latencies
-
-
-def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def measure(arguments: argparse.Namespace, callers: int, window: str) -> tuple[float, float, float]:

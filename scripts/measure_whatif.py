@@ -10,7 +10,7 @@ import json
 import subprocess
 from pathlib import Path
 
-from serving import serving
+from processes import serving
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -11,13 +11,12 @@ import json
 import math
 import re
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from compare_admission import free_port, running
+from processes import serving
 
 REQUEST_ID = re.compile(rb"^x-request-id: *(\S+)", re.IGNORECASE | re.MULTILINE)
 REPORTED_PREFILL = re.compile(rb'"time_to_first_token_ms":([0-9.]+)')
@@ -72,26 +71,16 @@ async def main() -> None:
     parser.add_argument("engine", help="such as http://127.0.0.1:8000")
     parser.add_argument("--binary", default="target/release/tokenweir")
     parser.add_argument("--observe", action="store_true")
-    split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
-    arguments = parser.parse_args(sys.argv[1:split])
+    parser.add_argument("load_flags", nargs="*")
+    arguments = parser.parse_intermixed_args()
 
     reported: dict[str, float] = {}
-    relay, listen = await start_relay(arguments.engine, reported), f"127.0.0.1:{free_port()}"
+    relay = await start_relay(arguments.engine, reported)
     with tempfile.TemporaryDirectory() as folder:
-        serve = [
-            arguments.binary,
-            "serve",
-            "--listen",
-            listen,
-            "--admin",
-            "127.0.0.1:0",
-            "--data-dir",
-            folder,
-        ]
-        serve += ["--upstream", f"http://127.0.0.1:{relay.sockets[0].getsockname()[1]}"]
-        with running(serve + ["--observe"] * arguments.observe):
+        flags = ["--upstream", f"http://127.0.0.1:{relay.sockets[0].getsockname()[1]}", "--data-dir", folder]
+        with serving(arguments.binary, *flags, f"--observe={arguments.observe}") as address:
             await asyncio.sleep(2)
-            load = [arguments.binary, "load", f"http://{listen}", *sys.argv[split + 1 :]]
+            load = [arguments.binary, "load", f"http://{address}", *arguments.load_flags]
             await asyncio.to_thread(subprocess.run, load, stdout=subprocess.DEVNULL, check=True)
         sql = "SELECT id, prefill_ms, ttft_ms FROM requests WHERE split_source = 'estimated' AND ttft_ms > 0"
         answer = subprocess.check_output([arguments.binary, "query", "--json", "--data-dir", folder, sql])

@@ -1,13 +1,12 @@
+#!/usr/bin/env python3
 """Times the dashboard's calls for each range and several filters, and prints the slowest of each kind.
-
-Usage: time_admin_api.py ADMIN_URL
 
 The filters fit the traffic of `cargo bench -p weir-ledger -- fill`. Each range ends at the newest request.
 Each call is made twice, since the first may have to read the disk.
 """
 
+import argparse
 import json
-import sys
 import time
 import urllib.error
 import urllib.parse
@@ -30,9 +29,9 @@ FILTERS = [
 ]
 
 
-def get(path: str) -> dict[str, Any]:
+def get(api: str, path: str) -> dict[str, Any]:
     try:
-        with urllib.request.urlopen(f"{sys.argv[1]}/api/v1/{path}") as answer:
+        with urllib.request.urlopen(f"{api}/{path}") as answer:
             return dict(json.load(answer))
     except urllib.error.HTTPError as refusal:
         if b"has no requests" not in refusal.read():
@@ -40,8 +39,8 @@ def get(path: str) -> dict[str, Any]:
         return {}
 
 
-def calls() -> Iterator[tuple[str, str]]:
-    first, last = (get(f"requests?order={order}&limit=1")["requests"][0] for order in ["oldest", "newest"])
+def calls(api: str) -> Iterator[tuple[str, str]]:
+    first, last = (get(api, f"requests?order={end}&limit=1")["requests"][0] for end in ["oldest", "newest"])
     start, end = (datetime.fromisoformat(record["arrived_at"]) for record in [first, last])
     yield "why", f"why/{first['id']}"
     for span in sorted({min(timedelta(seconds=seconds), end - start) for seconds in SPANS}):
@@ -60,21 +59,24 @@ def calls() -> Iterator[tuple[str, str]]:
             yield "slowest requests", f"requests?{selected}&order=slowest"
 
 
-def milliseconds(path: str) -> float:
+def milliseconds(api: str, path: str) -> float:
     started = time.perf_counter()
-    get(path)
+    get(api, path)
     return (time.perf_counter() - started) * 1e3
 
 
 def main() -> None:
-    times = defaultdict(list)
-    for kind, path in calls():
-        first = milliseconds(path)
-        times[kind].append((milliseconds(path), first, path))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("admin", help="such as http://127.0.0.1:8401")
+    api, times = f"{parser.parse_args().admin}/api/v1", defaultdict(list)
+    for kind, path in calls(api):
+        first = milliseconds(api, path)
+        times[kind].append((milliseconds(api, path), first, path))
     for kind, timed in times.items():
         median, (slowest, _, path) = sorted(timed)[len(timed) // 2][0], max(timed)
         first = max(first for _, first, _ in timed)
         print(f"{kind:17} median {median:4.0f} ms, slowest {slowest:4.0f}, at first {first:4.0f}: {path}")
 
 
-main()
+if __name__ == "__main__":
+    main()

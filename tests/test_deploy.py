@@ -22,15 +22,8 @@ def serve(servers: Servers, platform: str, *variables: str) -> Gateway:
     config.write_text(re.sub(r"http://\S+:8000", engine.url, text))
     address, admin, data_dir = free_address(), free_address(), servers.folder / "data"
     places = {"CONFIG": config, "LISTEN": address, "ADMIN": admin, "DATA_DIR": data_dir}
-    command = [
-        "env",
-        *(f"TOKENWEIR_{name}={at}" for name, at in places.items()),
-        *variables,
-        TOKENWEIR,
-        "serve",
-    ]
-    server = servers.start(command, address, f"http://{admin}/readyz")
-    return Gateway(server.process, server.url, server.log, f"http://{admin}", data_dir)
+    settings = [f"TOKENWEIR_{name}={at}" for name, at in places.items()]
+    return servers.serve(["env", *settings, *variables, TOKENWEIR, "serve"], address, admin, data_dir)
 
 
 def test_the_systemd_config_is_valid_and_the_autoscalers_query_gives_a_number(servers: Servers) -> None:

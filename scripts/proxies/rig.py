@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import subprocess
-import time
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -48,11 +47,6 @@ def family(pid: int) -> list[int]:
             for child in (task / "children").read_text().split():
                 pids += family(int(child))
     return pids
-
-
-def cpu_seconds(pids: list[int]) -> float:
-    """User and system time, of threads that have ended too. The id is that of clock_getcpuclockid(3)."""
-    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
 
 
 def resident_kib(pid: int) -> int:

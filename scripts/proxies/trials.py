@@ -7,8 +7,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from processes import cpu_seconds
+
 from .contenders import Proxy
-from .rig import Plan, Rig, RunError, Score, cpu_seconds, family, pinned, resident_kib
+from .rig import Plan, Rig, RunError, Score, family, pinned, resident_kib
 
 Figures = dict[str, float]
 
@@ -68,9 +70,9 @@ class Trial:
             pids = family(self.proxy.pid)
             for load in loads:
                 load.begin()
-            began, cpu_before = time.monotonic(), cpu_seconds(pids)
+            began, cpu_before = time.monotonic(), cpu_seconds(*pids)
             time.sleep(self.seconds)
-            cpu_share = (cpu_seconds(pids) - cpu_before) / (time.monotonic() - began)
+            cpu_share = (cpu_seconds(*pids) - cpu_before) / (time.monotonic() - began)
             for load in loads:
                 load.end()
             resident = resident_kib(self.proxy.pid)
