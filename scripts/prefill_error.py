@@ -86,6 +86,8 @@ async def main() -> None:
         answer = subprocess.check_output([arguments.binary, "query", "--json", "--data-dir", folder, sql])
 
     rows = [row for row in json.loads(answer)["rows"] if row[0] in reported]
+    if not rows:
+        raise SystemExit("The engine timed no streamed request. Does it have --enable-per-request-metrics?")
     errors = [(abs(estimate - reported[name]), reported[name], ttft) for name, estimate, ttft in rows]
     print(f"{len(errors)} requests")
     print("Error over the reported prefill:", summary([error / prefill for error, prefill, _ in errors]))
