@@ -4,8 +4,8 @@ use std::io;
 
 use tokio::runtime::{Builder, Runtime};
 
-/// Under load, requests then pass each step together, which keeps its code in the processor's cache. With
-/// tokio's 61 a request cost 7% more.
+/// Under load, requests then pass each step together, which keeps its code in the processor's cache. Tokio's
+/// 61 would cut such a round short.
 const TASKS_BETWEEN_POLLS: u32 = 1024;
 
 pub fn for_serving() -> io::Result<Runtime> {
