@@ -25,7 +25,8 @@ T = TypeVar("T")
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", Path(__file__).parent.parent / "target"))
 TOKENWEIR = os.environ.get("TOKENWEIR_TEST_BINARY", str(TARGET / "debug" / "tokenweir"))
 MODEL = "smollm2"
-PATIENCE_SECONDS = 120
+# Only a failure waits this long. On a slow and busy machine LiteLLM takes over 2 minutes to start.
+PATIENCE_SECONDS = 360
 # Below those that the system hands out, one of which a connection could take before its server has bound it.
 UNUSED_PORTS = iter(range(random.randrange(10_000, 30_000), 32_768))
 
