@@ -93,8 +93,29 @@ pub(super) fn percentiles<const N: usize>(
     )
 }
 
-/// How much longer than usual the last requests took to end: the time that an overloaded engine needs to catch up.
+/// The time that an overloaded engine needs to catch up.
 pub(super) fn backlog_seconds(rows: &[Row], seconds: f64) -> f64 {
+    lateness_seconds(rows, seconds).max(unwritten_seconds(rows, seconds))
+}
+
+/// How long the tokens that were still due at the end would take, if that is longer than an answer takes. It finds the
+/// backlog of one class, which the median hides while the others are served at once.
+fn unwritten_seconds(rows: &[Row], seconds: f64) -> f64 {
+    let (mut written, mut unwritten, mut token_seconds) = (0.0, 0.0, 0.0);
+    for row in rows.iter().filter(|row| row.outcome.is_whole()) {
+        let end = row.dispatch() + row.in_engine;
+        let writing = (end - row.ttft.map_or(row.dispatch(), |ttft| row.arrival + ttft)).max(1e-3);
+        let (tokens, late_share) = (f64::from(row.output_tokens) * row.weight, (end - seconds) / writing);
+        unwritten += tokens * late_share.clamp(0.0, 1.0);
+        written += tokens * (1.0 - late_share).clamp(0.0, 1.0);
+        token_seconds += tokens * writing;
+    }
+    let (needed, usual) = (seconds * unwritten / written, token_seconds / (written + unwritten));
+    if needed.is_finite() && needed > usual { needed } else { 0.0 }
+}
+
+/// How much longer than usual the last requests took to end.
+fn lateness_seconds(rows: &[Row], seconds: f64) -> f64 {
     let median = |from: f64, to: f64| {
         let part = rows
             .iter()

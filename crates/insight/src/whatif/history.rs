@@ -37,25 +37,23 @@ impl Recording {
 
     /// Of several, the one under which most requests came.
     fn find_config(&mut self, events: &[&ServiceEvent]) {
-        let mut configs: Vec<_> =
-            events.iter().filter(|event| event.kind == ServiceEventKind::Config).collect();
-        configs.dedup_by(|later, earlier| later.settings == earlier.settings);
-        let starts = configs.iter().map(|event| event.at.duration_since(self.range.from).as_secs_f64());
+        let configs = settings_in_force(events);
+        let starts = configs.iter().map(|(at, _)| at.duration_since(self.range.from).as_secs_f64());
         let spans = starts.clone().zip(starts.skip(1).chain([f64::INFINITY]));
         let requests = spans.map(|(from, to)| match to > 0.0 {
             true => weight(self.rows.iter().filter(|row| (from..to).contains(&row.arrival))),
             false => 0.0,
         });
-        let Some((_, usual)) = requests.zip(&configs).max_by(|a, b| a.0.total_cmp(&b.0)) else { return };
-        match Config::from_recorded(&usual.settings) {
+        let Some((_, (_, usual))) = requests.zip(&configs).max_by(|a, b| a.0.total_cmp(&b.0)) else { return };
+        match Config::from_recorded(usual) {
             Ok(mut config) => {
                 config.backends.retain(|backend| self.backends.contains(&backend.name));
                 self.config = Some(config);
             }
             Err(error) => self.remarks.push(format!("The settings in the ledger cannot be read: {error}")),
         }
-        if let [_, .., last] = configs[..] {
-            self.note_change(last.at, "The gateway's settings");
+        if let [_, .., (changed_at, _)] = configs[..] {
+            self.note_change(changed_at, "The gateway's settings");
         }
     }
 
@@ -65,4 +63,26 @@ impl Recording {
                 .push(format!("{what} changed at {} UTC, so choose a range on one side of that.", time(at)));
         }
     }
+}
+
+/// The gateway's whole settings from each change on, whether a config or an operator made it.
+fn settings_in_force(events: &[&ServiceEvent]) -> Vec<(Timestamp, BTreeMap<String, String>)> {
+    let mut history: Vec<(Timestamp, BTreeMap<String, String>)> = Vec::new();
+    for event in events {
+        let settings = match (event.kind, history.last()) {
+            (ServiceEventKind::Config, _) => event.settings.clone(),
+            // It holds only the keys that it changed, with no value for one that it unset.
+            (ServiceEventKind::Action, Some((_, before))) => {
+                let mut settings = before.clone();
+                settings.extend(event.settings.clone());
+                settings.retain(|_, value| !value.is_empty());
+                settings
+            }
+            _ => continue,
+        };
+        if history.last().is_none_or(|(_, before)| *before != settings) {
+            history.push((event.at, settings));
+        }
+    }
+    history
 }

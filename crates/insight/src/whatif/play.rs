@@ -98,8 +98,8 @@ impl Stage<'_> {
         let mut scenario = Scenario::new(&vec![self.profile; replicas], requests.collect(), seed as u64);
         let mut backends = std::mem::take(&mut scenario.config.backends);
         for (backend, given) in backends.iter_mut().zip(self.config.backends.iter().cycle()) {
-            *backend =
-                Backend { max_concurrency: given.max_concurrency, gates: given.gates, ..backend.clone() };
+            let Backend { max_concurrency, gates, observe, .. } = *given;
+            *backend = Backend { max_concurrency, gates, observe, ..backend.clone() };
         }
         let places: BTreeMap<Name, usize> =
             backends.iter().map(|backend| backend.name.clone()).zip(seed * replicas..).collect();

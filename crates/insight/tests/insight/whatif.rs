@@ -125,6 +125,51 @@ fn the_baseline_is_the_config_under_which_most_requests_came() {
 }
 
 #[test]
+fn what_an_operator_changed_is_part_of_the_baseline() {
+    let mut capped = on(ENGINE, 10.0);
+    capped.config.backends[0].max_concurrency = Some(6);
+    let mut started = Config { observe: true, ..capped.config.clone() };
+    started.classes.values_mut().for_each(|class| class.observe = Some(true));
+    let unset = started.classes.keys().map(|class| (format!("classes.{class}.observe"), String::new()));
+    let enforce: BTreeMap<_, _> = unset.chain([("observe".into(), "false".into())]).collect();
+    for (enforced_at, is_in_range) in [(-30, false), (1, true)] {
+        let mut recording = recording(&records(&capped));
+        recording.add_events(&[
+            event(-60, ServiceEventKind::Config, started.recorded()),
+            event(enforced_at, ServiceEventKind::Action, enforce.clone()),
+            // As a cancel is, which changes no setting.
+            event(10, ServiceEventKind::Action, BTreeMap::new()),
+        ]);
+        let answer = whatif(Subject::Ledger(&recording, None), &Question::default()).unwrap();
+        let fit = answer.fit.as_ref().unwrap();
+        assert!(fit.good && fit.replayed.queue_ms.unwrap().p95 > 500.0, "{answer}");
+        assert_eq!(
+            answer.notes.iter().any(|note| note.contains("settings changed")),
+            is_in_range,
+            "{answer}"
+        );
+    }
+}
+
+#[test]
+fn an_engine_is_credited_with_no_more_than_it_can_do_whichever_class_is_behind() {
+    let engine = Profile { max_sequences: 4, ..ENGINE };
+    let most_tokens_per_second = 4.0 / engine.step_seconds;
+    for batch_every in [1, 3, 5] {
+        let mut mixed = on(engine, 6.0);
+        for (number, request) in mixed.requests.iter_mut().enumerate() {
+            let (class, tokens) = if number % batch_every == 0 { ("batch", 200) } else { ("standard", 10) };
+            (request.class, request.job.output_tokens) = (class.into(), tokens);
+        }
+        let fit = ask(&records(&mixed), &Question::default()).fit.unwrap();
+        for figures in [fit.recorded, fit.replayed] {
+            let share = figures.output_tokens_per_second / most_tokens_per_second;
+            assert!((0.55..1.0).contains(&share), "one in {batch_every} is batch: {share}");
+        }
+    }
+}
+
+#[test]
 fn slots_and_config_are_read_from_behind_a_page_of_other_events() {
     let (directory, mut light) = (tempfile::tempdir().unwrap(), on(ENGINE, 2.0));
     light.requests.truncate(5);
