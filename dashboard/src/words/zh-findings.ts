@@ -20,6 +20,10 @@ export const FINDINGS: Record<string, [string, string]> = {
     "没有健康的后端，请求只能等待",
     "查明后端为何不可用。再加一个副本即可在故障时接管。",
   ],
+  "queue_bound.silent_engine": [
+    "有后端占着请求，却没有任何输出",
+    "查看引擎日志；若已卡死请重启，此时它的健康检查仍可能通过。未使用 --observe 时，另一个副本可以接管。",
+  ],
   "queue_bound.pool": [
     "资源池已满，请求只能等待",
     "调高该资源池的 concurrency，或在其他资源池上设置 lend = true。",

@@ -1,4 +1,4 @@
-//! Whether requests suffer enough for a latency finding: by waiting, or by slow answers.
+//! Whether requests suffer enough for a latency finding: by waiting, or by slow answers. Also which have failed.
 
 use std::collections::BTreeMap;
 
@@ -44,6 +44,15 @@ pub fn was_refused_for_room(row: &Record) -> bool {
         Reason::EngineOverloaded,
     ];
     row.reason.is_some_and(|reason| FOR_ROOM.contains(&reason))
+}
+
+pub fn has_failed(row: &Record) -> bool {
+    match row.outcome {
+        _ if row.reason == Some(Reason::Cancelled) => false,
+        Some(Outcome::StreamBroken | Outcome::UpstreamError) => !was_refused_for_room(row),
+        Some(Outcome::Timeout) => row.reason != Some(Reason::ReceiveTimeout),
+        _ => row.reason == Some(Reason::NoBackend),
+    }
 }
 
 impl<'a> Waits<'a> {

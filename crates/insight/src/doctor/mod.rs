@@ -98,8 +98,8 @@ fn read_and_diagnose(
     Ok(Diagnosis {
         status,
         verdict,
+        phases: summary::heavy_phases(&case, &findings),
         findings,
-        phases: summary::heavy_phases(&case),
         not_checked: summary::not_checked(&case),
         range,
         filters: selection.filters,

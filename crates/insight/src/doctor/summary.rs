@@ -5,6 +5,7 @@ use weir_types::{EngineSample, Name, Phase, Reason, Record};
 
 use super::case::Case;
 use super::draft::requests;
+use super::harm::has_failed;
 use super::onset::FEWEST_PERIOD_ROWS;
 use super::rows::{Rows, backend, ratio, slot_ms, wait_ms};
 use super::{Finding, FindingId, HeavyPhase, Helps, NotChecked, Status};
@@ -46,6 +47,13 @@ pub fn verdict(
         };
         return (Status::NoData, format!("No data: {why}."));
     };
+    let failed = case.rows.only(has_failed);
+    if failed.len() == case.rows.len() {
+        let failed = requests(failed.requests());
+        let verdict =
+            format!("No data: this range has only {failed} that failed; see `tokenweir report --by reason`.");
+        return (Status::NoData, verdict);
+    }
     let mut sentence = format!(
         "Nothing to manage: the p95 wait over {} was {}, so this service needs no queue management",
         requests(case.rows.requests()),
@@ -57,21 +65,29 @@ pub fn verdict(
             duration(own_ms)
         );
     }
+    if failed.len() > 0 {
+        sentence += &format!("; {} failed (see `tokenweir report --by reason`)", requests(failed.requests()));
+    }
     if case.rows.share_of(&all) < 0.9 {
         sentence += &format!("; another {rejected} {fate} (see `tokenweir report --by reason`)");
     }
     (Status::Healthy, sentence + ".")
 }
 
-pub fn heavy_phases(case: &Case<'_>) -> Vec<HeavyPhase> {
-    let total_ms = case.rows.sum(|row| row.total_ms);
-    let share = |of: &dyn Fn(&Record) -> f64| ratio(case.rows.sum(of), total_ms);
+pub fn heavy_phases(case: &Case<'_>, findings: &[Finding]) -> Vec<HeavyPhase> {
+    // The time spent trying to connect is booked as the engine's, and none of the remedies would shorten it.
+    let rows = case.rows.only(|row| row.reason != Some(Reason::ConnectFailed));
+    let total_ms = rows.sum(|row| row.total_ms);
+    let share = |of: &dyn Fn(&Record) -> f64| ratio(rows.sum(of), total_ms);
     let unseen_decode = share(&|row| {
         if row.streamed || row.phases.decode_ms < LONG_MS / 2.0 { 0.0 } else { row.phases.decode_ms }
     });
+    let has_outage =
+        findings.iter().any(|finding| matches!(&*finding.variant, "no_backend" | "silent_engine"));
     let remedy = |phase| match phase {
         Phase::Receive => "smaller request bodies, or a faster link from the client",
         Phase::Prepare => "smaller request bodies, or more CPU for the gateway",
+        Phase::Queue | Phase::EngineWait if has_outage => "a backend that works",
         Phase::Queue | Phase::EngineWait => {
             "more capacity, or pools that keep short requests apart from long ones"
         }
@@ -125,7 +141,7 @@ pub fn not_checked(case: &Case<'_>) -> Vec<NotChecked> {
             case.rows.only(|row| row.max_gap_ms.is_some()).len() == 0,
             FindingId::PrefillInterference,
             "streams",
-            "stalls in the middle of an answer: none was streamed",
+            "stalls in the middle of an answer: no stream gave two tokens",
         ),
     ];
     let of_requests = of_requests.into_iter().filter(|(lacks, ..)| *lacks).map(|(_, id, missing, text)| {

@@ -1,12 +1,13 @@
 //! A short form of the doctor's benchmark, and what it must say where there is little to go on.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use weir_config::{Config, Overrides};
 use weir_insight::doctor::{Diagnosis, FindingId, Status, doctor, doctor_with_open};
 use weir_ledger::{Dimension, Reader, Selection};
-use weir_sim::{HEALTHY, INCIDENTS, Run, Staging};
-use weir_types::{Outcome, Phases, Reason, Record, Route};
+use weir_sim::{Fault, FaultKind, HEALTHY, INCIDENTS, Run, Staging};
+use weir_types::{Moment, Outcome, Phases, Reason, Record, Route};
 
 use crate::staged::{at, diagnose, is_right, write};
 
@@ -82,6 +83,42 @@ fn no_requests_or_only_invalid_ones_is_no_data_and_not_health() {
         }
     };
     assert_eq!(with_ledger("light chat", reject, examine).status, Status::NoData);
+}
+
+#[test]
+fn failures_that_are_too_few_for_a_finding_are_still_in_the_verdict() {
+    for (kept, status) in [(2, Status::NoData), (4, Status::Healthy)] {
+        let fail_two = |run: &mut Run| {
+            run.played.truncate(kept);
+            for record in run.played.iter_mut().take(2).map(|played| &mut played.record) {
+                (record.outcome, record.reason) = (Some(Outcome::UpstreamError), Some(Reason::ConnectFailed));
+            }
+        };
+        let diagnosis = with_ledger("light chat", fail_two, examine);
+        assert_eq!((diagnosis.status, diagnosis.phases.is_empty()), (status, status == Status::NoData));
+        assert!(
+            diagnosis.verdict.contains(" 2 requests") && diagnosis.verdict.contains("failed"),
+            "{diagnosis}"
+        );
+    }
+}
+
+#[test]
+fn an_engine_that_hangs_is_not_taken_for_one_that_is_full() {
+    for (has_metrics, streamed) in [(true, true), (true, false), (false, true), (false, false)] {
+        let mut scenario = staging("light chat").scenario(SECONDS, SEEDS[usize::from(!has_metrics)]);
+        // Enforcing would eject it.
+        scenario.config.observe = true;
+        scenario.faults = vec![Fault { at: Moment::from_seconds(60.0), engine: 0, kind: FaultKind::Hang }];
+        for request in &mut scenario.requests {
+            (request.streamed, request.leaves_after) = (streamed, Some(Duration::from_secs(60)));
+        }
+        let dir = tempfile::tempdir().unwrap();
+        let diagnosis = examine(&write(dir.path(), scenario.run()).unwrap());
+        let first = diagnosis.findings.first().map(|first| (&*first.variant, first.hypothesis));
+        assert_eq!(first, Some(("silent_engine", !has_metrics)), "{diagnosis}");
+        assert!(!diagnosis.to_string().contains("capacity"), "{diagnosis}");
+    }
 }
 
 #[test]

@@ -1,10 +1,10 @@
 //! Answers that end badly, often under a status of 200.
 
-use weir_types::{Outcome, Reason, Record};
+use weir_types::{Outcome, Reason};
 
 use crate::doctor::case::Case;
 use crate::doctor::draft::{Draft, Rank, requests};
-use crate::doctor::harm::{FEWEST_ROWS, was_refused_for_room};
+use crate::doctor::harm::{FEWEST_ROWS, has_failed};
 use crate::doctor::rows::{backend, highest, output_tokens, tenant};
 use crate::doctor::{FindingId, Helps, Layer, Severity};
 use crate::text::{count, percent};
@@ -13,15 +13,6 @@ const MATERIAL_BROKEN_SHARE: f64 = 0.01;
 const MATERIAL_TRUNCATED_SHARE: f64 = 0.05;
 /// A caller that allows so few tokens wants a label or a score, and means to be cut off.
 const DELIBERATE_MAX_TOKENS: u32 = 2;
-
-fn has_failed(row: &Record) -> bool {
-    match row.outcome {
-        _ if row.reason == Some(Reason::Cancelled) => false,
-        Some(Outcome::StreamBroken | Outcome::UpstreamError) => !was_refused_for_room(row),
-        Some(Outcome::Timeout) => row.reason != Some(Reason::ReceiveTimeout),
-        _ => row.reason == Some(Reason::NoBackend),
-    }
-}
 
 pub fn broken_streams(case: &Case<'_>) -> Option<Draft> {
     let failed = case.rows.only(has_failed);

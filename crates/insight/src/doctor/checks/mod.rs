@@ -5,6 +5,7 @@ mod callers;
 mod endings;
 mod engine;
 mod queue;
+mod silence;
 mod streams;
 mod traffic;
 
@@ -21,7 +22,7 @@ pub const ALL: &[fn(&Case<'_>) -> Option<Draft>] = &[
     traffic::workload_shift,
     traffic::noisy_tenant,
     queue::head_of_line,
-    queue::queue_bound,
+    |case| silence::silent_engine(case).or_else(|| queue::queue_bound(case)),
     engine::kv_pressure,
     engine::small_batches,
     streams::slow_decode,
