@@ -149,10 +149,14 @@ impl Flight {
             self.audience.mark_dispatched(now, &backend);
             backend.take_on(now, self.fields.choices);
             let origin = backend.origin();
-            self.backend = Some(backend);
+            let backend = self.backend.insert(backend);
 
+            let note_resend = || {
+                self.audience.count_failover();
+                self.audience.mark_dispatched(gateway.clock.now(), backend);
+            };
             let sent = orders
-                .unless_aborted(origin.send(&cargo.request))
+                .unless_aborted(origin.send_noting(&cargo.request, note_resend))
                 .await
                 .and_then(|sent| sent.map_err(|error| error.reason()));
             let fault =
@@ -165,9 +169,6 @@ impl Flight {
                 continue;
             }
             let (head, reply) = sent.map_err(Stop::Cut)?;
-            if reply.was_resent {
-                self.audience.count_failover();
-            }
             self.begin_answer(head);
             return Ok(reply);
         }

@@ -159,28 +159,49 @@ async fn a_client_that_waits_to_be_asked_and_sends_slowly_is_timed_as_receiving(
     assert!(weir.record("slow").await.phases.receive_ms >= 100.0);
 }
 
-#[tokio::test]
-async fn a_pooled_socket_that_closes_as_it_is_reused_costs_one_retry() {
-    let (weir, mut engine) = setup("").await;
-    let sent = weir.chat("first", CHAT);
-    engine.next().await.reply(200, REPLY).await;
-    sent.answer().await.text().await;
-    // One of the gateway's own polls may take the pooled socket first, so the test goes round until it has it.
+/// Sends the request `id` and gives it as the engine got it, on a socket that has served another.
+async fn on_a_kept_socket(weir: &Weir, engine: &mut Engine, id: &str) -> (Sent, Exchange) {
+    // One of the gateway's own polls may take the kept socket first, so it goes round until it has it.
     loop {
-        let sent = weir.chat("again", CHAT);
-        let mut exchange = engine.next().await;
-        let was_reused = exchange.reuses > 0;
-        if was_reused {
-            drop(exchange);
-            exchange = engine.next().await;
-            assert_eq!(exchange.reuses, 0);
+        let sent = weir.chat(id, CHAT);
+        let exchange = engine.next().await;
+        if exchange.reuses > 0 {
+            return (sent, exchange);
         }
         exchange.reply(200, REPLY).await;
-        assert_eq!(sent.answer().await.text().await, REPLY);
-        if was_reused {
-            break;
-        }
+        sent.answer().await.text().await;
     }
+}
+
+#[tokio::test]
+async fn a_kept_socket_that_closes_as_it_is_reused_costs_one_resend_which_counts_however_it_ends() {
+    for (is_answered, ending) in [(true, "complete - 200"), (false, "upstream_error connection_lost 502")] {
+        let (weir, mut engine) = setup("").await;
+        let (sent, first) = on_a_kept_socket(&weir, &mut engine, "again").await;
+        pass(20).await;
+        drop(first);
+        let second = engine.next().await;
+        assert_eq!(second.reuses, 0);
+        if is_answered {
+            second.reply(200, REPLY).await
+        } else {
+            drop(second)
+        }
+        sent.answer().await.text().await;
+        assert_eq!(weir.ending("again").await, ending);
+        let record = weir.record("again").await;
+        assert!(record.failovers == 1 && record.phases.queue_ms >= 19.0, "{record:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_request_that_the_engine_took_and_then_dropped_is_not_sent_to_it_again() {
+    let (weir, mut engine) = setup("").await;
+    let (sent, taken) = on_a_kept_socket(&weir, &mut engine, "taken").await;
+    pass(1100).await;
+    drop(taken);
+    assert_eq!(sent.error().await, (502, "connection_lost".into()));
+    assert!(engine.has_no_request() && weir.record("taken").await.failovers == 0);
 }
 
 #[tokio::test]

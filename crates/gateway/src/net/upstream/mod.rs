@@ -31,6 +31,7 @@ use crate::{Connector, Socket};
 
 /// vLLM, SGLang and llama.cpp close a connection that has been idle for 5 s.
 const IDLE_LIMIT: Duration = Duration::from_secs(4);
+const LONGEST_ROUND_TRIP: Duration = Duration::from_secs(1);
 const MAX_IDLE: usize = 1024;
 const DESCRIPTOR_PAUSE: Duration = Duration::from_millis(250);
 
@@ -99,20 +100,26 @@ impl Origin {
         Self::new(url, Reach { address, api_key: None, ..self.reach.clone() })
     }
 
-    /// A pooled socket may be closed just as it is reused, so one that gives nothing earns a try on a fresh one.
     pub async fn send(self: &Arc<Self>, request: &Outbound) -> Result<(Head, Reply), SendError> {
-        let mut was_resent = false;
+        self.send_noting(request, || {}).await
+    }
+
+    /// A pooled socket may be closed just as it is reused, which earns a try on a fresh one.
+    pub async fn send_noting(
+        self: &Arc<Self>,
+        request: &Outbound,
+        note_resend: impl FnOnce(),
+    ) -> Result<(Head, Reply), SendError> {
         if let Some(socket) = self.take_idle() {
+            let began = Instant::now();
             match self.exchange(socket, request).await {
-                Err(SendError::Silent(_)) => was_resent = true,
+                Err(SendError::Silent(error)) if was_never_read(&error, began.elapsed()) => note_resend(),
                 answered => return answered,
             }
             self.resends.fetch_add((request.method != Method::GET).into(), Ordering::Relaxed);
         }
         let socket = Box::pin(self.connect()).await.map_err(SendError::Connect)?;
-        let (head, mut reply) = self.exchange(socket, request).await?;
-        reply.was_resent = was_resent;
-        Ok((head, reply))
+        self.exchange(socket, request).await
     }
 
     /// A whole reply of at most `max_bytes`, for our own polls. It waits for a descriptor if there is none,
@@ -187,6 +194,12 @@ impl Origin {
             idle.push_back((socket, Instant::now()));
         }
     }
+}
+
+/// A socket that is closed with a request unread is reset. One that was closed before it came says so within a round
+/// trip. Any later, the engine had taken the request, and would do its work twice.
+fn was_never_read(error: &io::Error, after: Duration) -> bool {
+    after < LONGEST_ROUND_TRIP || error.kind() == io::ErrorKind::ConnectionReset
 }
 
 async fn write(socket: &mut Socket, head: Vec<u8>, body: &[Bytes; 3]) -> io::Result<()> {

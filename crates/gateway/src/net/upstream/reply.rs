@@ -48,8 +48,6 @@ impl Head {
 }
 
 pub struct Reply {
-    /// The request went again, because a kept socket had closed.
-    pub was_resent: bool,
     /// `None` once the body has ended.
     socket: Option<Socket>,
     framing: Framing,
@@ -75,8 +73,7 @@ impl Reply {
             }
         };
         let pool = pool.filter(|_| parsed.keeps_alive);
-        let mut reply =
-            Self { was_resent: false, socket: Some(socket), framing: parsed.framing, first, pool };
+        let mut reply = Self { socket: Some(socket), framing: parsed.framing, first, pool };
         reply.release_if_ended();
         Ok((Head { status: parsed.status, headers: parsed.headers }, reply))
     }
