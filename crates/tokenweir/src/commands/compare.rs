@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use weir_insight::compare::{CompareQuery, compare};
 use weir_ledger::Range;
 
-use super::reading::{SelectionArgs, Source, span, time};
+use super::reading::{SelectionArgs, Source, end, span, time};
 use crate::output::show;
 use crate::usage::WrongUsage;
 
@@ -65,8 +65,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn range(text: &str) -> Result<Range, &'static str> {
     let (from, to) =
         text.split_once("..").ok_or("give two times with two dots between, such as 13:00..14:00")?;
+    let from = time(from)?;
     Ok(Range {
-        from: time(from)?,
-        to: if matches!(to.trim(), "" | "now") { Timestamp::MAX } else { time(to)? },
+        from,
+        to: if matches!(to.trim(), "" | "now") { Timestamp::MAX } else { end(to)?.after(Some(from)) },
     })
 }

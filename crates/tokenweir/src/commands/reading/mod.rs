@@ -1,6 +1,7 @@
 //! What the commands that read the ledger have in common.
 
 mod selection;
+mod times;
 
 use std::path::PathBuf;
 
@@ -9,7 +10,8 @@ use serde::de::DeserializeOwned;
 use weir_config::{ClickHouse, Config, KeySource, Overrides};
 use weir_ledger::Reader;
 
-pub use self::selection::{SelectionArgs, span, time};
+pub use self::selection::{SelectionArgs, span};
+pub use self::times::{end, time};
 use crate::admin_api;
 
 #[derive(clap::Args)]

@@ -1,10 +1,9 @@
 //! The flags that choose a range of time and filter requests.
 
 use jiff::Timestamp;
-use jiff::civil::DateTime;
-use jiff::tz::TimeZone;
 use weir_ledger::{Dimension, Selection};
 
+use super::times::{End, end, time};
 use crate::usage::WrongUsage;
 
 #[derive(clap::Args)]
@@ -17,8 +16,8 @@ pub struct SelectionArgs {
     #[arg(long, value_name = "TIME", value_parser = time)]
     from: Option<Timestamp>,
     /// Up to a time, which is not included
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    to: Option<Timestamp>,
+    #[arg(long, value_name = "TIME", value_parser = end)]
+    to: Option<End>,
     /// Only those with this value of any dimension, such as outcome=timeout,refused; repeatable
     #[arg(long = "where", visible_alias = "filter", value_name = "DIMENSION=VALUE", value_parser = filter)]
     filters: Vec<(Dimension, String)>,
@@ -56,8 +55,8 @@ impl SelectionArgs {
             (Dimension::Outcome, self.outcome),
         ];
         let short = short.into_iter().filter_map(|(dimension, value)| Some((dimension, value?)));
-        let mut selection =
-            Selection { since: self.since, from: self.from, to: self.to, ..Selection::default() };
+        let to = self.to.map(|end| end.after(self.from));
+        let mut selection = Selection { since: self.since, from: self.from, to, ..Selection::default() };
         for (dimension, value) in self.filters.into_iter().chain(self.tag).chain(short) {
             if selection.filters.insert(dimension.clone(), value).is_some() {
                 return Err(WrongUsage::new(format!("{dimension} is filtered twice")));
@@ -77,46 +76,4 @@ pub fn span(text: &str) -> Result<String, &'static str> {
 fn filter(text: &str) -> Result<(Dimension, String), String> {
     let (dimension, value) = text.split_once('=').ok_or("give a name, an equals sign and a value")?;
     Ok((dimension.parse()?, value.to_owned()))
-}
-
-pub fn time(text: &str) -> Result<Timestamp, &'static str> {
-    time_as_of(text, Timestamp::now()).ok_or(
-        "give a time such as 2026-03-01T14:00:00Z, \"2026-03-01 14:00\" or 14:00, or a span ago such as 2h",
-    )
-}
-
-fn time_as_of(text: &str, now: Timestamp) -> Option<Timestamp> {
-    let text = text.trim().trim_end_matches(" UTC");
-    let in_utc = |civil: DateTime| TimeZone::UTC.to_timestamp(civil).ok();
-    if let Ok(span) = humantime::parse_duration(text) {
-        return now.checked_sub(span).ok();
-    }
-    // A bare number could be a year, an hour or seconds since 1970.
-    if !text.contains([':', '-']) {
-        return None;
-    }
-    text.parse().ok().or_else(|| in_utc(text.parse().ok()?)).or_else(|| {
-        let clock = text.parse().ok().filter(|_| !text.contains(['+', '-']))?;
-        let today = in_utc(TimeZone::UTC.to_datetime(now).date().to_datetime(clock))?;
-        if today > now { today.checked_sub(jiff::SignedDuration::from_hours(24)).ok() } else { Some(today) }
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_time_is_read_as_people_write_it() {
-        let now = "2026-03-01T08:00:00Z".parse().unwrap();
-        let read = |text| time_as_of(text, now).map(|time| time.to_string());
-        for text in
-            ["2026-03-01T14:00:00+08:00", "2026-03-01 06:00", "2026-03-01 06:00:00 UTC", "06:00", "2h"]
-        {
-            assert_eq!(read(text).as_deref(), Some("2026-03-01T06:00:00Z"), "{text}");
-        }
-        assert_eq!(read("23:30").as_deref(), Some("2026-02-28T23:30:00Z"));
-        assert_eq!(read("2026-02-01").as_deref(), Some("2026-02-01T00:00:00Z"));
-        assert_eq!(["2026", "14:00+08:00", "soon", "999999y"].map(read), [const { None }; 4]);
-    }
 }
