@@ -70,6 +70,12 @@ impl<'a> Problems<'a> {
             {
                 "give each receiver an [[alerts.receivers]] table with a kind and a url".into()
             }
+            (None, None)
+                if error.message() == "invalid type: map, expected a sequence"
+                    && let Some(table) = offset.and_then(|offset| self.table_at(offset)) =>
+            {
+                format!("write [[{table}]], with two brackets, since there can be several")
+            }
             (None, Some(key)) => format!("{key}: {}", without_value(error.message())),
             (None, None) => without_value(error.message()),
         };
@@ -81,6 +87,11 @@ impl<'a> Problems<'a> {
             }
             None => self.add(offset, message),
         }
+    }
+
+    /// The name in the table's header that starts at `offset`.
+    fn table_at(&self, offset: usize) -> Option<&'a str> {
+        Some(self.text.get(offset..)?.strip_prefix('[')?.split_once(']')?.0.trim())
     }
 
     /// The key whose value holds `offset`, where both are on one line.

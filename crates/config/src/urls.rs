@@ -2,6 +2,7 @@
 
 use http::Uri;
 use toml::Value;
+use weir_types::Route;
 
 use crate::values::{FromValue, text};
 
@@ -52,7 +53,7 @@ fn parse_url(url: &str) -> Result<Uri, String> {
         .ok_or_else(|| format!("{url:?} is not a URL like http://127.0.0.1:8000"))
 }
 
-/// An engine's base URL, with its scheme and without a trailing `/v1`.
+/// An engine's base URL, with its scheme. A trailing `/v1` goes, as does a route that was pasted with it.
 pub fn parse_backend_url(url: &str) -> Result<String, String> {
     let uri = parse_url(url)?;
     if uri.query().is_some() {
@@ -61,7 +62,9 @@ pub fn parse_backend_url(url: &str) -> Result<String, String> {
     let path = uri.path().trim_end_matches('/');
     let authority = uri.authority().map_or("", |authority| authority.as_str());
     let scheme = uri.scheme_str().unwrap_or_default();
-    Ok(format!("{scheme}://{authority}{}", path.strip_suffix("/v1").unwrap_or(path)))
+    let mut endings = Route::ALL.into_iter().map(Route::as_str).chain(["/v1/models", "/v1"]);
+    let base = endings.find_map(|ending| path.strip_suffix(ending)).unwrap_or(path);
+    Ok(format!("{scheme}://{authority}{base}"))
 }
 
 /// `HOST:PORT` to listen on, where `:PORT` is every interface.

@@ -107,8 +107,11 @@ impl Gateway {
         if self.is_draining() {
             return Some("shutting down");
         }
-        (!self.backends.all().iter().any(|backend| backend.is_ready() && !backend.settings().drain))
-            .then_some("no backend is healthy with its models known")
+        let mut ready = self.backends.all().into_iter().filter(|backend| backend.is_ready()).peekable();
+        if ready.peek().is_none() {
+            return Some("no backend is healthy with its models known");
+        }
+        ready.all(|backend| backend.settings().drain).then_some("every healthy backend is drained")
     }
 
     /// Logs the event and keeps it in the ledger.

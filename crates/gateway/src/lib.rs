@@ -22,6 +22,7 @@ mod sharing;
 
 pub use net::socket::Socket;
 pub use net::tls::Connector;
+pub use running::addresses::check_addresses;
 pub use running::control::Reloader;
 pub use running::credentials::check_credentials;
 pub use running::ledger_options::clickhouse;

@@ -16,7 +16,7 @@ pub enum Error {
     Newer { found: u32, known: u32 },
     #[error("another process is writing to the ledger in {0}")]
     Locked(PathBuf),
-    /// The running gateway has given up on its ledger, for the reason given.
+    /// The running gateway has no ledger that it can use, for the reason given.
     #[error("{0}")]
     Abandoned(String),
     #[error("cannot use {0}: {1}")]

@@ -47,8 +47,9 @@ fn ask<T: DeserializeOwned>(
     }
     let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
     let cause = printable(answer["error"]["message"].as_str().with_context(wrong_port)?);
-    if answer["error"]["code"] == "invalid_token" {
-        bail!("{cause}; put the token in {TOKEN_VARIABLE}");
+    match answer["error"]["code"].as_str() {
+        Some("invalid_token") => bail!("{cause}; put the token in {TOKEN_VARIABLE}"),
+        Some("unknown_path") => bail!("{admin} is the gateway's port for clients; give its admin port"),
+        _ => bail!("{cause}"),
     }
-    bail!("{cause}")
 }

@@ -69,7 +69,10 @@ fn flags_beat_the_file_and_an_upstream_keeps_its_settings() {
 }
 
 #[test]
-fn a_backend_url_may_end_in_v1() {
+fn a_backend_url_may_end_in_v1_or_in_a_route() {
+    for route in ["chat/completions", "completions/", "embeddings", "messages", "models"] {
+        assert_eq!(parse_backend_url(&format!("h:8000/llm/v1/{route}")).unwrap(), "http://h:8000/llm");
+    }
     for url in ["http://h:8000", "http://h:8000/", "http://h:8000/v1", "h:8000/v1/"] {
         assert_eq!(parse_backend_url(url).unwrap(), "http://h:8000");
     }
@@ -84,6 +87,8 @@ fn each_mistake_is_named_with_its_line() {
     for (text, expected) in [
         ("\n[timeouts]\ntotl = '1s'", "line 3: unknown key \"totl\"; did you mean \"total\"?"),
         ("[backend]", "line 1: unknown key \"backend\"; did you mean \"backends\"?"),
+        ("[backends]\nurl = 'a:1'", "line 1: write [[backends]], with two brackets"),
+        ("\n [ rules ] # one\nclass = 'batch'", "line 2: write [[rules]], with two brackets"),
         ("[classes.a]\norder = 'short'", "line 2: unknown value \"short\"; did you mean \"shortest\"?"),
         ("[timeouts]\ntotal = 5", "line 2: total: 5 is not a duration"),
         ("[timeouts]\nidle = '0s'", "line 2: idle: must be longer than zero"),

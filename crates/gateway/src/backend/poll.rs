@@ -65,9 +65,14 @@ async fn poll_models(gateway: &Gateway, backend: &Backend) -> Option<Result<(), 
         {
             tracing::warn!(
                 "{}: /v1/models gives no list ({}), so it is sent any model that no other backend lists; \
-                 set its api_key or models",
+                 {}",
                 backend.name,
                 head.status,
+                if head.status == 404 {
+                    "check its URL, or set its models"
+                } else {
+                    "set its api_key or models"
+                },
             );
         }
         _ => {}

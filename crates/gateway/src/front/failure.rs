@@ -156,7 +156,7 @@ pub fn explain(reason: Reason) -> &'static str {
         Reason::TenantRate => "this tenant is at its limit of tokens a minute",
         Reason::TenantConcurrency => "this tenant is at its limit of requests at once",
         Reason::RetryBudget => "this tenant has used up its budget of retries",
-        Reason::NoBackend => "no backend for this model is healthy",
+        Reason::NoBackend => "every backend for this model is down or drained",
         Reason::GatewayFull => "the gateway is at limits.max_held or its limit on open files",
         Reason::ShuttingDown => "the gateway is shutting down",
         Reason::Cancelled => "an operator cancelled this request",

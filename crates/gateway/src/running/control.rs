@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 use weir_config::{Config, Overlay};
 use weir_types::{ServiceEvent, ServiceEventKind};
 
-use crate::StartError;
 use crate::backend::Discovered;
 use crate::gateway::Gateway;
 use crate::net::descriptors::connections_that_fit;
 use crate::running::credentials::Credentials;
+use crate::{StartError, check_addresses};
 
 pub struct Control {
     /// Taken before the dispatcher's lock, and held until a change is in force.
@@ -80,6 +80,7 @@ impl Gateway {
             return Err(StartError::NoBackends);
         }
         let waiting = file.keep_startup_keys(&self.config());
+        check_addresses(&file)?;
         let credentials = Arc::new(Credentials::read(&file, self.control.secret)?);
         let mut layers = self.control.layers.lock();
         self.credentials.store(credentials.clone());

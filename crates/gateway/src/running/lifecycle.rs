@@ -22,7 +22,7 @@ use crate::front::routes;
 use crate::gateway::Gateway;
 use crate::net::listen::{self, Listener};
 use crate::running::upkeep;
-use crate::{Reloader, admin, backend, fleet};
+use crate::{Reloader, admin, backend, check_addresses, fleet};
 
 /// After the drain, how long clients get to take their error events.
 const LAST_WORDS: Duration = Duration::from_secs(1);
@@ -31,6 +31,10 @@ const LAST_WORDS: Duration = Duration::from_secs(1);
 pub enum StartError {
     #[error("there is no backend; give --upstream URL, or [[backends]] in a --config file")]
     NoBackends,
+    #[error("the backend {0} is this gateway's own address; give the engine's, or choose another --listen")]
+    OwnUpstream(String),
+    #[error("listen and admin are both {0}; give each a port of its own")]
+    OneAddress(String),
     #[error("cannot use {key} {}: {cause}", path.display())]
     Tls { key: &'static str, path: PathBuf, cause: String },
     #[error("fleet.redis is not a URL like redis://HOST:6379")]
@@ -70,6 +74,7 @@ pub async fn start(config: Config) -> Result<Handle, StartError> {
     if config.backends.is_empty() {
         return Err(StartError::NoBackends);
     }
+    check_addresses(&config)?;
     let (relay_socket, listen) = bind(&config.listen, "--listen").await?;
     let (admin_socket, admin) = bind(&config.admin, "--admin").await?;
     let access = &config.access;

@@ -69,7 +69,8 @@ async fn a_drained_backend_gets_nothing_until_it_is_resumed_and_both_are_in_the_
     assert_eq!(weir.act(json!({"action": "drain", "backend": name})).await.status, 200);
     let _sent = weir.chat("a", CHAT);
     weir.wait_until_queued(1).await;
-    assert_eq!(weir.admin("/readyz").await.status, 503);
+    let unready = weir.admin("/readyz").await;
+    assert_eq!((unready.status, &*unready.text().await), (503, "every healthy backend is drained\n"));
     weir.act(json!({"action": "resume", "backend": name})).await;
     engine.next().await;
     let is_action = |event: &&serde_json::Value| event["kind"] == "action" && event["backend"] == name;

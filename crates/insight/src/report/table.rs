@@ -11,7 +11,11 @@ use crate::text::{self, Table, amount, count, counted, duration, or_missing, per
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         if self.total.requests == 0 {
-            writeln!(f, "No requests{} from {}.", self.filters_text(), self.range_text())?;
+            // The range is cut to the time that the ledger covers, which may leave none.
+            let is_outside = self.basis.range.from == self.basis.range.to;
+            let when =
+                if is_outside { "in that range".into() } else { format!("from {}", self.range_text()) };
+            writeln!(f, "No requests{} {when}.", self.filters_text())?;
             return self.caveats(f);
         }
         writeln!(f, "Requests{} from {}\n", self.filters_text(), self.range_text())?;

@@ -66,7 +66,7 @@ fn cause(reason: Reason, record: &Record) -> String {
         Reason::RetryBudget => "it was a retry past its tenant's budget",
         Reason::TenantRate => "its tenant was over its rate limit",
         Reason::TenantConcurrency => "its tenant was at its concurrency limit",
-        Reason::NoBackend => "no backend that serves its model was healthy",
+        Reason::NoBackend => "every backend that serves its model was down or drained",
         Reason::GatewayFull => "the gateway had no memory or file descriptors left for it",
         Reason::ShuttingDown => "the gateway was shutting down",
         Reason::Cancelled => "an operator cancelled it",
@@ -80,7 +80,7 @@ fn cause(reason: Reason, record: &Record) -> String {
         Reason::TooLargeForPools => "it was larger than the largest pool allows",
         Reason::IdempotencyKeyReused => "its idempotency key had been used with another body",
         Reason::EngineRejected => {
-            "the engine would not take it, as with a prompt that is too long or a bad parameter"
+            "the engine would not take it, as with a long prompt, a bad parameter, or an unknown model or path"
         }
     };
     text.into()

@@ -192,7 +192,10 @@ impl Ledger {
     pub fn reader(&self) -> Result<Reader, Error> {
         match self.health() {
             Health { state, last_error: Some(cause), .. } if state.is_final() => Err(Error::Abandoned(cause)),
-            _ => Reader::open(&self.0.shared.options.data_dir),
+            Health { last_error, .. } => match (Reader::open(&self.0.shared.options.data_dir), last_error) {
+                (Err(Error::Missing(_)), Some(cause)) => Err(Error::Abandoned(cause)),
+                (opened, _) => opened,
+            },
         }
     }
 

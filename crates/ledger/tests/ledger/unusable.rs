@@ -160,6 +160,7 @@ fn a_directory_that_cannot_be_made_is_tried_again() {
     let ledger = Ledger::open(Options::new(&obstacle));
     ledger.submit(answered(1, Timestamp::now(), 1.0));
     assert_eq!(ledger.health().state, State::Unwritable);
+    assert_eq!(ledger.reader().err().map(|error| error.to_string()), ledger.health().last_error);
     fs::remove_file(&obstacle).unwrap();
     eventually("the row", || ledger.health().written == 1);
 }

@@ -56,14 +56,14 @@ fn warnings(config: &Config) -> Vec<String> {
     let unread = keys.filter_map(|key| Some(key.read().err()?.to_string()));
     let unread = unread
         .chain(receivers.filter_map(|receiver| receiver.uri().err()))
-        .chain(config.traces.iter().filter_map(|traces| traces.uri().and(traces.headers()).err()))
-        .map(|error| format!("{error}; serve will need it"));
-    let mut unread: Vec<_> = unread.collect();
-    // It stops at its first fault, which may be one of those above.
-    let fault =
-        weir_gateway::check_credentials(config).err().map(|error| format!("{error}; serve will need it"));
-    unread.extend(fault.filter(|fault| !unread.contains(fault)));
+        .chain(config.traces.iter().filter_map(|traces| traces.uri().and(traces.headers()).err()));
+    let mut faults: Vec<_> = unread.collect();
+    for check in [weir_gateway::check_credentials, weir_gateway::check_addresses] {
+        // It stops at its first fault, which may be one of those above.
+        let fault = check(config).err().map(|error| error.to_string());
+        faults.extend(fault.filter(|fault| !faults.contains(fault)));
+    }
     let no_backends =
         config.backends.is_empty().then(|| "no backends; serve will need --upstream".to_owned());
-    unread.into_iter().chain(no_backends).collect()
+    faults.into_iter().map(|fault| format!("serve would not start: {fault}")).chain(no_backends).collect()
 }

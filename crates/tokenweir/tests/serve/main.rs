@@ -180,11 +180,14 @@ fn flags_beat_variables_which_beat_the_file() {
 }
 
 #[test]
-fn check_and_serve_refuse_an_inverted_budget_and_say_what_to_change() {
+fn check_and_serve_say_what_to_change_in_a_config_that_cannot_work() {
     let directory = tempfile::tempdir().unwrap();
     fs::write(directory.path().join("bad.toml"), "[timeouts]\nclient = '5s'\ntotal = '6s'").unwrap();
     fs::write(directory.path().join("good.toml"), "tenants.a.keys = ['env:UNSET']").unwrap();
+    fs::write(directory.path().join("ports.toml"), "listen = ':9'\nadmin = ':9'").unwrap();
     for (arguments, status, said) in [
+        ("check ports.toml", 0, "serve would not start: listen and admin are both"),
+        ("serve --upstream localhost:9 --listen 127.0.0.1:9", 1, "this gateway's own address"),
         ("check bad.toml", 1, "bad.toml, line 2: the timeout budget"),
         ("check bad.toml --json", 1, "\"line\": 2"),
         ("serve --config bad.toml", 1, "raise timeouts.client"),

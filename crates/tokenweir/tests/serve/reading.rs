@@ -54,6 +54,11 @@ fn the_files_and_the_admin_port_give_the_same_answers() {
     let listing = served.admin("requests?order=oldest&limit=1");
     assert_eq!((&listing["requests"][0]["id"], &listing["partial"]), (&json!("a"), &json!(false)));
 
+    let (status, text) = run(directory.path(), &["report", "--admin", &served.listen], &[]);
+    assert!(status == 1 && text.contains("give its admin port"), "{text}");
+    let early = run(directory.path(), &["report", "--data-dir", ".", "--from", "3h", "--to", "2h"], &[]);
+    assert!(early.1.starts_with("No requests in that range."), "{early:?}");
+
     let _open = served.stream("endless");
     for source in [["--data-dir", "."], ["--admin", &served.admin]] {
         for (command, status, said) in [
