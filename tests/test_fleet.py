@@ -87,6 +87,12 @@ def test_without_redis_each_keeps_to_its_share_and_says_so(servers: Servers, fle
     servers.start(list(map(str, fleet.redis.process.args)), fleet.redis.url[7:], "tcp:")
     fleet.wait_until(3, is_shared=True)
 
+    # As notes, they would be taken for the change that `compare` looks around.
+    def kinds() -> list[str]:
+        return [event["kind"] for event in gateway.api("events")["events"] if "Redis" in event["text"]]
+
+    wait_for("both events", lambda: kinds()[-2:] == ["fleet", "fleet"])
+
 
 def test_peers_are_not_bypass_traffic_and_one_that_dies_takes_only_its_own_streams(fleet: Fleet) -> None:
     def stream(server: Server, name: str) -> Generator[str]:

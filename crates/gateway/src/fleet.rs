@@ -174,7 +174,7 @@ fn fall_back(gateway: &Gateway, error: String) {
 }
 
 fn note(gateway: &Gateway, text: String) {
-    let (kind, settings) = (ServiceEventKind::Note, BTreeMap::new());
+    let (kind, settings) = (ServiceEventKind::Fleet, BTreeMap::new());
     gateway.note(ServiceEvent { at: Timestamp::now(), backend: None, kind, text, settings });
 }
 

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use weir_config::Config;
+use weir_insight::text::printable;
 use weir_ledger::Ledger;
 use weir_sched::BackendId;
 use weir_types::{Name, ServiceEvent, ServiceEventKind};
@@ -107,7 +108,7 @@ impl Gateway {
         if self.is_draining() {
             return Some("shutting down");
         }
-        let mut ready = self.backends.all().into_iter().filter(|backend| backend.is_ready()).peekable();
+        let mut ready = self.backends.all().into_iter().filter(|backend| backend.takes_requests()).peekable();
         if ready.peek().is_none() {
             return Some("no backend is healthy with its models known");
         }
@@ -117,11 +118,12 @@ impl Gateway {
     /// Logs the event and keeps it in the ledger.
     pub fn note(&self, event: ServiceEvent) {
         let about = event.backend.as_deref().unwrap_or("service");
+        let text = printable(&event.text);
         match event.kind {
-            ServiceEventKind::Ejected | ServiceEventKind::AlertFired => {
-                tracing::warn!("{about}: {}", event.text.escape_debug())
+            ServiceEventKind::Ejected | ServiceEventKind::AlertFired | ServiceEventKind::Fleet => {
+                tracing::warn!("{about}: {text}")
             }
-            _ => tracing::info!("{about}: {}", event.text.escape_debug()),
+            _ => tracing::info!("{about}: {text}"),
         }
         self.ledger.submit_event(event);
     }

@@ -103,6 +103,8 @@ words! {
         Config = "config",
         /// An operator drained a backend, paused a tenant or the like.
         Action = "action",
+        /// A gateway lost the Redis that it shares limits through, or has it back.
+        Fleet = "fleet",
         /// For these two, `settings` holds the alert and no setting.
         AlertFired = "alert_fired",
         AlertResolved = "alert_resolved",

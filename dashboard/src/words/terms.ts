@@ -171,6 +171,7 @@ const event: Terms = {
   note: ["Note", "备注"],
   config: ["Gateway started or reloaded", "网关启动或重载"],
   action: ["Operator's action", "运维操作"],
+  fleet: ["Redis lost or back", "Redis 断开或恢复"],
   alert_fired: ["Alert", "告警"],
   alert_resolved: ["Alert ended", "告警结束"],
 };

@@ -151,9 +151,14 @@ impl Backend {
     }
 
     pub fn is_ready(&self) -> bool {
+        self.takes_requests() && self.view().ejected_for.is_none()
+    }
+
+    /// One that was ejected only for its errors is still sent what no replica can take.
+    pub fn takes_requests(&self) -> bool {
         let view = self.view();
         view.health == Some(Ok(()))
-            && view.ejected_for.is_none()
+            && !matches!(view.ejected_for, Some(Reason::ConnectFailed | Reason::BackendStalled))
             && (view.models.is_some() || view.hides_models)
     }
 

@@ -112,6 +112,19 @@ async fn with_no_healthy_replica_a_known_model_gets_a_503_until_one_recovers() {
 }
 
 #[tokio::test]
+async fn errors_from_the_only_backend_do_not_make_a_balancer_withdraw_the_gateway() {
+    let (weir, mut engine) = setup("").await;
+    let is_ejected =
+        async || !weir.admin("/api/v1/engines").await.json().await["engines"][0]["ejected_for"].is_null();
+    while !is_ejected().await {
+        let sent = weir.chat("a", CHAT);
+        engine.next().await.reply(500, "{}").await;
+        sent.answer().await.text().await;
+    }
+    assert_eq!(weir.admin("/readyz").await.status, 200);
+}
+
+#[tokio::test]
 async fn an_engine_that_holds_a_request_and_shows_no_progress_is_left_for_its_twin() {
     let (weir, mut engines) = pair("max_concurrency = 1", ["m", "m"]).await;
     // Each shows its speed first, since an engine that has never answered is given minutes.

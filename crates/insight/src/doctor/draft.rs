@@ -147,6 +147,7 @@ impl Draft {
             let subject = event.backend.as_deref().unwrap_or(match event.kind {
                 ServiceEventKind::Config => "the config",
                 ServiceEventKind::Action => "an operator",
+                ServiceEventKind::Fleet => "the fleet",
                 _ => "a note",
             });
             draft.shows(format!("At {} UTC, {subject}: {}", time(event.at), event.text), &[])

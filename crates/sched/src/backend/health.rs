@@ -117,7 +117,11 @@ impl Health {
     /// Returns whether this lets it back in. One that kept its traffic meanwhile needs no ramp.
     pub fn handle_passed_check(&mut self, now: Moment, kept_its_traffic: bool) -> bool {
         self.failed_checks = 0;
-        let recovers = self.standing != Standing::Healthy && now >= self.rests_until;
+        // A long rest protects nothing where the traffic stayed, and an answer since has shown that it is well.
+        let has_proved_itself = kept_its_traffic
+            && self.rest_seconds == 0.0
+            && now.seconds_since(self.ejected_at) >= REST_RANGE_SECONDS.0;
+        let recovers = self.standing != Standing::Healthy && (now >= self.rests_until || has_proved_itself);
         if recovers {
             // Its health check lied before, so one request has to prove it first.
             let limit = if self.rest_seconds > 0.0 { 1 } else { 8 };

@@ -112,6 +112,26 @@ fn one_clients_errors_do_not_throttle_the_only_replica() {
 }
 
 #[test]
+fn the_only_replica_is_back_as_soon_as_it_answers_however_long_it_had_erred() {
+    for erring_seconds in [5, 35, 200] {
+        let mut rig = Rig::new(backends(1));
+        let mut one_second = |is_well: bool| {
+            let call = rig.send(small());
+            let _ = if is_well {
+                rig.finish(call)
+            } else {
+                rig.cut(call, Outcome::UpstreamError, Reason::EngineError)
+            };
+            rig.wait(1.0);
+            rig.check_health(FIRST, true);
+            rig.backend(FIRST).healthy
+        };
+        assert!((0..erring_seconds).filter(|_| !one_second(false)).count() > 0);
+        assert!((0..3).any(|_| one_second(true)), "after {erring_seconds} s");
+    }
+}
+
+#[test]
 fn slow_work_of_a_kind_not_seen_before_is_no_stall() {
     let long_answer = Arrival { streamed: false, max_tokens: Some(100), ..small() };
     for arrival in [request("a", "standard", 3000), long_answer] {
