@@ -49,6 +49,13 @@ enum Stop {
 pub async fn fly(gateway: Arc<Gateway>, mut riders: Vec<Rider>) {
     riders.retain(|rider| !rider.landing.is_closed());
     let Some(arrival) = merged_arrival(&riders) else { return };
+    // A full allowance covers one request of any size, and a batch must not pass for one.
+    let limit = gateway.config().tenants.get(&arrival.tenant).and_then(|tenant| tenant.tokens_per_minute);
+    if limit
+        .is_some_and(|limit| riders.iter().map(|rider| u64::from(rider.prompt_tokens)).sum::<u64>() > limit)
+    {
+        return;
+    }
     let boarded = riders.len();
     let (id, orders) = gateway.dispatcher.arrive(arrival, None);
     let (riders, mut backend) = (Mutex::new(riders), None);

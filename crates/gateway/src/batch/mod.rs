@@ -81,7 +81,7 @@ fn board(client: &Client, plan: &Plan, scope: Scope) -> Option<oneshot::Receiver
         (!scheduler.is_retry(arrival.attempt)).then(|| scheduler.prompt_tokens(arrival))
     })?;
     let now = gateway.clock.now();
-    client.call().mark_prepared(now);
+    client.call().mark_boarded(now, prompt_tokens);
 
     let (key, count) = ((scope.key(), arrival.patience, inputs.settings.clone()), inputs.count);
     let (landing, landed) = oneshot::channel();

@@ -50,9 +50,13 @@ impl Call {
         }
     }
 
-    /// It waits for a batch, which the scheduler knows in its stead.
-    pub fn mark_prepared(&self, now: Moment) {
-        self.state.lock().stopwatch.mark_prepared(now);
+    /// It waits for a batch, which the scheduler knows in its stead. The estimate stands if it leaves before the answer.
+    pub fn mark_boarded(&self, now: Moment, prompt_tokens: u32) {
+        let mut state = self.state.lock();
+        state.stopwatch.mark_prepared(now);
+        if let Some(record) = &mut state.record {
+            record.prompt_tokens = Some(prompt_tokens);
+        }
     }
 
     /// For a retry of our own that the scheduler does not know of.

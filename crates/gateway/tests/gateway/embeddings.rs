@@ -104,6 +104,14 @@ async fn a_caller_that_leaves_at_any_stage_harms_no_other() {
     let exchange = engine.next().await;
     drop(flying);
     assert_eq!(weir.ending("flying").await, "client_gone left_before_first_token -");
+    for (id, was_worked_on) in [("window", false), ("queued", false), ("flying", true)] {
+        let record = weir.record(id).await;
+        assert_eq!(
+            (record.prompt_tokens > Some(0), record.engine_tokens().0 > 0),
+            (true, was_worked_on),
+            "{id}"
+        );
+    }
     assert_eq!(echo(exchange).await, ["flying", "stays"]);
     assert_eq!(stays.answer().await.json().await["data"], json!([{"index": 0, "embedding": "stays"}]));
 }
@@ -127,6 +135,16 @@ async fn a_refusal_reaches_every_caller_and_its_repeat_goes_alone_as_a_retry() {
     }
     embed(&weir, "a", &[], json!("a")).error().await;
     weir.wait_for("/api/v1/requests/a", |record| record["retry"] == true).await;
+}
+
+#[tokio::test]
+async fn a_batch_gets_no_more_past_a_tenants_rate_limit_than_its_requests_would() {
+    let (weir, mut engine) = setup(&window(3, "tenants.a.tokens_per_minute = 60")).await;
+    let long = |id: &str| json!([format!("{id} {}", "word ".repeat(100))]);
+    let _sent = ["x", "y", "z"].map(|id| embed(&weir, id, &[("x-weir-tenant", "a")], long(id)));
+    let exchange = engine.next().await;
+    weir.wait_for("/api/v1/status", |status| status["totals"]["requests"] == 2).await;
+    assert_eq!(echo(exchange).await.len(), 1);
 }
 
 #[tokio::test]
