@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use weir_types::{Blame, HeldBy, Moment, Reason};
+use weir_types::{Blame, HeldBy, Moment, Name, Reason};
 
 use crate::backend::FlightId;
 use crate::queue::{ClassId, LaneId, PoolId, TenantId, Tenants, Ticket};
@@ -15,6 +15,8 @@ pub(crate) struct Call {
     pub class: ClassId,
     pub tenant: TenantId,
     pub pool: Option<PoolId>,
+    /// The one that it was sent from, if the pools have changed since.
+    pub former_pool: Option<Name>,
     /// `None` if no backend could take it.
     pub lane: Option<LaneId>,
     pub prompt_tokens: u32,

@@ -31,6 +31,7 @@ impl Scheduler {
             class: self.classes.find(&request.class),
             tenant,
             pool: None,
+            former_pool: None,
             lane: None,
             prompt_tokens: self.prompts.estimate(&request.model, &request.prompt),
             expected_output_tokens: self.outputs.estimate(&request),

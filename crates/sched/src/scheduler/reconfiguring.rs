@@ -25,10 +25,12 @@ impl Scheduler {
             let moved: Vec<_> = old_classes.iter().map(|name| this.classes.find(name)).collect();
             this.presence.rearrange(this.backends.len(), this.classes.len(), &moved);
             this.tenants.reconfigure(now, config);
-            this.pools = Pools::new(config);
+            let old_pools = std::mem::replace(&mut this.pools, Pools::new(config));
             for call in this.calls.values_mut() {
-                (call.class, call.pool) = (this.classes.find(&call.request.class), None);
+                let old_pool = call.pool.take().map(|pool| old_pools[pool].name.clone());
+                call.class = this.classes.find(&call.request.class);
                 if matches!(call.stage, Stage::Flying { .. }) {
+                    call.former_pool = call.former_pool.take().or(old_pool);
                     call.pool = this.pools.choose(call.length_tokens()).unwrap_or(None);
                     call.pool.into_iter().for_each(|pool| this.pools[pool].in_flight += 1);
                 }

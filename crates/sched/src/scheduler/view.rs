@@ -122,7 +122,7 @@ impl Scheduler {
             None => matches!(call.stage, Stage::Queued(_)).then_some(now),
         };
         Account {
-            pool: call.pool.map(|pool| self.pools[pool].name.clone()),
+            pool: call.former_pool.clone().or_else(|| call.pool.map(|pool| self.pools[pool].name.clone())),
             backend,
             failovers: call.failovers,
             is_retry: call.attempt_kind != AttemptKind::First,

@@ -149,3 +149,15 @@ fn an_observed_class_spends_none_of_its_tenants_allowance() {
     let enforced = rig.send(small());
     assert!(rig.is_sent(enforced));
 }
+
+#[test]
+fn a_running_call_is_recorded_in_the_pool_that_it_was_sent_from() {
+    let with_pools =
+        |pools| Config { pools: Config::parse(pools, &Default::default()).unwrap().pools, ..backends(1) };
+    let mut rig = Rig::new(with_pools("[pools.first]"));
+    let call = rig.send(small());
+    for pools in ["[pools.second]", ""] {
+        rig.reconfigure(&with_pools(pools));
+        assert_eq!(rig.peek(call).pool.as_deref(), Some("first"));
+    }
+}
