@@ -112,3 +112,12 @@ def test_a_backend_with_the_wrong_certificate_is_sent_nothing(servers: Servers, 
     )
     with pytest.raises(urllib.error.HTTPError, match=r"50[23]"):
         fetch(f"{gateway.url}/v1/chat/completions", CHAT)
+
+
+def test_an_authoritys_certificate_on_a_port_is_answered_with_the_cure(servers: Servers) -> None:
+    issue(servers.folder, "self")
+    tls = 'tls = { cert = "self.pem", key = "self.key" }'
+    _, admin = serve(servers, f'{tls}\nbackends = [{{ url = "{servers.sim_engine().url}" }}]')
+    trusting = {**os.environ, "SSL_CERT_FILE": str(servers.folder / "self.pem")}
+    command = [TOKENWEIR, "report", "--admin", by_name(admin)]
+    assert "CA:FALSE" in subprocess.run(command, env=trusting, capture_output=True, text=True).stderr

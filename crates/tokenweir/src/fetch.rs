@@ -69,7 +69,12 @@ async fn exchange(
     let socket = match tls_host {
         None => Socket::Plain(socket),
         Some(host) => Connector::default().secure(host, socket).await.map_err(|error| {
-            anyhow!("no TLS with {address}: {error}; SSL_CERT_FILE can name a private authority")
+            let cure = if error.to_string().contains("CaUsedAsEndEntity") {
+                "a self-signed certificate needs basicConstraints=CA:FALSE"
+            } else {
+                "SSL_CERT_FILE can name a private authority"
+            };
+            anyhow!("no TLS with {address}: {error}; {cure}")
         })?,
     };
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
