@@ -15,6 +15,8 @@ use crate::Job;
 pub enum TraceError {
     #[error("it holds no requests")]
     Empty,
+    #[error("it is compressed; unpack it, or save a workbook as CSV")]
+    Compressed,
     #[error("line {line}: {cause}")]
     Line { line: usize, cause: String },
 }
@@ -27,6 +29,9 @@ impl TraceError {
 
 /// The jobs in a file's bytes, in order of arrival, with the first at the start of time.
 pub fn read_trace(bytes: &[u8]) -> Result<Vec<Job>, TraceError> {
+    if [&b"\x1f\x8b"[..], b"PK\x03\x04", b"\x28\xb5\x2f\xfd"].iter().any(|magic| bytes.starts_with(magic)) {
+        return Err(TraceError::Compressed);
+    }
     let text = decode(bytes).replace("\r\n", "\n").replace('\r', "\n").replace(['\u{feff}', '\u{1a}'], "");
     let text =
         text.lines().map(|line| if is_comment(line) { "" } else { line }).collect::<Vec<_>>().join("\n");

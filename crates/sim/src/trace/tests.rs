@@ -22,6 +22,8 @@ fn a_trace_reads_the_same_however_it_was_saved() {
         "time,prompt,output\n(s),(tokens),(tokens)\n0,1200,44\n1.5,90,7\n",
         r#"{"timestamp":0,"input_length":1200,"output_length":44,"hash_ids":[0.0,-1]}
            {"timestamp":1500,"input_length":90,"output_length":7}"#,
+        "time,prompt,output\n23:59:59.0,1200,44\n00:00:00.5,90,7\n",
+        "time,prompt,output\n1.7000000000000E+12,1200,44\n1.7000000015000E+12,90,7\n",
         "1700000000000,1200,44\n1700000001500,90,7\n",
     ];
     for text in spellings {
@@ -45,6 +47,8 @@ fn an_unclear_file_is_refused_with_its_line_and_cause() {
         ("Title\ntime,prompt\n0,1\n", "line 2", "no column for output_tokens"),
         ("time,prompt,output\nms,tokens,tokens\n0,1,1\n", "line 2", "not a time"),
         ("{\"timestamp\":0,\"input_length\":NaN}", "line 1", "\"input_length\":NaN"),
+        ("time,prompt,output\n1.77237E+12,1,1\n1.77237E+12,1,1\n", "line 2", "lost its last digits"),
+        ("PK\x03\x04", "", "compressed"),
         ("a,b,c\n", "line 1", "no header"),
         ("{\"timestamp\":0,\"input_length\":1,\"output_length\":1}\n{\"timestamp\":1}", "line 2", "missing"),
         ("time,prompt,output\n", "", "no requests"),

@@ -14,9 +14,33 @@ const MONTHS: [&str; 12] =
 pub(super) fn seconds(cells: &[Cell], name: &str) -> Result<Vec<f64>, TraceError> {
     match cells.first() {
         None => Ok(Vec::new()),
+        Some((line, text)) if cells.iter().all(|cell| is_rounded_epoch(&cell.1)) => {
+            let cause = format!(
+                "{text:?} has lost its last digits; format the column as a number, and save it again"
+            );
+            Err(TraceError::at(*line, cause))
+        }
         Some(first) if number::is_number(&first.1) => scaled(number::decimals(cells)?, name, first),
-        Some(_) => dated(cells),
+        Some(_) => dated(cells).map(across_midnight),
     }
+}
+
+/// A spreadsheet saves a long number as it shows it: `1.77237E+12`.
+fn is_rounded_epoch(text: &str) -> bool {
+    let parts = text.split_once(['E', 'e']);
+    parts.is_some_and(|(digits, exponent)| {
+        digits.len() <= 8 && exponent.parse::<i32>().is_ok_and(|power| power >= 9)
+    })
+}
+
+/// Times with no date that start in the evening and end in the morning.
+fn across_midnight(seconds: Vec<f64>) -> Vec<f64> {
+    const HALF_DAY: f64 = DAY_SECONDS / 2.0;
+    let Some((first, last)) = seconds.first().zip(seconds.last()) else { return seconds };
+    let moved: Vec<_> = seconds.iter().map(|&at| if at < HALF_DAY { at + DAY_SECONDS } else { at }).collect();
+    let span =
+        moved.iter().copied().fold(f64::MIN, f64::max) - moved.iter().copied().fold(f64::MAX, f64::min);
+    if first - last > HALF_DAY && *first < DAY_SECONDS && span < HALF_DAY { moved } else { seconds }
 }
 
 /// How coarse the clock is, where the spelling shows it. A spreadsheet saves a date without its seconds.
