@@ -201,7 +201,7 @@ impl Record {
 
     /// Of the requests that share one piece of an engine's work, this holds for exactly one.
     pub fn reached_engine(&self) -> bool {
-        self.backend.is_some() && !self.work_saved
+        self.backend.is_some() && !self.work_saved && self.reason != Some(Reason::ConnectFailed)
     }
 
     /// Prompt and output tokens that an engine took on, whoever received them.

@@ -35,7 +35,10 @@ impl Settlement {
     fn estimated_output_tokens(&self) -> u32 {
         let from_text = |reply: &ReplySummary| match u64::from(reply.token_events) {
             events if events > 0 && reply.output_bytes <= events * LONG_EVENT_BYTES => reply.token_events,
-            _ => u32::try_from(reply.output_bytes.div_ceil(BYTES_PER_TOKEN)).unwrap_or(u32::MAX),
+            _ => {
+                let tokens = u32::try_from(reply.output_bytes.div_ceil(BYTES_PER_TOKEN)).unwrap_or(u32::MAX);
+                tokens.min(reply.output_limit.unwrap_or(u32::MAX)).max(reply.token_events)
+            }
         };
         match (&self.reply, &self.account) {
             (Some(reply), _) => from_text(reply).max(reply.usage.output_tokens.unwrap_or(0)),

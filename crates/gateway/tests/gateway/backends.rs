@@ -112,6 +112,17 @@ async fn with_no_healthy_replica_a_known_model_gets_a_503_until_one_recovers() {
 }
 
 #[tokio::test]
+async fn a_request_that_could_not_connect_has_reached_no_engine() {
+    let (weir, engine) = setup("observe = true").await;
+    let address = engine.address;
+    drop(engine);
+    eventually(async || tokio::net::TcpStream::connect(address).await.err()).await;
+    assert_eq!(weir.chat("a", CHAT).error().await, (502, "connect_failed".into()));
+    let record = weir.record("a").await;
+    assert!(record.backend.is_some() && !record.reached_engine());
+}
+
+#[tokio::test]
 async fn errors_from_the_only_backend_do_not_make_a_balancer_withdraw_the_gateway() {
     let (weir, mut engine) = setup("").await;
     let is_ejected =

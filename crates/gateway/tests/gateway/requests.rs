@@ -233,3 +233,20 @@ async fn an_engines_head_is_read_wherever_it_is_cut() {
         assert_eq!(answer.text().await, REPLY, "in pieces of {step}");
     }
 }
+
+#[tokio::test]
+async fn an_estimate_of_output_tokens_keeps_within_what_the_request_allowed() {
+    let (weir, mut engine) = setup("").await;
+    let choice = serde_json::json!({"message": {"content": "word".repeat(100)}, "finish_reason": "length"});
+    for (id, limits, expected) in [
+        ("one", r#""max_tokens":30"#, 30),
+        ("two", r#""max_tokens":30,"n":2"#, 60),
+        ("free", r#""n":1"#, 100),
+    ] {
+        let sent = weir.chat(id, format!(r#"{{"model":"m","messages":[],{limits}}}"#));
+        engine.next().await.reply(200, &format!(r#"{{"choices":[{choice}]}}"#)).await;
+        sent.answer().await.text().await;
+        let record = weir.record(id).await;
+        assert_eq!((record.output_tokens, record.tokens_source), (expected, Source::Estimated), "{id}");
+    }
+}

@@ -41,6 +41,8 @@ pub struct ReplySummary {
     pub token_events: u32,
     /// The generated text as UTF-8, to estimate from where there is no usage.
     pub output_bytes: u64,
+    /// The most output tokens that the request allowed, over all its choices.
+    pub output_limit: Option<u32>,
 }
 
 impl ReplySummary {

@@ -39,6 +39,7 @@ impl Tally {
                 response_id: None,
                 token_events: 0,
                 output_bytes: 0,
+                output_limit: request.max_tokens.map(|each| each.saturating_mul(request.choices)),
             },
             finished_choices: 0,
             accounted_choices: 0,

@@ -111,6 +111,7 @@ impl State {
                     response_id: None,
                     token_events,
                     output_bytes: 0,
+                    output_limit: None,
                 };
                 Progress::Stream { summary, rest: Bytes::new() }
             }
