@@ -44,7 +44,7 @@ export type RequestRecord = Record<`${Phase}_ms`, number> & {
   weight: number;
 };
 
-export type RequestList = { requests: RequestRecord[]; partial?: boolean };
+export type RequestList = { requests: RequestRecord[]; partial?: boolean; cut_by_retention?: boolean };
 export type Percentiles = Record<"count" | "mean" | "p50" | "p95" | "p99" | "max", number>;
 export type Latencies = Record<"ttft_ms" | "tpot_ms" | "total_ms", Percentiles | null>;
 

@@ -70,7 +70,7 @@ export function LatencyChart({ report, of }: { report: Report; of: keyof Latenci
 /** How far the figures can be trusted. */
 export function Basis({ report }: { report: Report }): JSX.Element {
   const notes = [
-    t("{count} requests, counted at their arrival once they end. Latency is that of whole answers.", {
+    t("Requests: {count}, counted at their arrival once they end. Latency is that of whole answers.", {
       count: count(report.requests),
     }),
     report.kind !== "exact" && t("Percentiles are within 1%."),

@@ -69,7 +69,7 @@ export const ZH = {
   "Time to first token (TTFT)": "首 token 延迟（TTFT）",
   "Time per output token (TPOT)": "每 token 耗时（TPOT）",
   "Total time": "总耗时",
-  "{count} requests, counted at their arrival once they end. Latency is that of whole answers.":
+  "Requests: {count}, counted at their arrival once they end. Latency is that of whole answers.":
     "共 {count} 个请求，结束后按到达时间计入。延迟只统计完整的回答。",
   "Percentiles are within 1%.": "分位数误差在 1% 以内。",
   "Estimated from a sample.": "根据采样估算。",

@@ -27,6 +27,7 @@ pub struct Material {
     pub events: Vec<ServiceEvent>,
     /// Whether no filter hides work that shares an engine with these requests.
     pub sees_all_load: bool,
+    pub is_cut_by_retention: bool,
 }
 
 pub struct Case<'a> {

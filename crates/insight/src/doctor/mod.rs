@@ -88,6 +88,7 @@ fn read_and_diagnose(
         earlier: reader.thinned_rows(before, &selection, None, MAX_EARLIER_ROWS / thinning)?,
         samples,
         events: reader.events(whole, backend.map(String::as_str), MAX_EVENTS)?,
+        is_cut_by_retention: reader.has_removed_rows(range),
         sees_all_load: selection.filters.keys().all(|by| matches!(by, Dimension::Backend | Dimension::Model)),
     };
 

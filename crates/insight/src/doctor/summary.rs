@@ -39,6 +39,9 @@ pub fn verdict(
             _ if all.len() > 0 => {
                 format!("this range has only {rejected} that {fate}; see `tokenweir report --by reason`")
             }
+            _ if case.material.is_cut_by_retention => {
+                "retention has removed this range's rows; `tokenweir report` has its totals".into()
+            }
             Some(at) => format!(
                 "no request matches in this range, and the ledger's last one ended at {} UTC",
                 time(at)

@@ -12,6 +12,9 @@ use weir_ledger::{
     Basis, Dimension, Effort, Error, Group, Grouping, Reader, Selection, Stats, Summary, parse_span,
 };
 
+pub const CUT_BY_RETENTION: &str =
+    "The range starts later than asked, because retention has removed what came before.";
+
 const DEFAULT_GROUPS: u32 = 100;
 
 /// As a query string: `since=1h&model=coder&by=time,tenant&step=5m`.

@@ -2,10 +2,10 @@
 
 use std::fmt::{self, Formatter};
 
-use weir_ledger::{Dimension, Group, Kind, Percentiles, Stats};
+use weir_ledger::{Basis, Dimension, Group, Kind, Percentiles, Stats};
 use weir_types::{Outcome, Phase};
 
-use super::Report;
+use super::{CUT_BY_RETENTION, Report};
 use crate::text::{self, Table, amount, count, counted, duration, or_missing, percent, printable};
 
 impl fmt::Display for Report {
@@ -172,11 +172,7 @@ impl Report {
             let share = percent(requests as f64 / total.requests as f64);
             table.row([format!("  {name}"), format!("{}{}", self.mark(), count(requests)), share]);
         };
-        let with_http_errors = [
-            ("  refused", Outcome::Refused),
-            ("  upstream error", Outcome::UpstreamError),
-            ("  invalid", Outcome::Invalid),
-        ];
+        let with_http_errors = [("  refused", Outcome::Refused), ("  invalid", Outcome::Invalid)];
         row("HTTP errors", total.http_errors);
         for (name, outcome) in with_http_errors.into_iter().filter(|(_, outcome)| ended(*outcome) > 0) {
             row(name, ended(outcome));
@@ -189,9 +185,10 @@ impl Report {
         if total.degraded_answers > 0 {
             row("  degraded", total.degraded_answers);
         }
-        // A timeout is an HTTP error before the answer has begun, and a soft failure after.
-        if ended(Outcome::Timeout) > 0 {
-            row("timeouts, of either kind", ended(Outcome::Timeout));
+        // These are HTTP errors before a status of 200 has gone out, and soft failures after.
+        let of_either_kind = [("upstream errors", Outcome::UpstreamError), ("timeouts", Outcome::Timeout)];
+        for (name, outcome) in of_either_kind.into_iter().filter(|(_, outcome)| ended(*outcome) > 0) {
+            row(&format!("{name}, of either kind"), ended(outcome));
         }
         write!(f, "\n{table}")
     }
@@ -276,27 +273,24 @@ impl Report {
         if basis.sampled && total.requests == 0 {
             writeln!(f, "Rows were sampled in this range, so a few requests may have left none.")?;
         }
-        if basis.cut_by_retention {
-            writeln!(
-                f,
-                "The range starts later than asked, because retention has removed what came before."
-            )?;
-        }
-        if basis.dropped_rows > 0 {
-            writeln!(
-                f,
-                "Up to {} could not be written in this range, and are left out.",
-                counted(basis.dropped_rows, "row")
-            )?;
-        }
-        if basis.pooled_requests > 0 {
-            let requests = counted(basis.pooled_requests, "request");
-            writeln!(
-                f,
-                "The rollups had no room to tell {requests} apart: groups show them as (other), and filters miss them."
-            )?;
-        }
-        Ok(())
+        self.omissions().iter().try_for_each(|omission| writeln!(f, "{omission}"))
+    }
+
+    /// What the figures leave out, which a CSV has no place for.
+    pub fn omissions(&self) -> Vec<String> {
+        let Basis { cut_by_retention, dropped_rows, pooled_requests, .. } = self.basis;
+        let (rows, requests) = (counted(dropped_rows, "row"), counted(pooled_requests, "request"));
+        let omissions = [
+            (cut_by_retention, CUT_BY_RETENTION.into()),
+            (dropped_rows > 0, format!("Up to {rows} could not be written in this range, and are left out.")),
+            (
+                pooled_requests > 0,
+                format!(
+                    "The rollups had no room to tell {requests} apart: groups show them as (other), and filters miss them."
+                ),
+            ),
+        ];
+        omissions.into_iter().filter_map(|(holds, text)| holds.then_some(text)).collect()
     }
 }
 

@@ -1,7 +1,10 @@
+use std::time::Duration;
+
 use weir_insight::report::{Report, report};
 use weir_ledger::{Error, Reader};
 
-use crate::incident::{at, ledger};
+use crate::incident::{at, chat, ledger};
+use crate::simulated::write_ledger;
 
 fn ask(reader: &Reader, query: &str) -> Result<Report, Error> {
     report(reader, &serde_urlencoded::from_str(query).unwrap(), at(60))
@@ -11,6 +14,17 @@ fn ask(reader: &Reader, query: &str) -> Result<Report, Error> {
 fn an_incident_by_tenant() {
     let (_dir, reader) = ledger(1000);
     insta::assert_snapshot!(ask(&reader, "since=1h&by=tenant").unwrap());
+}
+
+#[test]
+fn a_request_at_the_very_end_of_the_first_step_is_no_peak() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut records: Vec<_> = (9..40).map(|second| chat(&second.to_string(), second, 0.0, 0.0)).collect();
+    records[0].arrived_at += Duration::from_millis(990);
+    write_ledger(directory.path(), records);
+    let report = ask(&Reader::open(directory.path()).unwrap(), "step=10s").unwrap();
+    let rates: Vec<_> = report.groups.iter().map(|step| step.stats.requests_per_second).collect();
+    assert_eq!(rates[..3], [0.2, 1.0, 1.0].map(Into::into));
 }
 
 #[test]

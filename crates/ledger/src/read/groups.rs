@@ -21,6 +21,7 @@ use crate::{Dimension, Error, Range};
 const MAX_KEYS: usize = 10_000;
 /// Of one grouping, over all its steps.
 const MAX_TALLIES: usize = 50_000;
+const FEWEST_FOR_A_RATE: f64 = 10.0;
 
 /// One way to split the requests. With no dimension there are no groups.
 #[derive(Debug, Clone)]
@@ -162,9 +163,13 @@ impl<'a, D: Ranked> Grouper<'a, D> {
                 Dimension::Time => Some(time(start).to_string().into()),
                 _ => value.clone(),
             });
+            // A request or two in the sliver of a step at the range's edge would pass for a peak.
+            let is_sparse = tally[Count::Requests] < FEWEST_FOR_A_RATE;
+            let least =
+                self.step.filter(|_| is_sparse).map_or(0.0, |step| range.seconds().min(step as f64 / 2.0));
             Group {
                 key: self.grouping.by.iter().cloned().zip(key).collect(),
-                stats: Stats::new(*tally, span.seconds()),
+                stats: Stats::new(*tally, span.seconds().max(least)),
             }
         });
         Groups { groups: groups.collect(), omitted }

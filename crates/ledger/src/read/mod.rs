@@ -81,6 +81,13 @@ impl Reader {
         Ok(range.from < range.to && self.source.is_sampled(range)?)
     }
 
+    /// Whether retention has removed the rows of some time in the range that had requests.
+    pub fn has_removed_rows(&self, range: Range) -> bool {
+        let removed =
+            self.head.span.zip(self.head.rows_from).map(|(span, to)| span.within(Range { to, ..span }));
+        removed.is_some_and(|removed| range.within(removed).seconds() > 0.0)
+    }
+
     /// "The last 15 minutes" must not reach into a future that a wrong clock once recorded.
     fn asked_range(&self, selection: &Selection, now: Timestamp) -> Result<Range> {
         let has_future = self.head.span.is_some_and(|span| before(span.to, CLOCK_SKEW) > now);

@@ -38,11 +38,14 @@ pub enum Order {
     LongestWait,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Listing {
     pub requests: Vec<Record>,
     /// Whether the search stopped early, so that requests which belong in the list may be missing.
     pub partial: bool,
+    /// Whether the range had requests whose rows have since been removed.
+    #[serde(default)]
+    pub cut_by_retention: bool,
 }
 
 impl Reader {
@@ -52,14 +55,12 @@ impl Reader {
     }
 
     pub fn search(&self, query: &ListQuery, now: Timestamp) -> Result<Listing> {
-        let rows = Rows::new(self.asked_range(&query.selection, now)?, query.selection.checked_filters()?);
+        let range = self.asked_range(&query.selection, now)?;
+        let rows = Rows::new(range, query.selection.checked_filters()?);
         let limit = query.limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT) as usize;
-        self.source.list(
-            &rows,
-            query.order,
-            limit,
-            if query.thorough { Budget::UNLIMITED } else { self.budget },
-        )
+        let budget = if query.thorough { Budget::UNLIMITED } else { self.budget };
+        let listing = self.source.list(&rows, query.order, limit, budget)?;
+        Ok(Listing { cut_by_retention: self.has_removed_rows(range), ..listing })
     }
 
     /// [`Self::search`], for a caller that only wants examples.

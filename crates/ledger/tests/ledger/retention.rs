@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use tempfile::tempdir;
-use weir_ledger::{Dimension, Kind, Ledger, Options, Selection, SqlQuery};
+use weir_ledger::{Dimension, Kind, Ledger, ListQuery, Options, Selection, SqlQuery};
 
 use crate::support::{ago, answered, eventually, keep_all, summarize, with_every_field, write};
 
@@ -20,6 +20,16 @@ fn old_rows_go_while_their_rollups_stay_for_thirteen_months() {
     assert_eq!((all.basis.kind, all.total.requests, all.basis.cut_by_retention), (Kind::Sketch, 4, true));
     let by_user = summarize(&reader, &Selection::default(), &[Dimension::User]);
     assert_eq!((by_user.total.requests, by_user.basis.cut_by_retention), (2, true));
+
+    for (from, to, is_cut) in [(40, 20, true), (40, 0, true), (13, 0, false), (500, 450, false)] {
+        let query =
+            ListQuery { selection: Selection::between(ago(from * DAY), ago(to * DAY)), ..Default::default() };
+        assert_eq!(
+            reader.search(&query, ago(0)).unwrap().cut_by_retention,
+            is_cut,
+            "{from} to {to} days ago"
+        );
+    }
 
     // Only hourly buckets are left of that day, and the result says so.
     let minute =

@@ -120,6 +120,9 @@ impl<'a> Remote<'a> {
                 (401 | 403, _) if first_failure.is_none() => {
                     bail!("{url} answered {status}; set TOKENWEIR_ENGINE_API_KEY to its key")
                 }
+                (404, _) if text.contains(r#""code":"unknown_path""#) => {
+                    bail!("{} is a tokenweir gateway; give the URL of the engine behind it", self.base)
+                }
                 _ => format!("{url} answered {status}"),
             };
             first_failure.get_or_insert(failure);

@@ -39,6 +39,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         args.source.ask("report", &query, |reader| Ok(report(&reader, &query, Timestamp::now())?))?;
     if args.format.csv {
         print(report.to_csv()?)?;
+        report.omissions().iter().for_each(|omission| eprintln!("warning: {omission}"));
         if report.omitted_groups > 0 {
             eprintln!("warning: {} smaller groups are left out; raise --limit", report.omitted_groups);
         }

@@ -56,6 +56,8 @@ fn the_files_and_the_admin_port_give_the_same_answers() {
 
     let (status, text) = run(directory.path(), &["report", "--admin", &served.listen], &[]);
     assert!(status == 1 && text.contains("give its admin port"), "{text}");
+    let (status, text) = run(directory.path(), &["probe", &served.listen], &[]);
+    assert!(status == 1 && text.contains("is a tokenweir gateway"), "{text}");
     let early = run(directory.path(), &["report", "--data-dir", ".", "--from", "3h", "--to", "2h"], &[]);
     assert!(early.1.starts_with("No requests in that range."), "{early:?}");
 
@@ -89,5 +91,18 @@ fn the_ledger_is_found_where_the_config_puts_it() {
     ] {
         let answer = run(directory.path(), &[&["why", "a"], flags].concat(), variables);
         assert!(answer.0 == status && answer.1.contains(said), "{flags:?} {variables:?}: {answer:?}");
+    }
+}
+
+#[test]
+fn every_reader_says_so_where_retention_has_removed_the_rows() {
+    let directory = tempfile::tempdir().unwrap();
+    served_three(directory.path()).terminate();
+    // A gateway applies retention as it stops.
+    Served::start(directory.path(), "ledger.retention = '1ms'", |command| command).terminate();
+    for command in ["report --by user", "report --by user --csv", "export", "doctor --since 1h"] {
+        let arguments: Vec<_> = command.split(' ').chain(["--data-dir", "."]).collect();
+        let (status, text) = run(directory.path(), &arguments, &[]);
+        assert!(status == 0 && text.contains("retention has removed"), "{command}: {text}");
     }
 }

@@ -22,6 +22,7 @@ const LIMIT = "50";
 export function Requests(): JSX.Element {
   const [id, order] = [param("id"), param("order") ?? "slowest"];
   const list = useApi<RequestList>(selected("requests", { order, limit: LIMIT }), refreshMs());
+  const isCut = list.data?.cut_by_retention === true;
   const choice = (
     <span class="choice">
       {Object.entries(ORDERS).map(([name, label]) => (
@@ -45,7 +46,10 @@ export function Requests(): JSX.Element {
             {t("The search stopped early, so more requests may match. Try a shorter range.")}
           </p>
         )}
-        <Await loaded={list}>{({ requests }) => <List requests={requests} id={id} />}</Await>
+        {isCut && <p class="note">{t("Retention has removed the start of this range.")}</p>}
+        <Await loaded={list}>
+          {({ requests }) => (isCut && requests.length === 0 ? null : <List requests={requests} id={id} />)}
+        </Await>
       </Panel>
     </>
   );

@@ -98,10 +98,10 @@ impl Source for Database {
         }) {
             let requests = self.first(&Rows { arrivals, ..rows.clone() }, order, limit)?;
             if requests.len() == limit {
-                return Ok(Listing { requests, partial: false });
+                return Ok(Listing { requests, ..Listing::default() });
             }
         }
-        Ok(Listing { requests: self.first(rows, order, limit)?, partial: false })
+        Ok(Listing { requests: self.first(rows, order, limit)?, ..Listing::default() })
     }
 
     fn affordable_level(&self, rows: &Rows, budget: Budget) -> Result<Level> {

@@ -57,7 +57,11 @@ impl Source for File {
         let found = search::first(&self.0, rows, order, limit, budget)?;
         let mut statement = self.0.prepare(&format!("{} WHERE number = ?", *SELECT))?;
         let records = found.numbers.iter().map(|number| statement.query_row([number], rows::record));
-        Ok(Listing { requests: records.collect::<rusqlite::Result<_>>()?, partial: found.partial })
+        Ok(Listing {
+            requests: records.collect::<rusqlite::Result<_>>()?,
+            partial: found.partial,
+            ..Listing::default()
+        })
     }
 
     fn affordable_level(&self, rows: &Rows, budget: Budget) -> Result<Level> {
