@@ -111,12 +111,12 @@ fn an_engine_that_hangs_is_not_taken_for_one_that_is_full() {
         scenario.config.observe = true;
         scenario.faults = vec![Fault { at: Moment::from_seconds(60.0), engine: 0, kind: FaultKind::Hang }];
         for request in &mut scenario.requests {
-            (request.streamed, request.leaves_after) = (streamed, Some(Duration::from_secs(60)));
+            (request.streamed, request.leaves_after) = (streamed, Some(Duration::from_secs(80)));
         }
         let dir = tempfile::tempdir().unwrap();
         let diagnosis = examine(&write(dir.path(), scenario.run()).unwrap());
         let first = diagnosis.findings.first().map(|first| (&*first.variant, first.hypothesis));
-        assert_eq!(first, Some(("silent_engine", !has_metrics)), "{diagnosis}");
+        assert_eq!(first, Some(("silent_engine", !(has_metrics && streamed))), "{diagnosis}");
         assert!(!diagnosis.to_string().contains("capacity"), "{diagnosis}");
     }
 }

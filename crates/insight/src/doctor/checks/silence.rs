@@ -10,15 +10,15 @@ use crate::doctor::{FindingId, Helps, Layer, Severity};
 use crate::text::duration;
 
 const SHORTEST_SECONDS: f64 = 15.0;
-/// For unstreamed requests, where no answer has shown how long one takes.
-const UNPROVEN_SECONDS: f64 = 120.0;
+/// An unstreamed answer shows nothing until it ends, and some engines count its tokens only then.
+const UNSTREAMED_SECONDS: f64 = 60.0;
 /// Times the longest that a request which was answered kept quiet.
 const QUIET_FACTOR: f64 = 3.0;
 
 struct Silence<'a> {
     held: Rows<'a>,
     seconds: f64,
-    /// Whether the engine's own counters stood still too.
+    /// Whether all were streams, and the engine's own counters stood still too.
     is_confirmed: bool,
 }
 
@@ -60,9 +60,8 @@ fn silence_of<'a>(case: &Case<'_>, name: &Name, rows: &Rows<'a>) -> Option<Silen
 
     let answered = case.timeline.whole().only(|row| row.backend.as_ref() == Some(name));
     let quiet_seconds = |row: &Record| if row.streamed { row.phases.prefill_ms } else { slot_ms(row) } / 1e3;
-    let has_unstreamed = |rows: &Rows<'_>| rows.0.iter().any(|row| !row.streamed);
-    let is_unproven = has_unstreamed(&held) && !has_unstreamed(&answered);
-    let least = if is_unproven { UNPROVEN_SECONDS } else { SHORTEST_SECONDS };
+    let are_streams = held.0.iter().all(|row| row.streamed);
+    let least = if are_streams { SHORTEST_SECONDS } else { UNSTREAMED_SECONDS };
     let usual = answered.quantile(1.0, quiet_seconds).unwrap_or_default();
     if held.len() < FEWEST_ROWS || seconds < least.max(QUIET_FACTOR * usual) {
         return None;
@@ -76,11 +75,8 @@ fn silence_of<'a>(case: &Case<'_>, name: &Name, rows: &Rows<'a>) -> Option<Silen
     let rates =
         samples.flat_map(|it| [it.signals.output_tokens_per_second, it.signals.prompt_tokens_per_second]);
     let fastest = rates.flatten().reduce(f64::max);
-    fastest.is_none_or(|rate| rate == 0.0).then_some(Silence {
-        held,
-        seconds,
-        is_confirmed: fastest.is_some(),
-    })
+    let is_confirmed = are_streams && fastest.is_some();
+    fastest.is_none_or(|rate| rate == 0.0).then_some(Silence { held, seconds, is_confirmed })
 }
 
 fn last_output_seconds(row: &Record) -> Option<f64> {
