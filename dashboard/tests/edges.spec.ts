@@ -99,7 +99,7 @@ test("a filter holds in every view, and in a copied link", async ({ page, gatewa
   await page.getByLabel("Dimension").selectOption("tag:app");
   await page.getByLabel("Value", { exact: true }).fill("b");
   await page.keyboard.press("Enter");
-  await expect(page.getByText(/^2 requests, counted/)).toBeVisible();
+  await expect(page.getByText(/^Requests: 2, counted/)).toBeVisible();
   await page.getByRole("navigation").getByRole("link", { name: "Requests" }).click();
   await page.getByRole("button", { name: "Copy link" }).click();
   await expect(page.getByRole("button", { name: "Copied" })).toBeVisible();

@@ -176,6 +176,7 @@ export const NUMBERS: Record<string, string> = {
   wait_p50_ms: "等待 p50",
   wait_p95_ms: "等待 p95",
   wait_p99_ms: "等待 p99",
+  silent_ms: "无输出时长",
   peer_wait_p95_ms: "其他后端的等待 p95",
   refused_share: "因容量不足被拒绝的比例",
   wait_share: "等待占总耗时",
