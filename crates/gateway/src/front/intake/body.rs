@@ -123,28 +123,34 @@ impl Reading {
         if total > self.limits.max_held { Err(Failure::of(Reason::GatewayFull)) } else { Ok(()) }
     }
 
-    /// Gives at most one byte more than a body may hold.
+    /// Measures before it inflates, so that a body which is too large takes no memory.
     async fn decompress(&self, coding: Vec<u8>, bytes: Bytes) -> Result<Bytes, Failure> {
-        let decoder: Box<dyn Read + Send> = match coding.trim_ascii() {
+        let decoder: fn(&[u8]) -> Box<dyn Read + '_> = match coding.trim_ascii() {
             b"identity" | b"" => return Ok(bytes),
-            b"gzip" | b"x-gzip" => Box::new(MultiGzDecoder::new(std::io::Cursor::new(bytes))),
-            b"deflate" => Box::new(ZlibDecoder::new(std::io::Cursor::new(bytes))),
+            b"gzip" | b"x-gzip" => |bytes| Box::new(MultiGzDecoder::new(bytes)),
+            b"deflate" => |bytes| Box::new(ZlibDecoder::new(bytes)),
             _ => {
                 let failure = Failure::saying(Reason::BadHeader, "content-encoding must be gzip or deflate");
                 return Err(Failure { status: StatusCode::UNSUPPORTED_MEDIA_TYPE, ..failure });
             }
         };
-        let mut decoder = decoder.take((self.limits.max_body as u64).saturating_add(1));
+        let (most, too_large) = (self.limits.max_body as u64, self.too_large());
+        let malformed =
+            |_| Failure::saying(Reason::MalformedBody, "the body does not match its content-encoding");
         let turn = INFLATING.acquire().await;
         let inflate = move || {
             let _turn = turn;
+            let mut measured = decoder(&bytes).take(most.saturating_add(1));
+            let length = std::io::copy(&mut measured, &mut std::io::sink()).map_err(malformed)?;
+            if length > most {
+                return Err(too_large);
+            }
             let mut plain = Vec::new();
-            decoder.read_to_end(&mut plain).ok().map(|_| Bytes::from(plain))
+            plain.try_reserve_exact(length as usize).map_err(|_| Failure::of(Reason::GatewayFull))?;
+            decoder(&bytes).read_to_end(&mut plain).map_err(malformed)?;
+            Ok(plain.into())
         };
-        let plain = tokio::task::spawn_blocking(inflate).await.ok().flatten();
-        plain.ok_or_else(|| {
-            Failure::saying(Reason::MalformedBody, "the body does not match its content-encoding")
-        })
+        tokio::task::spawn_blocking(inflate).await.unwrap_or_else(|_| Err(Failure::of(Reason::ShuttingDown)))
     }
 
     fn too_large(&self) -> Failure {
