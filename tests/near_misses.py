@@ -1,12 +1,15 @@
 """How often the semantic cache gives a right and a wrong answer, on model-labelled pairs of questions.
 
 Run it, after `source scripts/tools.sh`, to print the table in docs/sharing.md.
+Given the URL of an entailment model, it prints the hits with that check instead: first for the half of
+the questions that the settings were chosen on, and then for the other.
 """
 
 import contextlib
 import io
 import json
 import re
+import sys
 import tempfile
 import uuid
 from collections import Counter
@@ -84,6 +87,12 @@ def similarities(endpoint: Server, pairs: list[Pair]) -> dict[Pair, float]:
 
 def measure(servers: Servers) -> Iterator[str]:
     engine, endpoint, pairs = servers.sim_engine(), servers.embedder(), list(read_pairs())
+    for check in sys.argv[1:]:
+        questions = list(dict.fromkeys(pair.first.lower() for pair in pairs))
+        found = hits(semantic_gateway(servers, engine, endpoint, f'check.url = "{check}"'), pairs)
+        for half in (questions[::2], questions[1::2]):
+            yield str(dict(Counter(pair.kind for pair in found if pair.first.lower() in half)))
+        return
     similarity = similarities(endpoint, pairs)
     near = [pair for pair in pairs if similarity[pair] >= THRESHOLDS[0]]
     matched = hits(semantic_gateway(servers, engine, endpoint, f"threshold = {THRESHOLDS[0]}"), near)

@@ -1,10 +1,11 @@
-//! Bundles `dashboard/` into `OUT_DIR`, from where the admin port embeds it. Nothing is written anywhere else.
+//! Bundles `dashboard/` into `OUT_DIR`, from where the gateway embeds it. Nothing is written anywhere else.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
 const SOURCE: &str = "../../dashboard";
+const PAGES: [&str; 2] = ["index.html", "own.html"];
 const MANIFESTS: [&str; 2] = ["package.json", "package-lock.json"];
 
 fn main() -> io::Result<()> {
@@ -18,15 +19,25 @@ fn main() -> io::Result<()> {
         println!("cargo::rerun-if-env-changed=PATH");
         println!("cargo::warning=building without the dashboard, which needs npm and its registry: {error}");
         println!("cargo::warning=to try again, run `touch dashboard/package.json` and build once more");
-        fs::write(out.join("dashboard.js"), "")?;
-        fs::write(out.join("dashboard.css"), "")?;
-        return fs::copy(source.join("src/unbuilt.html"), out.join("index.html")).map(drop);
+        ["dashboard.js", "dashboard.css", "own.js", "own.css"]
+            .iter()
+            .try_for_each(|it| fs::write(out.join(it), ""))?;
+        return PAGES
+            .iter()
+            .try_for_each(|it| fs::copy(source.join("src/unbuilt.html"), out.join(it)).map(drop));
     }
     // A copy, so that imports resolve to the locked packages and not to a developer's own node_modules.
     copy_tree(&source.join("src"), &work.join("src"))?;
-    fs::copy(source.join("src/index.html"), out.join("index.html"))?;
+    PAGES.iter().try_for_each(|page| fs::copy(source.join("src").join(page), out.join(page)).map(drop))?;
     run(Command::new(work.join("node_modules/.bin/esbuild"))
-        .args(["dashboard=src/main.tsx", "--outdir=..", "--bundle", "--minify", "--target=es2022"])
+        .args([
+            "dashboard=src/main.tsx",
+            "own=src/own/main.tsx",
+            "--outdir=..",
+            "--bundle",
+            "--minify",
+            "--target=es2022",
+        ])
         .args(["--jsx=automatic", "--jsx-import-source=preact", "--tsconfig-raw={}", "--log-level=warning"])
         .current_dir(&work))
 }

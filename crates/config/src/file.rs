@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use jiff::tz::TimeZone;
 use serde::Deserialize;
 use toml::Spanned;
 use weir_types::Name;
@@ -10,9 +11,9 @@ use crate::error::{Problems, unknown};
 use crate::urls::Address;
 use crate::values::{Key, Placed, Switch, Tables, Valid, given, or};
 use crate::{
-    ClickHouse, Config, ConfigError, Dashboard, Pattern, Problem, Traces, access, alerts, backends, classes,
-    embeddings, fleet, ledger, limits, metrics, pools, prices, retries, rules, sharing, tenants, timeouts,
-    tls,
+    ClickHouse, Config, ConfigError, Dashboard, Pattern, Problem, Traces, access, alerts, aliases, backends,
+    classes, embeddings, fleet, ledger, limits, metrics, pools, prices, retries, rules, sharing, tenants,
+    timeouts, tls,
 };
 
 /// What flags and `TOKENWEIR_*` variables set. They beat the file.
@@ -37,6 +38,8 @@ struct File {
     listen: Key<Address>,
     admin: Key<Address>,
     data_dir: Option<PathBuf>,
+    time_zone: Key<TimeZone>,
+    aliases: aliases::WrittenAliases,
     default_class: Placed<Name>,
     max_concurrency: Switch<u32>,
     observe: Option<bool>,
@@ -110,6 +113,8 @@ fn merge(file: File, overrides: &Overrides, problems: &mut Problems) -> Config {
         listen: overrides.listen.clone().or(given(file.listen).map(|a| a.0)).unwrap_or(default.listen),
         admin: overrides.admin.clone().or(given(file.admin).map(|a| a.0)).unwrap_or(default.admin),
         data_dir: overrides.data_dir.clone().or(file.data_dir).unwrap_or(default.data_dir),
+        time_zone: or(file.time_zone, default.time_zone),
+        aliases: aliases::merge(file.aliases, problems),
         access: file.access.merge(overrides.admin_token.clone()),
         tls: file.tls.map(|tls| tls::merge(tls, problems)).unwrap_or_default(),
         fleet: file.fleet.into(),
@@ -117,7 +122,7 @@ fn merge(file: File, overrides: &Overrides, problems: &mut Problems) -> Config {
         default_class: overrides.default_class.clone().or(from_file).unwrap_or(default.default_class),
         pools: pools::merge(file.pools, problems),
         requires_keys: file.tenants.values().any(|tenant| tenant.keys.is_some()),
-        tenants: tenants::merge(file.tenants, &classes, problems),
+        tenants: tenants::merge(file.tenants, &classes, !file.prices.is_empty(), problems),
         rules: file.rules.into_iter().map(|rule| rules::merge(rule, &classes, problems)).collect(),
         classes,
         embeddings: file.embeddings.into(),

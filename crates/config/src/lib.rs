@@ -5,7 +5,10 @@
 
 mod access;
 mod alerts;
+mod aliases;
 mod backends;
+mod budgets;
+mod changes;
 mod classes;
 mod clickhouse;
 mod dashboard;
@@ -37,7 +40,10 @@ mod values;
 
 pub use access::Access;
 pub use alerts::{AlertSettings, Receiver, ReceiverKind, RuleSettings};
+pub use aliases::Aliases;
 pub use backends::{Backend, Gates, MetricsSource};
+pub use budgets::{Budget, BudgetLimit, Period, WhenSpent};
+pub use changes::Difference;
 pub use classes::{Class, Degrade, Order};
 pub use clickhouse::ClickHouse;
 pub use dashboard::Dashboard;

@@ -1,14 +1,22 @@
 //! Matches names, paths and headers against text with stars in it.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// Text in which `*` stands for any run of characters.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pattern(String);
 
 impl Pattern {
     pub fn new(pattern: &str) -> Self {
         Self(pattern.to_owned())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn has_wildcard(&self) -> bool {
+        self.0.contains('*')
     }
 
     pub fn matches(&self, text: &str) -> bool {

@@ -1,11 +1,11 @@
-//! The settings that shape latency, as the ledger keeps them: dotted TOML keys and TOML values, with no secret.
+//! The settings that shape latency and bills, as the ledger keeps them: dotted TOML keys and TOML values, with no secret.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use toml::Value;
 
-use crate::{Cached, Config, ConfigError, Gates, Order, OverBudget, Overrides};
+use crate::{BudgetLimit, Cached, Config, ConfigError, Gates, Order, OverBudget, Overrides};
 
 #[derive(Default)]
 struct Recorded(BTreeMap<String, String>);
@@ -19,6 +19,7 @@ impl Config {
         all.backends(self);
         all.classes(self);
         all.pools_and_tenants(self);
+        all.billing(self);
         let timeouts = &self.timeouts;
         all.put_some("timeouts.", "client", timeouts.client.map(span));
         all.put_some("timeouts.", "total", timeouts.total.map(span));
@@ -115,6 +116,26 @@ impl Recorded {
         }
     }
 
+    fn billing(&mut self, config: &Config) {
+        self.put_some("", "time_zone", config.time_zone.iana_name().filter(|name| *name != "UTC"));
+        for (alias, model) in config.aliases.iter() {
+            self.put(table("aliases", alias).trim_end_matches('.'), "", model.as_str());
+        }
+        for (model, price) in &config.prices {
+            let prices = [("prompt", price.prompt), ("cached", price.cached), ("output", price.output)];
+            prices.into_iter().for_each(|(key, price)| self.put(&table("prices", model), key, price));
+        }
+        for (name, budget) in config.tenants.iter().filter_map(|(name, it)| Some((name, it.budget?))) {
+            let table = table("tenants", name) + "budget.";
+            match budget.limit {
+                BudgetLimit::Tokens(tokens) => self.put(&table, "tokens", tokens.cast_signed()),
+                BudgetLimit::Cost(cost) => self.put(&table, "cost", cost),
+            }
+            self.put(&table, "per", budget.per.as_str());
+            self.put(&table, "when_spent", budget.when_spent.as_str());
+        }
+    }
+
     fn pools_and_tenants(&mut self, config: &Config) {
         for (name, pool) in &config.pools {
             let table = table("pools", name);
@@ -168,6 +189,10 @@ mod tests {
             classes."odd \"name\"" = { min_tokens_per_second = "off", order = "shortest" }
             pools.short = { max_tokens = 512, concurrency = 8 }
             tenants."a.b" = { keys = ["tenant-secret"], weight = 2, tokens_per_minute = 600, retry_budget = "off" }
+            tenants.c.budget = { cost = 2.5, per = "week" }
+            prices."m.1".prompt = 1
+            aliases."claude-*" = "m.1"
+            time_zone = "Asia/Shanghai"
             timeouts = { client = "8s", idle = "off" }
         "#;
         let config = Config::parse(text, &Overrides::default()).unwrap();

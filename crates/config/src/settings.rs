@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use jiff::tz::TimeZone;
 use weir_types::Name;
 
 use crate::{
-    Access, AlertSettings, Backend, Class, ClickHouse, Dashboard, Embeddings, Fleet, LedgerSettings, Limits,
-    MetricsSettings, Pattern, Pool, Price, Retries, Rule, Sharing, Tenant, Timeouts, Tls, Traces,
+    Access, AlertSettings, Aliases, Backend, Class, ClickHouse, Dashboard, Embeddings, Fleet, LedgerSettings,
+    Limits, MetricsSettings, Pattern, Pool, Price, Retries, Rule, Sharing, Tenant, Timeouts, Tls, Traces,
 };
 
 /// Each key is described in `docs/config.md`.
@@ -18,6 +19,9 @@ pub struct Config {
     pub listen: String,
     pub admin: String,
     pub data_dir: PathBuf,
+    /// Where days and months begin, for budgets and statements.
+    pub time_zone: TimeZone,
+    pub aliases: Aliases,
     pub access: Access,
     pub tls: Tls,
     pub fleet: Fleet,
@@ -56,6 +60,8 @@ impl Default for Config {
             listen: "127.0.0.1:8400".into(),
             admin: "127.0.0.1:8401".into(),
             data_dir: "./tokenweir-data".into(),
+            time_zone: TimeZone::UTC,
+            aliases: Aliases::default(),
             access: Access::default(),
             tls: Tls::default(),
             fleet: Fleet::default(),

@@ -59,12 +59,22 @@ pub struct Semantic {
     pub tenants: Vec<Pattern>,
     /// The least cosine similarity of a hit.
     pub threshold: f32,
+    pub check: Option<Check>,
     /// Whether numbers, names and negations must match as well.
     pub match_details: bool,
     /// Whether requests that are not deterministic use it too.
     pub sampled: bool,
     pub timeout: Duration,
     pub max_message_bytes: usize,
+}
+
+/// An entailment model, which judges each candidate.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Check {
+    pub url: String,
+    pub api_key: Option<KeySource>,
+    /// The least probability, each way round, that two questions do not contradict each other.
+    pub threshold: f32,
 }
 
 #[derive(Default, Deserialize)]
@@ -88,10 +98,19 @@ struct WrittenSemantic {
     api_key: Option<KeySource>,
     tenants: Option<Vec<Pattern>>,
     threshold: Key<Similarity>,
+    check: Option<WrittenCheck>,
     match_details: Option<bool>,
     sampled: Option<bool>,
     timeout: Key<Duration>,
     max_message: Key<Size>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+struct WrittenCheck {
+    url: Valid<BackendUrl>,
+    api_key: Option<KeySource>,
+    threshold: Key<Similarity>,
 }
 
 struct Similarity(f32);
@@ -128,7 +147,12 @@ impl From<WrittenSemantic> for Semantic {
             model: given(written.model),
             api_key: written.api_key,
             tenants: written.tenants.unwrap_or_else(|| vec![Pattern::new("*")]),
-            threshold: or(written.threshold, Similarity(0.99)).0,
+            threshold: or(written.threshold, Similarity(if written.check.is_some() { 0.83 } else { 0.99 })).0,
+            check: written.check.map(|check| Check {
+                url: check.url.0.0.trim_end_matches("/predict").to_owned(),
+                api_key: check.api_key,
+                threshold: or(check.threshold, Similarity(0.9985)).0,
+            }),
             match_details: written.match_details.unwrap_or(true),
             sampled: written.sampled.unwrap_or(false),
             timeout: or(written.timeout, Duration::from_millis(200)),

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use toml::Spanned;
 use weir_types::Name;
 
-use crate::KeySource;
 use crate::classes::{Classes, class_name};
 use crate::error::Problems;
 use crate::retries::{RetryShare, retry_budget};
 use crate::values::{Key, Placed, Switch, Tables, Valid, given, or};
+use crate::{Budget, KeySource};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Tenant {
@@ -24,6 +25,7 @@ pub struct Tenant {
     pub max_concurrency: Option<u32>,
     /// In place of `retries.budget`, if it is given.
     pub retry_budget: Option<Option<f64>>,
+    pub budget: Option<Budget>,
     /// Its requests are refused.
     pub paused: bool,
 }
@@ -38,6 +40,7 @@ impl Default for Tenant {
             tokens_per_minute: None,
             max_concurrency: None,
             retry_budget: None,
+            budget: None,
             paused: false,
         }
     }
@@ -53,12 +56,14 @@ pub struct WrittenTenant {
     tokens_per_minute: Key<u64>,
     max_concurrency: Key<u32>,
     retry_budget: Switch<RetryShare>,
+    budget: Option<Spanned<Budget>>,
     paused: bool,
 }
 
 pub fn merge(
     written: Tables<WrittenTenant>,
     classes: &Classes,
+    has_prices: bool,
     problems: &mut Problems,
 ) -> BTreeMap<Name, Tenant> {
     let priority = |name: &Option<Name>| Some(classes.get(name.as_ref()?)?.priority);
@@ -70,6 +75,9 @@ pub fn merge(
         if priority(&class).zip(priority(&max_class)).is_some_and(|(class, max)| class > max) {
             problems.add(class_at, format!("tenants.{name}: class is more urgent than max_class"));
         }
+        if let Some(budget) = written.budget.as_ref().filter(|it| it.get_ref().is_in_cost() && !has_prices) {
+            problems.add(Some(budget.span().start), format!("tenants.{name}: {}", Budget::NEEDS_PRICES));
+        }
         let tenant = Tenant {
             keys: written.keys.unwrap_or_default(),
             weight: or(written.weight, Tenant::default().weight),
@@ -78,6 +86,7 @@ pub fn merge(
             tokens_per_minute: given(written.tokens_per_minute),
             max_concurrency: given(written.max_concurrency),
             retry_budget: retry_budget(written.retry_budget),
+            budget: written.budget.map(Spanned::into_inner),
             paused: written.paused,
         };
         tenants.insert(name, tenant);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use http::HeaderName;
+use jiff::tz::TimeZone;
 use serde::de::{Deserialize, Deserializer, Error};
 use toml::{Spanned, Value};
 use weir_types::{Name, Route};
@@ -135,6 +136,13 @@ impl FromValue for Name {
             ));
         }
         Ok(name.into())
+    }
+}
+
+impl FromValue for TimeZone {
+    fn from_value(value: &Value) -> Result<Self, String> {
+        Self::get(text(value)?.trim())
+            .map_err(|_| format!("{value} is not a time zone like \"Asia/Shanghai\""))
     }
 }
 

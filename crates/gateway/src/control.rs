@@ -5,7 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use weir_config::{Config, Overlay};
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+use weir_config::{Config, Difference, Overlay};
 use weir_types::{ServiceEvent, ServiceEventKind};
 
 use crate::backend::{Backends, Discovered};
@@ -38,6 +40,27 @@ pub struct Layers {
     file: Arc<Config>,
     discovered: Discovered,
     overlay: Overlay,
+    has_named_keys: bool,
+}
+
+/// What the admin API asks of the program that runs the gateway, with where the result goes.
+pub enum Order {
+    Reload(oneshot::Sender<Result<Reloaded, String>>),
+    Upgrade(oneshot::Sender<Result<Upgraded, String>>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reloaded {
+    pub changed: Vec<Difference>,
+    /// The keys that differ in the file, and are read only at the start.
+    pub needs_restart: Vec<String>,
+}
+
+/// The new process.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Upgraded {
+    pub pid: u32,
+    pub version: String,
 }
 
 /// Gives a running gateway a new config.
@@ -46,7 +69,7 @@ pub struct Reloader(pub(crate) Arc<Control>);
 
 impl Layers {
     /// With the changes that operators had made before the start.
-    pub fn restore(file: Config, discovered: Discovered, store: &Store) -> Self {
+    pub fn restore(file: Config, discovered: Discovered, store: &Store, has_named_keys: bool) -> Self {
         let overlay = store.read(|state| Overlay::restored(&state.changes, &discovered.expand(&file)));
         if overlay.count() > 0 {
             let count = overlay.count();
@@ -54,7 +77,7 @@ impl Layers {
                 "operators' changes from before the start hold: {count}; see `tokenweir control list`"
             );
         }
-        let layers = Self { file: Arc::new(file), discovered, overlay };
+        let layers = Self { file: Arc::new(file), discovered, overlay, has_named_keys };
         layers.save(store);
         layers
     }
@@ -62,6 +85,7 @@ impl Layers {
     pub fn config(&self) -> Arc<Config> {
         let mut config = self.base();
         self.overlay.apply(&mut config);
+        config.requires_keys |= self.has_named_keys;
         Arc::new(config)
     }
 
@@ -72,26 +96,24 @@ impl Layers {
     fn save(&self, store: &Store) {
         store.update(|state| {
             state.changes = self.overlay.saved(&self.base());
-            state.signing_since =
-                self.file.verifies_tenants().then(|| state.signing_since.unwrap_or_else(Timestamp::now));
+            state.signing_since = (self.file.verifies_tenants() || self.has_named_keys)
+                .then(|| state.signing_since.unwrap_or_else(Timestamp::now));
         });
     }
 }
 
 impl Reloader {
     /// It reads keys and certificates, so it blocks. After any error the old config stays, and the log says why.
-    pub fn reload(&self, loaded: Result<Config, impl ToString>) -> bool {
+    pub fn reload(&self, loaded: Result<Config, impl ToString>) -> Result<Reloaded, String> {
         let control = &self.0;
         let loaded = loaded.map_err(|error| error.to_string());
-        let error =
-            loaded.clone().and_then(|file| control.reload(file).map_err(|error| error.to_string())).err();
-        if let Some(error) = &error {
+        let result = loaded.clone().and_then(|file| control.reload(file).map_err(|error| error.to_string()));
+        if let Err(error) = &result {
             tracing::error!("the config was not reloaded, and the old one stays: {error}");
             control.drop_revoked_keys(&loaded.map_or_else(|_| control.current.config(), Arc::new));
         }
-        let has_worked = error.is_none();
-        *control.reload_error.lock() = error;
-        has_worked
+        *control.reload_error.lock() = result.as_ref().err().cloned();
+        result
     }
 }
 
@@ -110,15 +132,18 @@ impl Control {
         self.reload_error.lock().clone()
     }
 
-    fn reload(&self, mut file: Config) -> Result<(), StartError> {
+    fn reload(&self, mut file: Config) -> Result<Reloaded, StartError> {
         if file.backends.is_empty() {
             return Err(StartError::NoBackends);
         }
-        let waiting = file.keep_startup_keys(&self.current.config());
+        let (_turn, mut layers) = (self.changing.lock(), self.layers.lock().clone());
+        let waiting = file.keep_startup_keys(&layers.file);
         check_addresses(&file)?;
         let credentials = Arc::new(Credentials::read(&file)?);
-        let (_turn, mut layers) = (self.changing.lock(), self.layers.lock().clone());
-        self.current.credentials.store(credentials.clone());
+        let mut changed = file.differences_from(&layers.file);
+        let old = self.current.credentials.swap(credentials.clone());
+        changed.extend((old.tenants != credentials.tenants).then(|| Difference::in_key("tenants' keys")));
+        changed.extend((old.admins != credentials.admins).then(|| Difference::in_key("admin tokens")));
         let config = self.rebase(&mut layers, |layers| layers.file = Arc::new(file));
         self.backends.reconnect(&config, &credentials);
         let connections = connections_that_fit(config.limits.max_connections, config.backends.len());
@@ -128,14 +153,22 @@ impl Control {
         if !waiting.is_empty() {
             tracing::warn!("these changes need a restart: {}", waiting.join(", "));
         }
-        Ok(())
+        Ok(Reloaded { changed, needs_restart: waiting.into_iter().map(Into::into).collect() })
+    }
+
+    /// From the first named key on, every caller needs a key.
+    pub fn require_keys(&self) {
+        let (_turn, mut layers) = (self.changing.lock(), self.layers.lock().clone());
+        if !std::mem::replace(&mut layers.has_named_keys, true) {
+            self.put_in_force(&layers);
+        }
     }
 
     /// A key that has been taken out must stop working, whatever else is wrong with the config.
     fn drop_revoked_keys(&self, config: &Config) {
         let _turn = self.changing.lock();
         let mut credentials = Credentials::clone(&self.current.credentials());
-        let dropped = credentials.tenants.as_mut().map_or(0, |keys| keys.drop_revoked(config));
+        let dropped = credentials.tenants.drop_revoked(config);
         if dropped > 0 {
             tracing::warn!("tenants' keys that are gone or cannot be read no longer work: {dropped}");
             self.current.credentials.store(Arc::new(credentials));

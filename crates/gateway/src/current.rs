@@ -16,6 +16,8 @@ pub struct Current {
     /// `limits.max_connections`, or as many as there are descriptors for.
     pub max_connections: AtomicU32,
     pub draining: AtomicBool,
+    /// A newer process takes the connections.
+    pub replaced: AtomicBool,
 }
 
 impl Current {
@@ -26,6 +28,7 @@ impl Current {
             config: ArcSwap::new(config),
             credentials: ArcSwap::from_pointee(credentials),
             draining: AtomicBool::new(false),
+            replaced: AtomicBool::new(false),
         }
     }
 

@@ -25,7 +25,7 @@ pub enum StartError {
     Listen { address: String, flag: &'static str, cause: io::Error },
     #[error("another gateway is using the data directory {}; give each its own --data-dir", .0.display())]
     DataDirInUse(PathBuf),
-    #[error("cannot read {}: {cause}; mend it, or remove it to forget what operators have changed", path.display())]
+    #[error("cannot read {}: {cause}; mend it, or remove it to forget what it holds", path.display())]
     BadState { path: PathBuf, cause: String },
     #[error(transparent)]
     Key(#[from] KeyError),
@@ -37,6 +37,8 @@ pub enum StartError {
     SharedKey(Name, Name),
     #[error("the system gives no random bytes: {0}")]
     NoRandomness(String),
+    #[error("the gateway that is to be replaced has gone")]
+    NoPredecessor,
     #[error("starting was cut short: {0}")]
     Interrupted(#[from] JoinError),
 }

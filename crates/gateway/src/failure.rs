@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header};
 use serde_json::{Value, json};
+use weir_accounts::BudgetUse;
 use weir_sched::Refusal;
 use weir_types::{Outcome, Reason};
 
@@ -21,6 +22,8 @@ pub struct Failure {
     pub message: Cow<'static, str>,
     /// For a refusal: when to come back.
     pub hint: Option<Refusal>,
+    /// The one that is spent.
+    pub budget: Option<Box<BudgetUse>>,
 }
 
 impl Failure {
@@ -34,7 +37,7 @@ impl Failure {
             let retry_after = eta.mul_f64(1.0 + fastrand::f64());
             Refusal { reason, queued: 0, eta, retry_after, should_retry: reason.invites_retry() }
         });
-        Self { reason, status: status(reason), message: message.into(), hint }
+        Self { reason, status: status(reason), message: message.into(), hint, budget: None }
     }
 
     pub fn refusal(refusal: Refusal) -> Self {
@@ -53,7 +56,16 @@ impl Failure {
             "too many retries, so do not retry".into()
         };
         let message = format!("{}: {ahead} queued ahead; {advice}", explain(reason));
-        Self { reason, status: status(reason), message: message.into(), hint: Some(refusal) }
+        Self { reason, status: status(reason), message: message.into(), hint: Some(refusal), budget: None }
+    }
+
+    /// With no hint, since some clients would wait for it and try again, whatever else they are told.
+    pub fn budget_exhausted(used: BudgetUse) -> Self {
+        let of_key = used.account.key.as_ref().map(|key| format!("the key {key} of ")).unwrap_or_default();
+        let (tenant, budget, renews_at) = (&used.account.tenant, used.budget, used.renews_at);
+        let message =
+            format!("{of_key}the tenant {tenant} has spent its budget of {budget}; it renews at {renews_at}");
+        Self { hint: None, budget: Some(used.into()), ..Self::saying(Reason::BudgetExhausted, message) }
     }
 
     pub fn to_response(&self) -> Response<Bytes> {
@@ -63,15 +75,21 @@ impl Failure {
             body["queued"] = json!(hint.queued);
             body["eta_ms"] = json!(whole_ms(hint.eta));
         }
+        if let Some(used) = &self.budget {
+            // OpenAI's own word, which its clients take as final. SDKs show only what is inside `error`.
+            body["error"]["type"] = json!("insufficient_quota");
+            body["error"]["renews_at"] = json!(used.renews_at);
+            (body["renews_at"], body["budget"]) = (json!(used.renews_at), json!(used));
+        }
         let mut response = json_response(self.status, body.to_string().into());
         let headers = response.headers_mut();
+        if self.hint.map_or(self.budget.is_some(), |hint| !hint.should_retry) {
+            headers.insert("x-should-retry", HeaderValue::from_static("false"));
+        }
         if let Some(hint) = self.hint {
             let after_ms = whole_ms(hint.retry_after).min(60_000);
             headers.insert(header::RETRY_AFTER, after_ms.div_ceil(1000).into());
             headers.insert("retry-after-ms", after_ms.into());
-            if !hint.should_retry {
-                headers.insert("x-should-retry", HeaderValue::from_static("false"));
-            }
         }
         if self.reason == Reason::BadKey {
             headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
@@ -95,6 +113,7 @@ pub fn error_response(status: StatusCode, code: &str, message: &str) -> Response
 pub fn error_body(status: StatusCode, code: &str, message: &str) -> Value {
     let kind = match status.as_u16() {
         401 => "authentication_error",
+        403 => "permission_error",
         429 | 503 => "overloaded",
         408 | 504 => "timeout",
         400..500 => "invalid_request_error",
@@ -115,10 +134,16 @@ pub fn reason_for(status: StatusCode) -> Option<Reason> {
 
 fn status(reason: Reason) -> StatusCode {
     match (reason, reason.outcome(false)) {
-        (Reason::TenantRate | Reason::TenantConcurrency | Reason::RetryBudget | Reason::Paused, _) => {
-            StatusCode::TOO_MANY_REQUESTS
-        }
+        (
+            Reason::TenantRate
+            | Reason::TenantConcurrency
+            | Reason::RetryBudget
+            | Reason::Paused
+            | Reason::BudgetExhausted,
+            _,
+        ) => StatusCode::TOO_MANY_REQUESTS,
         (Reason::BodyTooLarge, _) => StatusCode::PAYLOAD_TOO_LARGE,
+        (Reason::ModelNotAllowed, _) => StatusCode::FORBIDDEN,
         (Reason::BadKey, _) => StatusCode::UNAUTHORIZED,
         // Not 409, which the SDKs retry.
         (Reason::IdempotencyKeyReused, _) => StatusCode::UNPROCESSABLE_ENTITY,

@@ -1,17 +1,20 @@
 //! Builds the parts and gives each the others that it needs. Only the admin API and the chores see the whole.
 
-use std::sync::Arc;
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
+use tokio::sync::mpsc;
 use weir_config::Config;
 use weir_ledger::{Ledger, State};
 use weir_sched::BackendId;
 use weir_types::Name;
 
+use crate::accounts::Accounts;
 use crate::backend::{Backends, Discovered, Watcher};
 use crate::call::Calls;
 use crate::clock::Clock;
-use crate::control::{self, Control, Layers};
+use crate::control::{self, Control, Layers, Order};
 use crate::credentials::{Credentials, Secrets};
 use crate::current::Current;
 use crate::data_dir;
@@ -23,16 +26,23 @@ use crate::export::metrics::Tallies;
 use crate::export::traces::Traces;
 use crate::fleet::Fleet;
 use crate::ledger_options::{gateway_name, ledger_options};
-use crate::request::{Catalog, Cors, Limiter, Lookups, Pipeline, Queue, Recorder, Sharing, StoredResponses};
+use crate::request::{
+    Catalog, Cors, Limiter, Lookups, OwnView, Pipeline, Queue, Recorder, Sharing, StoredResponses,
+};
 use crate::store::Store;
 
 pub struct Gateway {
     pub name: Name,
+    /// The gateway port, as bound.
+    pub listen: SocketAddr,
     pub clock: Clock,
     pub started_at: Timestamp,
     pub current: Arc<Current>,
     pub control: Arc<Control>,
+    /// Unset unless the program that runs it takes them.
+    pub orders: OnceLock<mpsc::Sender<Order>>,
     pub store: Arc<Store>,
+    pub accounts: Arc<Accounts>,
     pub fleet: Arc<Fleet>,
     pub dispatcher: Arc<Dispatcher>,
     pub backends: Arc<Backends>,
@@ -47,16 +57,18 @@ pub struct Gateway {
 
 impl Gateway {
     /// Reads keys and the data directory, so it blocks.
-    pub fn new(file: Config, discovered: Discovered) -> Result<Self, StartError> {
+    pub fn new(file: Config, discovered: Discovered, listen: SocketAddr) -> Result<Self, StartError> {
         let credentials = Credentials::read(&file)?;
         // It holds the lock on the directory, so it comes before anything else is written there.
         let ledger = Arc::new(Ledger::open(ledger_options(&file)?));
         if ledger.health().state == State::Locked {
             return Err(StartError::DataDirInUse(file.data_dir));
         }
-        let store = Arc::new(Store::open(&file.data_dir)?);
+        let (store, saved) = Store::open(&file.data_dir)?;
+        let store = Arc::new(store);
+        let accounts = Arc::new(Accounts::new(store.clone(), &saved, &file));
         let secrets = Arc::new(Secrets::new(&file, &store)?);
-        let layers = Layers::restore(file, discovered, &store);
+        let layers = Layers::restore(file, discovered, &store, !accounts.keys.read().is_empty());
         let (config, clock) = (layers.config(), Clock::start());
         let name = gateway_name(&config);
 
@@ -79,16 +91,31 @@ impl Gateway {
             ledger.clone(),
         );
         let (stored, patience) = (Arc::new(stored), Arc::default());
-        let limiter =
-            Limiter { dispatcher: dispatcher.clone(), catalog, stored, patience: Arc::clone(&patience) };
+        let own_view = OwnView {
+            accounts: accounts.clone(),
+            catalog: catalog.clone(),
+            calls: calls.clone(),
+            ledger: ledger.clone(),
+        };
+        let limiter = Limiter {
+            dispatcher: dispatcher.clone(),
+            accounts: accounts.clone(),
+            catalog,
+            stored,
+            patience: Arc::clone(&patience),
+        };
         let limiter = Arc::new(limiter);
+        let sharing = Sharing::new(current.clone(), dispatcher.clone())?;
+        let window_sizes = sharing.window_sizes();
         let pipeline = Pipeline {
             current: current.clone(),
             secrets: secrets.clone(),
+            accounts: accounts.clone(),
+            own_view: Arc::new(own_view),
             cors: Cors::new(backends.clone()),
             bodies: Arc::default(),
             limiter: limiter.clone(),
-            sharing: Sharing::new(current.clone(), dispatcher.clone())?,
+            sharing,
             queue: Arc::new(Queue { dispatcher: dispatcher.clone(), backends: backends.clone() }),
             lookups: Lookups { backends: backends.clone(), limiter, tallies: tallies.clone() },
             recorder: Arc::new(Recorder {
@@ -97,6 +124,9 @@ impl Gateway {
                 current: current.clone(),
                 calls: calls.clone(),
                 patience,
+                window_sizes,
+                accounts: accounts.clone(),
+                successor: Default::default(),
                 tallies: tallies.clone(),
                 alerts: alerts.clone(),
                 traces: traces.clone(),
@@ -117,10 +147,13 @@ impl Gateway {
         let watcher =
             Watcher { backends: backends.clone(), dispatcher: dispatcher.clone(), events: events.clone() };
         Ok(Self {
-            fleet: Arc::new(Fleet::new(&config, watcher, secrets, store.clone())?),
+            fleet: Arc::new(Fleet::new(&config, watcher, secrets, store.clone(), accounts.clone())?),
             started_at: Timestamp::now(),
             control: Arc::new(control),
             pipeline: Arc::new(pipeline),
+            orders: OnceLock::new(),
+            accounts,
+            listen,
             name,
             clock,
             current,

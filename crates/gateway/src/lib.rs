@@ -11,11 +11,15 @@ mod headers;
 
 mod failure;
 
+mod pages;
+
 mod net;
 
 mod data_dir;
 
 mod store;
+
+mod accounts;
 
 mod credentials;
 
@@ -45,10 +49,11 @@ mod admin;
 
 mod running;
 
-pub use control::Reloader;
+pub use control::{Order, Reloaded, Reloader, Upgraded};
 pub use error::StartError;
 pub use ledger_options::clickhouse;
 pub use net::addresses::check_addresses;
 pub use net::socket::Socket;
 pub use net::tls::Connector;
-pub use running::lifecycle::{Handle, check_credentials, start};
+pub use running::handover::Predecessor;
+pub use running::lifecycle::{Handle, check_credentials, start, take_over};

@@ -14,11 +14,13 @@ use crate::rollup::series::Series;
 pub enum Dimension {
     Time,
     Tenant,
+    Key,
     User,
     Session,
     Class,
     Pool,
     Model,
+    RequestedModel,
     Backend,
     Route,
     Streamed,
@@ -41,14 +43,16 @@ pub enum Dimension {
 }
 
 /// Except for time and the lengths, each name is also a column of `requests`.
-const NAMES: [(&str, Dimension); 25] = [
+const NAMES: [(&str, Dimension); 27] = [
     ("time", Dimension::Time),
     ("tenant", Dimension::Tenant),
+    ("key", Dimension::Key),
     ("user", Dimension::User),
     ("session", Dimension::Session),
     ("class", Dimension::Class),
     ("pool", Dimension::Pool),
     ("model", Dimension::Model),
+    ("requested_model", Dimension::RequestedModel),
     ("backend", Dimension::Backend),
     ("route", Dimension::Route),
     ("streamed", Dimension::Streamed),
@@ -86,6 +90,8 @@ impl Dimension {
         !matches!(
             self,
             Self::User
+                | Self::Key
+                | Self::RequestedModel
                 | Self::Session
                 | Self::Tag(_)
                 | Self::FinishReason
@@ -99,6 +105,8 @@ impl Dimension {
     /// `series` must be the record's.
     pub(crate) fn value_in(&self, record: &Record, series: &Series) -> Option<Name> {
         match self {
+            Self::Key => record.key.clone(),
+            Self::RequestedModel => record.requested_model.clone(),
             Self::User => record.user.clone(),
             Self::Session => record.session.clone(),
             Self::Tag(name) => record.tags.get(name).cloned(),

@@ -11,6 +11,7 @@ mod read;
 mod rollup;
 mod selection;
 mod store;
+mod usage;
 mod write;
 
 pub use clickhouse::client::{ClickHouse, Login};
@@ -24,4 +25,5 @@ pub use read::{
 };
 pub use rollup::sketch::Sketch;
 pub use selection::{Range, Selection, parse_span};
+pub use usage::{Billed, Payer};
 pub use write::{AccessLogHealth, Health, Ledger, SpoolHealth, State, Totals, import, import_samples};

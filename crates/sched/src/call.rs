@@ -70,7 +70,7 @@ impl Call {
     /// Brings what it has cost its tenant's share up, or down, to `tokens`.
     pub fn charge(&mut self, tenants: &mut Tenants, tokens: f64) {
         if let Some(lane) = self.lane {
-            tenants[self.tenant].charge(lane, tokens - self.charged_tokens);
+            tenants[self.tenant].charge(lane, &self.request.key, tokens - self.charged_tokens);
             self.charged_tokens = tokens;
         }
     }

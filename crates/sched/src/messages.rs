@@ -21,6 +21,8 @@ pub struct Arrival {
     /// When its headers came. Objectives and timeouts count from here.
     pub arrived: Moment,
     pub tenant: Name,
+    /// The name of its key, if it has one. A tenant's keys share its turns and its tokens a minute.
+    pub key: Option<Name>,
     /// One that the config does not have counts as the default class.
     pub class: Name,
     pub model: Option<Name>,

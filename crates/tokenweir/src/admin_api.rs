@@ -1,6 +1,7 @@
 //! Asking a running gateway through its admin port.
 
 use anyhow::{Context, bail};
+use http::Method;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -11,6 +12,23 @@ use crate::fetch;
 
 /// It is not a flag, because other users of a machine can read a command line.
 const TOKEN_VARIABLE: &str = "TOKENWEIR_ADMIN_TOKEN";
+
+/// The flags of a command that talks to one running gateway.
+#[derive(clap::Args)]
+pub struct Target {
+    /// The running gateway's admin address
+    #[arg(
+        long,
+        global = true,
+        value_name = "ADDR",
+        env = "TOKENWEIR_ADMIN",
+        default_value = "127.0.0.1:8401"
+    )]
+    pub admin: String,
+    /// Print the gateway's answer as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
 
 /// For a gateway that is started here.
 pub fn token_source() -> Option<KeySource> {
@@ -28,7 +46,16 @@ pub fn get<T: DeserializeOwned>(admin: &str, route: &str, parameters: &impl Seri
 }
 
 pub fn post<T: DeserializeOwned>(admin: &str, route: &str, body: &Value) -> anyhow::Result<T> {
-    ask(admin, |headers| fetch::post_json(&url(admin, route), headers, body))
+    send(Method::POST, admin, route, body)
+}
+
+pub fn send<T: DeserializeOwned>(
+    method: Method,
+    admin: &str,
+    route: &str,
+    body: &Value,
+) -> anyhow::Result<T> {
+    ask(admin, |headers| fetch::send_json(method, &url(admin, route), headers, body))
 }
 
 fn url(admin: &str, route: &str) -> String {
@@ -46,7 +73,8 @@ fn ask<T: DeserializeOwned>(
         return serde_json::from_slice(&body).with_context(wrong_port);
     }
     let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
-    let cause = printable(answer["error"]["message"].as_str().with_context(wrong_port)?);
+    let message = answer["error"]["message"].as_str().with_context(wrong_port)?;
+    let cause = message.lines().map(printable).collect::<Vec<_>>().join("\n");
     match answer["error"]["code"].as_str() {
         Some("invalid_token") => bail!("{cause}; put the token in {TOKEN_VARIABLE}"),
         Some("unknown_path") => bail!("{admin} is the gateway's port for clients; give its admin port"),

@@ -22,13 +22,14 @@ pub fn get(url: &str, headers: &[(&str, &str)]) -> anyhow::Result<(u16, Vec<u8>)
 }
 
 /// As [`get`], sending `body`.
-pub fn post_json(
+pub fn send_json(
+    method: Method,
     url: &str,
     headers: &[(&str, &str)],
     body: &serde_json::Value,
 ) -> anyhow::Result<(u16, Vec<u8>)> {
     let headers = [headers, &[("content-type", "application/json")]].concat();
-    fetch(Method::POST, url, &headers, body.to_string().into())
+    fetch(method, url, &headers, body.to_string().into())
 }
 
 fn fetch(method: Method, url: &str, headers: &[(&str, &str)], body: Bytes) -> anyhow::Result<(u16, Vec<u8>)> {

@@ -21,6 +21,7 @@ words! {
         BackendLost = "backend_lost",
         ScrapeLost = "scrape_lost",
         LedgerFailing = "ledger_failing",
+        Budget = "budget",
     }
 }
 
@@ -56,6 +57,6 @@ impl AlertRule {
 
     /// Whether it judges requests that have ended, and so also keeps a baseline.
     pub fn judges_requests(self) -> bool {
-        self.unit().is_some() && !matches!(self, Self::QueueGrowth | Self::KvUsage)
+        self.unit().is_some() && !matches!(self, Self::QueueGrowth | Self::KvUsage | Self::Budget)
     }
 }

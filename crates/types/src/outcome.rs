@@ -58,6 +58,7 @@ words! {
         TenantRate = "tenant_rate_limit",
         TenantConcurrency = "tenant_concurrency_limit",
         Paused = "paused",
+        BudgetExhausted = "budget_exhausted",
         RetryBudget = "retry_budget",
         NoBackend = "no_backend",
         GatewayFull = "gateway_full",
@@ -72,6 +73,7 @@ words! {
         BadKey = "invalid_api_key",
         UnknownClass = "unknown_class",
         UnknownModel = "unknown_model",
+        ModelNotAllowed = "model_not_allowed",
         TooLargeForPools = "too_large_for_pools",
         IdempotencyKeyReused = "idempotency_key_reused",
         UnknownResponse = "unknown_response",
@@ -117,15 +119,16 @@ impl Reason {
             ReceiveTimeout | InferenceTimeout | TotalTimeout | IdleTimeout => Outcome::Timeout,
             QueueFull | QueueTimeout | PatienceExpired | WouldBeLate | PoolFull | TenantRate
             | TenantConcurrency | RetryBudget | NoBackend | GatewayFull | ShuttingDown | Cancelled
-            | Paused => Outcome::Refused,
+            | Paused | BudgetExhausted => Outcome::Refused,
             MalformedBody | BodyTooLarge | BadHeader | BadKey | UnknownClass | UnknownModel
-            | TooLargeForPools | IdempotencyKeyReused | UnknownResponse | EngineRejected => Outcome::Invalid,
+            | ModelNotAllowed | TooLargeForPools | IdempotencyKeyReused | UnknownResponse
+            | EngineRejected => Outcome::Invalid,
         }
     }
 
     /// Whether the same request may well be served a little later.
     pub fn invites_retry(self) -> bool {
-        self.fault() != Fault::Caller && self != Self::Cancelled
+        self.fault() != Fault::Caller && !matches!(self, Self::Cancelled | Self::BudgetExhausted)
     }
 }
 

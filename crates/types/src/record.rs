@@ -45,6 +45,8 @@ pub struct Record {
     pub arrived_at: Timestamp,
 
     pub tenant: Name,
+    /// The name of its key, if that is a named one.
+    pub key: Option<Name>,
     pub user: Option<Name>,
     pub class: Name,
     pub pool: Option<Name>,
@@ -65,7 +67,9 @@ pub struct Record {
     pub gateway: Name,
     pub route: Route,
     pub streamed: bool,
+    /// What served it, after any alias or fallback.
     pub model: Option<Name>,
+    pub requested_model: Option<Name>,
     pub max_tokens: Option<u32>,
     pub backend: Option<Name>,
     pub engine_version: Option<Name>,
@@ -131,6 +135,7 @@ impl Record {
             trace_id: None,
             arrived_at,
             tenant: Name::new_static("default"),
+            key: None,
             user: None,
             class: Name::new_static("standard"),
             pool: None,
@@ -146,6 +151,7 @@ impl Record {
             route,
             streamed: false,
             model: None,
+            requested_model: None,
             max_tokens: None,
             backend: None,
             engine_version: None,
@@ -198,6 +204,11 @@ impl Record {
         let cut_short =
             matches!(self.outcome, Some(Outcome::ClientGone | Outcome::StreamBroken | Outcome::Timeout));
         if cut_short && self.reached_engine() { self.tokens() } else { (0, 0) }
+    }
+
+    /// Prompt and output tokens that count against a budget and stand on a statement. Hanging up avoids neither.
+    pub fn billed_tokens(&self) -> (u64, u64) {
+        self.received_tokens().max(self.wasted_tokens())
     }
 
     /// Of the requests that share one piece of an engine's work, this holds for exactly one.

@@ -93,10 +93,16 @@ pub enum Lookup {
     StoredResponse,
     /// Goes to a backend with the model that its body names, if it names one.
     ByModel,
+    /// A file of the developers' page, which needs no key.
+    OwnPage,
+    /// What a caller may know of its own use, as are the two that follow.
+    OwnUsage,
+    OwnRequests,
+    OwnRequest,
 }
 
 /// Methods and path. `{id}` is one segment, and `{name}` may hold slashes.
-pub const LOOKUPS: [(&[&str], &str, Lookup); 20] = [
+pub const LOOKUPS: [(&[&str], &str, Lookup); 26] = [
     (&["GET", "HEAD"], "/health", Lookup::Health),
     // Ollama's command line asks this first.
     (&["HEAD"], "/", Lookup::Health),
@@ -118,6 +124,12 @@ pub const LOOKUPS: [(&[&str], &str, Lookup); 20] = [
     (&["POST"], "/api/show", Lookup::ByModel),
     (&["GET", "HEAD"], "/api/version", Lookup::ByModel),
     (&["POST"], "/apply-template", Lookup::ByModel),
+    (&["GET"], "/weir", Lookup::OwnPage),
+    (&["GET"], "/weir/", Lookup::OwnPage),
+    (&["GET"], "/weir/page/{id}", Lookup::OwnPage),
+    (&["GET"], "/weir/usage", Lookup::OwnUsage),
+    (&["GET"], "/weir/requests", Lookup::OwnRequests),
+    (&["GET"], "/weir/requests/{name}", Lookup::OwnRequest),
 ];
 
 impl Route {

@@ -17,10 +17,7 @@ pub use reply::{
     BodyReader, Ending, EngineError, Relayed, ReplySummary, StreamReader, blames_caller, error_event,
     error_event_with_code, keep_alive, replace_id, stream_type,
 };
-pub use request::{
-    RequestError, RequestFields, degrade_request, edit_members, last_user_text, read_request,
-    remove_form_field,
-};
+pub use request::{RequestError, RequestFields, degrade_request, edit_members, last_user_text, read_request};
 pub use saved::{SavedReply, read_saved_reply};
 
 const BOM: &[u8] = b"\xEF\xBB\xBF";

@@ -34,6 +34,13 @@ impl Model {
     pub fn to_json(&self) -> Bytes {
         self.entry.to_string().into()
     }
+
+    /// Its entry under another name.
+    pub fn aliased(&self, alias: &str) -> Self {
+        let mut entry = self.entry.clone();
+        (entry["id"], entry["alias_of"]) = (json!(alias), json!(self.id.as_str()));
+        Self { id: alias.into(), aliases: Vec::new(), entry, ..self.clone() }
+    }
 }
 
 pub fn read_models(body: &[u8]) -> Result<Vec<Model>, ModelListError> {

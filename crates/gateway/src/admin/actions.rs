@@ -53,7 +53,7 @@ pub async fn take(
 
 /// Says what was done, and to which backend.
 fn carry_out(gateway: &Gateway, action: Action) -> Result<(String, Option<Name>), ApiError> {
-    let change = |change| gateway.control.change_overlay(|overlay, base| set(overlay, change, base));
+    let change = |change| gateway.control.change_overlay(|overlay, base| set(gateway, overlay, change, base));
     match action {
         Action::Drain { backend } => {
             change(Change::Drain { backend: backend.clone(), drain: true })?;
@@ -75,8 +75,8 @@ fn carry_out(gateway: &Gateway, action: Action) -> Result<(String, Option<Name>)
                 let rate = Change::Rate { tenant: tenant.clone(), tokens_per_minute: None };
                 let concurrency = Change::Concurrency { tenant: tenant.clone(), max_concurrency: None };
                 let mut configured = [rate, concurrency].into_iter().filter_map(|limit| limit.as_in(base));
-                configured.try_for_each(|limit| set(overlay, limit, base))?;
-                set(overlay, Change::Paused { tenant: tenant.clone(), paused: false }, base)
+                configured.try_for_each(|limit| set(gateway, overlay, limit, base))?;
+                set(gateway, overlay, Change::Paused { tenant: tenant.clone(), paused: false }, base)
             })?;
             Ok((format!("resumed the tenant {tenant}, with the config's limits"), None))
         }
@@ -118,7 +118,7 @@ fn throttle(
             .map(|max| Change::Concurrency { tenant: tenant.clone(), max_concurrency: Some(max.get()) }),
     ];
     gateway.control.change_overlay(|overlay, base| {
-        changes.into_iter().flatten().try_for_each(|change| set(overlay, change, base))
+        changes.into_iter().flatten().try_for_each(|change| set(gateway, overlay, change, base))
     })?;
     let is_observing = config.classes.keys().any(|class| config.observes(class));
     let caveat = if is_observing { ", except in classes that are only observed" } else { "" };
@@ -145,12 +145,12 @@ fn switch(
         if subject.is_empty() {
             overlay.clear_observing();
         }
-        set(overlay, change, base)
+        set(gateway, overlay, change, base)
     })?;
     Ok((format!("{}{subject}", if observe { "observing" } else { "enforcing" }), backend))
 }
 
-fn set(overlay: &mut Overlay, change: Change, base: &Config) -> Result<(), ApiError> {
+fn set(gateway: &Gateway, overlay: &mut Overlay, change: Change, base: &Config) -> Result<(), ApiError> {
     let unknown = |kind, name: &Name, known: Vec<&str>| {
         Err(ApiError::not_found(weir_config::unknown(kind, name, known.into_iter())))
     };
@@ -164,8 +164,11 @@ fn set(overlay: &mut Overlay, change: Change, base: &Config) -> Result<(), ApiEr
         }
         Change::Paused { tenant, .. } | Change::Rate { tenant, .. } | Change::Concurrency { tenant, .. } => {
             // Otherwise callers name their own tenants, and one may be stopped before it is seen.
-            let only_keys_name = base.has_keys() && base.access.trusted_proxies.is_empty();
-            if only_keys_name && !base.tenants.contains_key(tenant) {
+            let only_keys_name = gateway.config().has_keys() && base.access.trusted_proxies.is_empty();
+            if only_keys_name
+                && !base.tenants.contains_key(tenant)
+                && !gateway.accounts.keys.read().has_tenant(tenant)
+            {
                 unknown("tenant", tenant, base.tenants.keys().map(Name::as_str).collect())
             } else if to_name(tenant.as_bytes()).as_ref() != Some(tenant) {
                 Err(ApiError::bad_request(

@@ -10,8 +10,9 @@ use axum::{Json, Router};
 use jiff::Timestamp;
 use tokio::sync::Semaphore;
 use weir_insight::report::{self, Report, ReportQuery};
+use weir_insight::statement::{Statement, StatementQuery, statement};
 use weir_insight::why::{self, Why};
-use weir_ledger::{ListQuery, Listing, Reader, SqlQuery, SqlResult};
+use weir_ledger::{ListQuery, Listing, Reader, Selection, SqlQuery, SqlResult};
 use weir_types::Record;
 
 use super::{Answer, ApiError, Shared, off_thread};
@@ -28,6 +29,7 @@ pub fn routes() -> Router<Arc<Gateway>> {
         .route("/api/v1/requests/{*id}", get(one))
         .route("/api/v1/why/{*id}", get(explain))
         .route("/api/v1/report", get(summarize))
+        .route("/api/v1/usage", get(usage))
         .route("/api/v1/query", get(run_sql))
 }
 
@@ -55,6 +57,19 @@ async fn summarize(
 ) -> Answer<Report> {
     let Query(query) = query?;
     long_read(gateway, move |reader| report::report(&reader, &query, Timestamp::now())).await.map(Json)
+}
+
+async fn usage(
+    State(gateway): Shared,
+    query: Result<Query<StatementQuery>, QueryRejection>,
+) -> Answer<Statement> {
+    let Query(mut query) = query?;
+    query.time_zone = query.time_zone.or(gateway.config().time_zone.iana_name().map(Into::into));
+    let read = move || {
+        gateway.ledger.catch_up();
+        statement(&gateway.ledger.shared_reader()?, &query, Timestamp::now())
+    };
+    in_turn(read).await.map(Json)
 }
 
 async fn run_sql(
@@ -90,18 +105,11 @@ async fn in_turn<T: Send + 'static>(
     .await
 }
 
-/// The newest with this id, ended or not. A record moves from memory to the file to ClickHouse, so they are asked in
-/// that order.
+/// The newest with this id, ended or not. A record moves from memory to the ledger, so they are asked in that order.
 fn find(gateway: &Gateway, id: &str) -> Result<Record, ApiError> {
-    let ledger = &gateway.ledger;
-    let mut found = Vec::from_iter(gateway.calls.find(id));
-    let mut look_in = |reader: Result<Reader, _>| reader?.record(id).map(|record| found.extend(record));
-    let mut searched = look_in(ledger.reader());
-    if ledger.is_shared() {
-        searched = look_in(ledger.shared_reader());
-    }
-    match found.into_iter().max_by_key(|record| record.arrived_at) {
-        Some(record) => Ok(record),
-        None => Err(searched.map_or_else(ApiError::from, |()| ApiError::not_found(why::not_found(id)))),
-    }
+    let (recent, stored) =
+        (gateway.calls.find(id, |_| true), gateway.ledger.record_among(id, &Selection::default()));
+    let stored = if recent.is_some() { stored.unwrap_or_default() } else { stored? };
+    let newest = recent.into_iter().chain(stored).max_by_key(|record| record.arrived_at);
+    newest.ok_or_else(|| ApiError::not_found(why::not_found(id)))
 }

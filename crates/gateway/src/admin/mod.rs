@@ -9,8 +9,10 @@ mod during;
 mod engines;
 mod events;
 mod guard;
+mod keys;
 mod ledger;
 mod metrics;
+mod process;
 mod samples;
 mod status;
 
@@ -47,6 +49,9 @@ pub fn router(gateway: Arc<Gateway>, is_exposed: bool) -> Router {
         .route("/api/v1/compare", get(compare::show))
         .route("/api/v1/events", get(events::list).post(events::add_note))
         .route("/api/v1/samples", get(samples::list))
+        .route("/api/v1/reload", post(process::reload))
+        .route("/api/v1/upgrade", post(process::upgrade))
+        .merge(keys::routes())
         .merge(ledger::routes())
         .merge(dashboard::routes())
         .fallback(async || ApiError::not_found("there is no such route; the dashboard is at /"))

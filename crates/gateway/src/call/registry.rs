@@ -67,11 +67,10 @@ impl Calls {
     }
 
     /// The newest open or recent call with this request id, uid or trace id.
-    pub fn find(&self, id: &str) -> Option<Record> {
+    pub fn find(&self, id: &str, wanted: impl Fn(&Record) -> bool) -> Option<Record> {
         let named = |record: &Record| {
-            record.id == id
-                || record.uid == id
-                || record.trace_id.as_ref().is_some_and(|t| t.eq_ignore_ascii_case(id))
+            let is_traced = || record.trace_id.as_ref().is_some_and(|t| t.eq_ignore_ascii_case(id));
+            (record.id == id || record.uid == id || is_traced()) && wanted(record)
         };
         let mut found = self.open(MAX_RECENT, named);
         found.extend(self.0.lock().recent.iter().filter(|record| named(record)).cloned());

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::num::NonZeroU32;
+use std::sync::OnceLock;
 
 use ring::pbkdf2::{self, PBKDF2_HMAC_SHA256};
 use weir_config::{Access, Config, KeySource};
@@ -14,7 +15,7 @@ use crate::store::{Secret, random_secret};
 const STRETCH_ROUNDS: NonZeroU32 = NonZeroU32::new(20_000).unwrap();
 
 /// What each key stands for. By keyed hash, so the time that a lookup takes says nothing of a key.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Keys<T> {
     secret: Secret,
     /// `Hash` compares in constant time.
@@ -29,7 +30,10 @@ pub enum Right {
 
 impl<T: PartialEq> Keys<T> {
     fn new() -> Result<Self, StartError> {
-        Ok(Self { secret: random_secret()?, holders: HashMap::new() })
+        // One for the process, so that a reload can tell which keys have changed.
+        static SECRET: OnceLock<Secret> = OnceLock::new();
+        let drawn = random_secret()?;
+        Ok(Self { secret: *SECRET.get_or_init(|| drawn), holders: HashMap::new() })
     }
 
     /// Gives back the other holder of the same key, if there is one.
@@ -39,7 +43,7 @@ impl<T: PartialEq> Keys<T> {
     }
 
     pub fn holder(&self, key: &[u8]) -> Option<&T> {
-        self.holders.get(&blake3::keyed_hash(&self.secret, key))
+        (!self.is_empty()).then(|| self.holders.get(&blake3::keyed_hash(&self.secret, key)))?
     }
 
     pub fn is_empty(&self) -> bool {

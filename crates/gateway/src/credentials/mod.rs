@@ -19,8 +19,8 @@ use crate::store::Secret;
 
 #[derive(Clone)]
 pub struct Credentials {
-    /// `None` where callers need no key.
-    pub tenants: Option<Keys<Name>>,
+    /// Those of the config.
+    pub tenants: Keys<Name>,
     pub secret_of_keys: Option<Secret>,
     pub admins: Keys<Right>,
     pub acceptor: Option<TlsAcceptor>,
@@ -38,7 +38,7 @@ impl Credentials {
         }
         let identity = config.tls.identity.as_ref();
         Ok(Self {
-            tenants: config.has_keys().then(|| Keys::of_tenants(config)).transpose()?,
+            tenants: Keys::of_tenants(config)?,
             secret_of_keys: keys::secret_of_keys(config),
             admins: Keys::of_admins(&config.access)?,
             acceptor: identity.map(|(cert, key)| tls::acceptor(cert, key)).transpose()?,

@@ -1,5 +1,6 @@
 //! Swaps reports with the other gateways through one Redis hash. No request waits for it.
 
+mod accounts;
 mod secret;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,8 @@ use weir_config::Config;
 use weir_sched::fleet::{EXCHANGE_INTERVAL, Peers, Report};
 use weir_types::{Name, ServiceEvent, ServiceEventKind};
 
+use self::accounts::SharedAccounts;
+use crate::accounts::Accounts;
 use crate::backend::{Others, Watcher};
 use crate::credentials::{Secrets, first_key};
 use crate::error::StartError;
@@ -39,6 +42,8 @@ pub struct Fleet {
     watcher: Watcher,
     secrets: Arc<Secrets>,
     store: Arc<Store>,
+    accounts: Arc<Accounts>,
+    shared_accounts: Option<SharedAccounts>,
 }
 
 #[derive(Clone, Serialize)]
@@ -61,6 +66,7 @@ impl Fleet {
         watcher: Watcher,
         secrets: Arc<Secrets>,
         store: Arc<Store>,
+        accounts: Arc<Accounts>,
     ) -> Result<Self, StartError> {
         let redis = redis_client(config)?;
         if redis.is_some() {
@@ -73,9 +79,12 @@ impl Fleet {
             limits_shared: false,
             error: None,
         });
+        let key = format!("tokenweir:fleet:{}", config.fleet.name);
         Ok(Self {
+            shared_accounts: redis.clone().map(|client| SharedAccounts::new(client, &key, accounts.clone())),
+            accounts,
             redis,
-            key: format!("tokenweir:fleet:{}", config.fleet.name),
+            key,
             id: format!("{:016x}", fastrand::u64(..)).into(),
             configured_gateways: config.fleet.gateways,
             status: Mutex::new(status),
@@ -87,6 +96,36 @@ impl Fleet {
 
     pub fn status(&self) -> Option<Status> {
         self.status.lock().clone()
+    }
+
+    pub fn why_keys_are_not_shared(&self) -> Option<&'static str> {
+        match (self.status(), &self.shared_accounts) {
+            (None, _) => None,
+            (_, None) => Some("without fleet.redis, only this gateway knows of this"),
+            (_, Some(shared)) => (!*shared.is_in_step.borrow()).then_some(
+                "Redis cannot be reached, so the other gateways learn of this only when it is back",
+            ),
+        }
+    }
+
+    pub async fn share_accounts(self: Arc<Self>) {
+        if let Some(shared) = &self.shared_accounts {
+            shared.run().await;
+        }
+    }
+
+    /// So that a new gateway knows the fleet's keys before its first request, unless Redis is away.
+    pub async fn wait_for_accounts(&self) {
+        if let Some(shared) = &self.shared_accounts {
+            let _ =
+                timeout(PATIENCE * 2, shared.is_in_step.subscribe().wait_for(|is_in_step| *is_in_step)).await;
+        }
+    }
+
+    pub async fn flush_accounts(&self) {
+        if let Some(shared) = &self.shared_accounts {
+            let _ = timeout(PATIENCE, shared.flush()).await;
+        }
     }
 
     /// Before the first request too, so that it is named as the other gateways would name it.
@@ -159,6 +198,7 @@ impl Fleet {
             scheduler.handle_peers(now, peers);
             (dead, peers.gateways(now))
         });
+        self.accounts.spending.lock().set_unheard(0);
         let before = self.status.lock().replace(Status { gateways, limits_shared: true, error: None });
         if before.is_some_and(|before| before.error.is_some()) {
             self.note("Redis is back, and tenants' limits are shared again".into());
@@ -170,6 +210,7 @@ impl Fleet {
         let last_seen = self.status().map_or(1, |status| status.gateways);
         let gateways = self.configured_gateways.unwrap_or(1).max(last_seen);
         peers.handle_outage();
+        self.accounts.spending.lock().lose_touch(gateways - 1);
         self.watcher.dispatcher.tell(|scheduler, now| scheduler.handle_peers_lost(now, gateways));
         self.note(format!(
             "Redis is lost ({error}), so this gateway keeps to 1/{gateways} of each tenant's limits"

@@ -1,5 +1,6 @@
 //! The models of all the backends. One that lists them only for a key is asked with the caller's, which is not kept.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -7,6 +8,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{Method, Response, StatusCode, header};
 use tokio::task::JoinSet;
+use weir_accounts::Key;
+use weir_config::Config;
 use weir_sched::is_same_model;
 use weir_types::{Name, Reason, Route};
 use weir_wire::{Engine, Model, merge_models, merge_ollama_models, read_models};
@@ -36,6 +39,22 @@ impl Catalog {
 
     pub fn needs_callers_keys(&self) -> bool {
         self.backends.some_want_a_key.load(Relaxed)
+    }
+
+    pub fn serves(&self, model: &str) -> bool {
+        self.backends.all().iter().any(|backend| backend.serves(model))
+    }
+
+    /// Whether every backend has listed its models, and none has this one.
+    pub fn lacks(&self, model: &str) -> bool {
+        self.backends.all().iter().all(|backend| backend.models().is_some() && !backend.serves(model))
+    }
+
+    /// The models and aliases that work with this key.
+    pub fn names(&self, key: Option<&Key>, config: &Config) -> Vec<Name> {
+        let lists: Vec<_> = self.backends.all().iter().filter_map(|backend| backend.models()).collect();
+        let names: BTreeSet<_> = offered(&lists, key, config).into_iter().map(|model| model.id).collect();
+        names.into_iter().collect()
     }
 
     /// Before a request for this model is routed.
@@ -73,23 +92,29 @@ impl Catalog {
             .find_map(|backend| Some(backend.models()?.first()?.id.clone()))
     }
 
-    /// `/v1/models`, or one of its entries.
-    pub async fn models(&self, name: Option<&str>, request: &Outbound) -> Response<Bytes> {
+    /// `/v1/models`, or one of its entries. `None` for a name that does not work.
+    pub async fn models(
+        &self,
+        name: Option<&str>,
+        request: &Outbound,
+        key: Option<&Key>,
+        config: &Config,
+    ) -> Option<Response<Bytes>> {
         let is_known = |backend: &Arc<Backend>| backend.models().is_some() && !backend.view().wants_key;
         let (known, unknown): (Vec<_>, Vec<_>) = self.backends.all().into_iter().partition(is_known);
         let mut lists: Vec<_> = known.iter().filter_map(|backend| backend.models()).collect();
         match self.ask_for_models(unknown, request).await {
-            Err(refusal) if lists.is_empty() => return *refusal,
+            Err(refusal) if lists.is_empty() => return Some(*refusal),
             asked => lists.extend(asked.unwrap_or_default()),
         }
-        let mut models = lists.iter().flat_map(|list| list.iter());
-        let Some(name) = name else { return json_response(StatusCode::OK, merge_models(models)) };
-        let is_named =
-            |model: &&Model| model.aliases.iter().chain([&model.id]).any(|it| is_same_model(it, name));
-        match models.clone().find(|model| model.id == name).or_else(|| models.find(is_named)) {
-            Some(model) => json_response(StatusCode::OK, model.to_json()),
-            None => Failure::of(Reason::UnknownModel).to_response(),
-        }
+        let models = offered(&lists, key, config);
+        let Some(name) = name else { return Some(json_response(StatusCode::OK, merge_models(&models))) };
+        let by_alias = config.aliases.model_for(name, || self.serves(name));
+        let model = match by_alias {
+            Some(model) => find(&models, model)?.aliased(name),
+            None => find(&models, name)?.clone(),
+        };
+        Some(json_response(StatusCode::OK, model.to_json()))
     }
 
     /// `/api/tags` or `/api/ps`.
@@ -114,6 +139,32 @@ impl Catalog {
         });
         Some(Vec::from_iter(lists)).filter(|lists| !lists.is_empty()).ok_or_else(|| none_has_listed().into())
     }
+}
+
+/// A key may name a model, or an alias exactly as the config has it.
+pub fn may_use(key: Option<&Key>, model: &str, config: &Config) -> bool {
+    let Some(allowed) = key.map(|key| &key.models).filter(|models| !models.is_empty()) else { return true };
+    let leads_to_it = |name: &str| config.aliases.iter().any(|alias| alias.0 == name && alias.1 == model);
+    allowed.iter().any(|pattern| pattern.matches(model) || leads_to_it(pattern.as_str()))
+}
+
+/// The models that this key may use, and then an entry for each of their aliases.
+fn offered(lists: &[Arc<[Model]>], key: Option<&Key>, config: &Config) -> Vec<Model> {
+    let served: Vec<_> = lists.iter().flat_map(|list| list.iter().cloned()).collect();
+    let aliases = config.aliases.iter().filter(|(_, model)| may_use(key, model, config));
+    let aliased: Vec<_> =
+        aliases.filter_map(|(alias, model)| Some(find(&served, model)?.aliased(alias))).collect();
+    let is_hidden = |model: &Model| config.aliases.model_for(&model.id, || true).is_some();
+    served
+        .into_iter()
+        .filter(|model| may_use(key, &model.id, config) && !is_hidden(model))
+        .chain(aliased)
+        .collect()
+}
+
+fn find<'a>(models: &'a [Model], name: &str) -> Option<&'a Model> {
+    let is_named = |model: &&Model| model.aliases.iter().chain([&model.id]).any(|it| is_same_model(it, name));
+    models.iter().find(|model| model.id == name).or_else(|| models.iter().find(is_named))
 }
 
 /// All at once. The bodies of those that answer with success, in the backends' order.

@@ -1,13 +1,17 @@
 //! Whose a request is, and in which class: from its key, its headers, the rules, or the defaults.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use http::HeaderMap;
-use weir_config::{Config, Match, Tenant, TenantFrom};
+use jiff::Timestamp;
+use weir_accounts::{KEY_PREFIX, Key};
+use weir_config::{Config, Match, Pattern, Tenant, TenantFrom};
 use weir_types::{Name, Reason, Route};
 use weir_wire::{RequestFields, to_name};
 
 use super::notes::note_tags;
+use crate::accounts::Accounts;
 use crate::call::Call;
 use crate::credentials::{Keys, Secrets};
 use crate::current::Current;
@@ -19,12 +23,16 @@ const TENANT_HEADERS: [&str; 3] =
     ["x-weir-tenant", "x-llm-d-inference-fairness-id", "x-gateway-inference-fairness-id"];
 const CLASS_HEADERS: [&str; 3] =
     ["x-weir-class", "x-llm-d-inference-objective", "x-gateway-inference-objective"];
+/// The tenant of a request whose key is missing or wrong. It is no team's.
+pub const NO_TENANT: Name = Name::new_static("(unknown)");
 const KEY_HEADERS: [&str; 3] = ["authorization", "x-api-key", "api-key"];
 
 /// What the credential and the connection say.
 pub struct Caller {
     /// The tenant whose key it holds; `None` where no keys are configured.
     key_holder: Option<Name>,
+    /// If it is a named one.
+    pub key: Option<Arc<Key>>,
     /// A hash of a credential that is not ours to check.
     pseudonym: Option<Name>,
     is_trusted_proxy: bool,
@@ -35,6 +43,8 @@ pub struct Standing {
     pub tenant: Name,
     pub class: Name,
     pub priority: i32,
+    /// The named key that it came with.
+    pub key: Option<Arc<Key>>,
     /// Whether there is a more urgent class than its tenant may have, and that tenant is not its own claim.
     pub is_capped: bool,
     /// What `x-weir-class` asked for, if there is no such class.
@@ -42,6 +52,11 @@ pub struct Standing {
 }
 
 impl Standing {
+    /// `None` also where a proxy has named another tenant than its key's.
+    pub fn own_key(&self) -> Option<&Key> {
+        self.key.as_deref().filter(|key| key.tenant == self.tenant)
+    }
+
     /// The tenant that its stored responses belong to, where that can be enforced.
     pub fn owner(&self, config: &Config) -> Option<Name> {
         config.verifies_tenants().then(|| self.tenant.clone())
@@ -51,12 +66,34 @@ impl Standing {
 pub fn identify(
     current: &Current,
     secrets: &Secrets,
+    accounts: &Accounts,
     headers: &HeaderMap,
     peer: IpAddr,
     config: &Config,
 ) -> Result<Caller, Failure> {
-    let keys = &current.credentials.load().tenants;
-    Caller::new(keys.as_ref(), || secrets.for_naming(), headers, config.access.trusts(peer))
+    let is_trusted_proxy = config.access.trusts(peer);
+    let mut named = credentials(headers).filter(|key| key.starts_with(KEY_PREFIX.as_bytes()));
+    let Some(key) = named.find_map(|key| accounts.keys.read().find(key).cloned()) else {
+        let keys = &current.credentials.load().tenants;
+        return Caller::new(
+            config.has_keys().then_some(keys),
+            || secrets.for_naming(),
+            headers,
+            is_trusted_proxy,
+        );
+    };
+    match (key.revoked_at, key.expires_at) {
+        (Some(_), _) => Err(Failure::of(Reason::BadKey)),
+        (_, Some(at)) if at <= Timestamp::now() => {
+            Err(Failure::saying(Reason::BadKey, "the API key has expired"))
+        }
+        _ => Ok(Caller {
+            key_holder: Some(key.tenant.clone()),
+            key: Some(key),
+            pseudonym: None,
+            is_trusted_proxy,
+        }),
+    }
 }
 
 impl Caller {
@@ -71,11 +108,11 @@ impl Caller {
             // The secret keeps a credential from being guessed from its name.
             let pseudonym =
                 credentials.next().map(|credential| pseudonym(blake3::keyed_hash(&secret(), credential)));
-            return Ok(Self { key_holder: None, pseudonym, is_trusted_proxy });
+            return Ok(Self { key_holder: None, key: None, pseudonym, is_trusted_proxy });
         };
         let tenant =
             credentials.find_map(|key| keys.holder(key)).ok_or_else(|| Failure::of(Reason::BadKey))?;
-        Ok(Self { key_holder: Some(tenant.clone()), pseudonym: None, is_trusted_proxy })
+        Ok(Self { key_holder: Some(tenant.clone()), key: None, pseudonym: None, is_trusted_proxy })
     }
 
     /// Puts its standing in the record, first from the headers alone, so that a request whose body is bad is still
@@ -91,6 +128,7 @@ impl Caller {
         let standing = self.standing(Some(route), headers, fields, config);
         let noted = call.describe(|record| {
             (record.tenant, record.class) = (standing.tenant.clone(), standing.class.clone());
+            record.key = standing.own_key().map(|key| key.name.clone());
             note_tags(record, headers)
         });
         let Some(unknown) = &standing.unknown_class else { return noted.transpose().map(|_| standing) };
@@ -155,7 +193,7 @@ impl Caller {
         let is_capped = config.verifies_tenants() && highest.is_some_and(is_below_another);
         let (priority, unknown_class) =
             (priority(&class).unwrap_or_default(), asked.filter(|asked| !known(asked)));
-        Standing { tenant: name, class, priority, is_capped, unknown_class }
+        Standing { tenant: name, class, priority, key: self.key.clone(), is_capped, unknown_class }
     }
 }
 
@@ -194,12 +232,13 @@ fn pseudonym(credential: blake3::Hash) -> Name {
 }
 
 fn matches(when: &Match, route: Option<Route>, fields: Option<&RequestFields>, headers: &HeaderMap) -> bool {
-    let (model, user) = fields.map_or((&None, &None), |fields| (&fields.model, &fields.user));
+    let fits = |pattern: &Option<Pattern>, names: [Option<&Name>; 2]| {
+        pattern.as_ref().is_none_or(|pattern| names.into_iter().flatten().any(|name| pattern.matches(name)))
+    };
     when.route.is_none_or(|wanted| Some(wanted) == route)
         && when.streamed.is_none_or(|streamed| streamed == fields.is_some_and(|fields| fields.streamed))
-        && [(&when.model, model), (&when.user, user)].iter().all(|(pattern, text)| {
-            pattern.as_ref().is_none_or(|pattern| text.as_ref().is_some_and(|text| pattern.matches(text)))
-        })
+        && fits(&when.model, fields.map_or([None; 2], |it| [it.model.as_ref(), it.alias.as_ref()]))
+        && fits(&when.user, [fields.and_then(|it| it.user.as_ref()), None])
         && when.headers.iter().all(|(name, pattern)| {
             headers
                 .get_all(name)

@@ -9,19 +9,22 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderValue, header};
 use parking_lot::Mutex;
-use weir_config::Config;
+use weir_accounts::Key;
+use weir_config::{Config, WhenSpent};
 use weir_sched::{Arrival, Attempt, Degradation, Patience};
 use weir_types::{Name, Reason};
-use weir_wire::{RequestFields, edit_members, keep_alive, read_request, remove_form_field};
+use weir_wire::{RequestFields, keep_alive};
 
-use super::catalog::Catalog;
+use super::catalog::{Catalog, may_use};
 use super::held::Held;
 use super::identify::Standing;
+use super::model::check_allowed;
 use super::notes;
 use super::session::named_session;
 use super::stored::StoredResponses;
+use crate::accounts::Accounts;
 use crate::backend::Backend;
-use crate::call::Call;
+use crate::call::{Call, Calls};
 use crate::dispatcher::Dispatcher;
 use crate::failure::Failure;
 use crate::headers::REQUEST_ID;
@@ -34,6 +37,7 @@ const NODE_PATIENCE: Duration = Duration::from_secs(300);
 
 pub struct Limiter {
     pub dispatcher: Arc<Dispatcher>,
+    pub accounts: Arc<Accounts>,
     pub catalog: Arc<Catalog>,
     pub stored: Arc<StoredResponses>,
     pub patience: Arc<Mutex<Patience>>,
@@ -51,6 +55,7 @@ pub struct Upload {
 pub struct Job {
     pub fields: RequestFields,
     pub usage_added: bool,
+    pub key: Option<Arc<Key>>,
     /// Its tenant, where tenants are verified.
     pub owner: Option<Name>,
     /// The id of the response that it continues: the engine's, and the caller's.
@@ -71,12 +76,16 @@ impl Limiter {
     pub async fn limit(
         &self,
         call: &Call,
-        standing: Standing,
+        mut standing: Standing,
         mut fields: RequestFields,
         mut upload: Upload,
         config: &Config,
     ) -> Result<Box<Work>, Failure> {
         refuse_if_paused(&standing, config)?;
+        check_allowed(&self.catalog, fields.model.as_ref(), standing.key.as_deref(), config)?;
+        if self.is_past_budget(&standing.tenant, standing.own_key(), &standing.class, config)? {
+            demote(call, &mut standing, config);
+        }
         let request = &mut upload.request;
         let (owner, asked_for) = (standing.owner(config), fields.previous_response_id.clone());
         let holder = self.confine(&standing, &mut fields, request, config).await?;
@@ -90,6 +99,7 @@ impl Limiter {
             arrived: call.arrived,
             patience: self.patience(call, &standing, &fields, request, config)?,
             session: named_session(&standing.tenant, &request.headers, fields.session.as_ref()),
+            key: standing.own_key().map(|key| key.name.clone()),
             tenant: standing.tenant,
             class: standing.class,
             model: fields.model.clone().or_else(|| self.catalog.model_for(fields.route)),
@@ -104,12 +114,51 @@ impl Limiter {
         let may_degrade = config.classes.get(&arrival.class).is_some_and(|class| class.degrade.is_some());
         let degradation = may_degrade
             .then(|| self.dispatcher.tell(|scheduler, now| scheduler.degradation(now, &arrival)))
-            .flatten();
+            .flatten()
+            .map(|it| Degradation {
+                model: it.model.filter(|it| may_use(standing.key.as_deref(), it, config)),
+                ..it
+            })
+            .filter(|it| it.model.is_some() || it.max_tokens.is_some());
         let body = request.body[0].clone();
         let edited = fields.ask_for_usage(&body).filter(|_| config.ask_usage);
         let usage_added = edited.map(|edited| request.body = edited).is_some();
-        let job = Job { fields, usage_added, owner, previous: previous.map(Box::new) };
+        let job = Job { fields, usage_added, key: standing.key, owner, previous: previous.map(Box::new) };
         Ok(Box::new(Work { arrival, upload, job, body, degradation }))
+    }
+
+    /// `true` where the operator has chosen that it goes on as batch.
+    fn is_past_budget(
+        &self,
+        tenant: &Name,
+        key: Option<&Key>,
+        class: &str,
+        config: &Config,
+    ) -> Result<bool, Failure> {
+        let spent = self
+            .accounts
+            .budgets(tenant, key, config)
+            .filter(|it| it.is_exhausted() && !config.observes(class));
+        // Of two that refuse, the caller must wait for the later one.
+        match spent.max_by_key(|it| (it.budget.when_spent == WhenSpent::Refuse, it.renews_at)) {
+            Some(spent) if spent.budget.when_spent == WhenSpent::Refuse => {
+                Err(Failure::budget_exhausted(spent))
+            }
+            spent => Ok(spent.is_some()),
+        }
+    }
+
+    /// A long queue would otherwise go on spending. What an engine has is never cut.
+    pub fn refuse_waiting_past_budget(&self, calls: &Calls, config: &Config) {
+        for call in calls.all().into_iter().filter(|call| call.is_waiting()) {
+            let names =
+                call.describe(|record| (record.tenant.clone(), record.key.clone(), record.class.clone()));
+            let Some((tenant, key, class)) = names else { continue };
+            let key = key.and_then(|name| self.accounts.keys.read().named(&tenant, &name).next().cloned());
+            if let Err(failure) = self.is_past_budget(&tenant, key.as_deref(), &class, config) {
+                call.fail(failure);
+            }
+        }
     }
 
     /// Edits out what would reach beyond the tenant: a place in the engine's queue, or another's stored response.
@@ -145,11 +194,7 @@ impl Limiter {
         if !edits.is_empty() {
             let malformed =
                 || Failure::saying(Reason::MalformedBody, "the request body is not a JSON object");
-            let body = edit_members(&request.body[0], &edits)
-                .or_else(|| remove_form_field(&request.body[0], "priority"))
-                .ok_or_else(malformed)?;
-            *fields = read_request(fields.route, &body).map_err(|_| malformed())?;
-            request.set_body(body.into());
+            request.set_body(fields.edit(&request.body[0], &edits).ok_or_else(malformed)?);
         }
         Ok(previous.and_then(|found| found.backend))
     }
@@ -180,6 +225,16 @@ impl Limiter {
         let learned = self.patience.lock().of(call.arrived, software);
         Ok([stated, learned, is_node.then_some(NODE_PATIENCE)].into_iter().flatten().min())
     }
+}
+
+fn demote(call: &Call, standing: &mut Standing, config: &Config) {
+    if let Some((name, batch)) =
+        config.classes.get_key_value("batch").filter(|(_, it)| it.priority < standing.priority)
+    {
+        (standing.class, standing.priority) = (name.clone(), batch.priority);
+        call.describe(|record| record.class = name.clone());
+    }
+    standing.is_capped = true;
 }
 
 pub fn refuse_if_paused(standing: &Standing, config: &Config) -> Result<(), Failure> {

@@ -12,6 +12,7 @@ use weir_wire::{StreamReader, read_request, replace_id};
 use super::catalog::whole_response;
 use super::identify::Caller;
 use super::limit::{Limiter, refuse_if_paused};
+use super::model::{check_allowed, resolve_alias, unknown_model};
 use super::response::Body;
 use crate::backend::{Backend, Backends};
 use crate::export::metrics::Tallies;
@@ -52,15 +53,17 @@ impl Lookups {
         request: Outbound,
         config: &Config,
     ) -> Answer {
-        let catalog = &self.limiter.catalog;
+        let (catalog, key) = (&self.limiter.catalog, caller.key.as_deref());
         let limit = config.timeouts.total.filter(|_| !config.observe);
         let whole = match lookup {
-            Lookup::Health => return self.answer_anyone(&request).await,
             Lookup::StoredResponse => return within(limit, self.stored(name, caller, request, config)).await,
             Lookup::ByModel => return within(limit, self.by_model(caller, request, config)).await,
-            Lookup::Models => catalog.models(None, &request).await,
-            Lookup::Model => catalog.models(Some(&name), &request).await,
             Lookup::OllamaModels => catalog.ollama_models(request.path(), &request).await,
+            _ => {
+                let listed =
+                    catalog.models((lookup == Lookup::Model).then_some(&name), &request, key, config).await;
+                listed.ok_or_else(|| unknown_model(catalog, &name, key, config))?
+            }
         };
         Ok(whole.map(Body::Whole))
     }
@@ -69,6 +72,10 @@ impl Lookups {
         // Between them these two read any body that names a model or a stored response.
         let read = |route| read_request(route, &request.body[0]).ok();
         let mut fields = read(Route::Responses).or_else(|| read(Route::Transcriptions));
+        if let Some(fields) = fields.as_mut().filter(|fields| fields.model.is_some()) {
+            request.set_body(resolve_alias(&self.limiter.catalog, fields, request.body[0].clone(), config));
+            check_allowed(&self.limiter.catalog, fields.model.as_ref(), caller.key.as_deref(), config)?;
+        }
         let standing = caller.standing(None, &request.headers, fields.as_ref(), config);
         refuse_if_paused(&standing, config)?;
         let mut backends = self.best_first();

@@ -1,7 +1,7 @@
 //! The way of every request:
 //!
 //! ```text
-//! route -> identify -> read -> limit -> share -> queue -> send -> relay -> record
+//! route -> identify -> read -> model -> limit -> share -> queue -> send -> relay -> record
 //! ```
 //!
 //! [`Pipeline::admit`] has the stages up to `share`, which run while the client waits. Whoever then holds the permit
@@ -22,6 +22,8 @@ mod held;
 mod read;
 
 mod catalog;
+
+mod model;
 
 mod stored;
 
@@ -49,13 +51,16 @@ mod cors;
 
 mod lookup;
 
+mod own;
+
 use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{Method, Request, Response};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
 use hyper::body::Incoming;
 use tokio::sync::Notify;
 use weir_types::{Lookup, Name, Reason, Route};
@@ -67,6 +72,7 @@ pub use self::held::Bodies;
 pub use self::limit::Limiter;
 use self::limit::Upload;
 pub use self::lookup::Lookups;
+pub use self::own::OwnView;
 pub use self::queue::Queue;
 use self::queue::Ticket;
 use self::read::Unread;
@@ -77,15 +83,19 @@ use self::route::Target;
 use self::share::{Fresh, Permit};
 pub use self::share::{SemanticLookup, Sharing};
 pub use self::stored::StoredResponses;
+use crate::accounts::Accounts;
 use crate::call::{Call, Client, Data, Event, Stop};
 use crate::credentials::Secrets;
 use crate::current::Current;
 use crate::failure::Failure;
 use crate::net::upstream::Outbound;
+use crate::pages;
 
 pub struct Pipeline {
     pub current: Arc<Current>,
     pub secrets: Arc<Secrets>,
+    pub accounts: Arc<Accounts>,
+    pub own_view: Arc<OwnView>,
     pub cors: Cors,
     pub bodies: Arc<Bodies>,
     pub limiter: Arc<Limiter>,
@@ -117,6 +127,7 @@ impl Pipeline {
             Target::Compute(route) => Ok((self.recorder.open(route, &mut head.headers, &config), route)),
             Target::Free(target) => Err(Box::new(target)),
         };
+        let is_http1 = head.version == Version::HTTP_11;
         // Boxed, so that an open stream does not keep the room that its request took.
         let request = Box::new(Arriving { peer, head, body });
         async move {
@@ -126,6 +137,9 @@ impl Pipeline {
             };
             if let Some(page) = page {
                 Box::pin(self.cors.label(*page, response.headers_mut())).await;
+            }
+            if is_http1 && self.current.replaced.load(Relaxed) {
+                response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
             }
             Ok(response)
         }
@@ -155,11 +169,17 @@ impl Pipeline {
     ) -> Result<(), Failure> {
         let (Arriving { peer, head, body }, config) = (request, self.current.config());
         // Before the body, so that a stranger's takes no memory.
-        let caller = identify::identify(&self.current, &self.secrets, &head.headers, peer, &config)?;
+        let caller =
+            identify::identify(&self.current, &self.secrets, &self.accounts, &head.headers, peer, &config)
+                .inspect_err(|_| _ = call.describe(|record| record.tenant = identify::NO_TENANT))?;
         let standing = caller.note(call, route, &head.headers, None, &config)?;
         let held = self.bodies.open(call, &standing);
         let (body, mut held) = read::read(body, &head.headers, held, &config).await?;
-        let fields = read::parse(call, route, &body)?;
+        let mut fields = read::parse(call, route, &body)?;
+        let body = model::resolve_alias(&self.limiter.catalog, &mut fields, body, &config);
+        if fields.alias.is_some() {
+            call.describe(|record| record.model = fields.model.clone());
+        }
         // Only a rule can go by the body.
         let standing = match config.rules.is_empty() {
             true => standing,
@@ -185,7 +205,7 @@ impl Pipeline {
                 let stop = tokio::select! {
                     biased;
                     stop = permit.deserted() => stop,
-                    stop = attempt(&permit, &mut ticket, &mut relay) => stop.unwrap_or_else(Stop::Failed),
+                    stop = pipeline.attempt(&permit, &mut ticket, &mut relay) => stop.unwrap_or_else(Stop::Failed),
                 };
                 let ending = relay.end(stop).await;
                 if !(relay.is_held() && ticket.fail_over(&ending)) {
@@ -214,6 +234,9 @@ impl Pipeline {
                 let request = Outbound::new(request.head, Bytes::new(), !self.current.config().has_keys());
                 self.lookups.answer_anyone(&request).await
             }
+            route::Free::Lookup(Lookup::OwnPage, _) => {
+                Ok(pages::for_developers(request.head.uri.path()).map(Body::Whole))
+            }
             route::Free::Lookup(lookup, name) => self.look_up(lookup, name, request).await,
         };
         self.lookups.count(answer)
@@ -226,9 +249,17 @@ impl Pipeline {
         request: Arriving,
     ) -> Result<Response<Body>, Failure> {
         let (Arriving { peer, head, body }, config) = (request, self.current.config());
-        let caller = identify::identify(&self.current, &self.secrets, &head.headers, peer, &config)?;
+        let caller =
+            identify::identify(&self.current, &self.secrets, &self.accounts, &head.headers, peer, &config)?;
+        let standing = caller.standing(None, &head.headers, None, &config);
+        if matches!(lookup, Lookup::OwnUsage | Lookup::OwnRequests | Lookup::OwnRequest) {
+            let mut response =
+                self.own_view.clone().answer((lookup, name), head.uri.query(), standing, config).await;
+            response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+            return Ok(response.map(Body::Whole));
+        }
         let refused = Arc::new(Notify::new());
-        let held = self.bodies.open(&refused, &caller.standing(None, &head.headers, None, &config));
+        let held = self.bodies.open(&refused, &standing);
         let answer = async {
             let (body, _held) = read::read(body, &head.headers, held, &config).await?;
             let request = Outbound::new(head, body, !config.has_keys());
@@ -239,13 +270,32 @@ impl Pipeline {
             () = refused.notified() => Err(Failure::of(Reason::GatewayFull)),
         }
     }
-}
 
-/// One try at one backend.
-async fn attempt(permit: &Permit, ticket: &mut Ticket, relay: &mut Relay<'_>) -> Result<Stop, Failure> {
-    let backend = ticket.wait_for_turn().await?;
-    relay.mark_sent(&backend);
-    let (head, reply) = ticket.unless_aborted(Box::pin(send::send(permit, &backend))).await??;
-    relay.begin(head, ticket);
-    ticket.unless_aborted(relay.run(reply, ticket)).await?
+    /// One try at one backend. Some engines answer to any name, so one that none lists may still have been sent.
+    async fn attempt(
+        &self,
+        permit: &Permit,
+        ticket: &mut Ticket,
+        relay: &mut Relay<'_>,
+    ) -> Result<Stop, Failure> {
+        let (catalog, model) =
+            (&self.limiter.catalog, permit.job.fields.model.as_deref().unwrap_or_default());
+        let unknown =
+            || model::unknown_model(catalog, model, permit.job.key.as_deref(), &self.current.config());
+        let backend = ticket
+            .wait_for_turn()
+            .await
+            .map_err(|it| if it.reason == Reason::UnknownModel { unknown() } else { it })?;
+        relay.mark_sent(&backend);
+        let (head, reply) = ticket.unless_aborted(Box::pin(send::send(permit, &backend))).await??;
+        if head.status == StatusCode::NOT_FOUND
+            && !model.is_empty()
+            && !self.current.config().observe
+            && catalog.lacks(model)
+        {
+            return Err(unknown());
+        }
+        relay.begin(head, ticket);
+        ticket.unless_aborted(relay.run(reply, ticket)).await?
+    }
 }

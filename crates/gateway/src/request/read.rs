@@ -81,6 +81,7 @@ pub fn parse(call: &Call, route: Route, body: &[u8]) -> Result<RequestFields, Fa
         .map_err(|error| Failure::saying(Reason::MalformedBody, error.to_string()))?;
     call.describe(|record| {
         (record.model, record.user) = (fields.model.clone(), fields.user.clone());
+        record.requested_model = fields.model.clone();
         (record.streamed, record.max_tokens) = (fields.streamed, fields.max_tokens);
     });
     Ok(fields)

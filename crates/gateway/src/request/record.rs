@@ -3,9 +3,11 @@
 
 use std::sync::Arc;
 
+use arc_swap::ArcSwapOption;
 use http::HeaderMap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use tokio::sync::mpsc;
 use weir_config::Config;
 use weir_ledger::Ledger;
 use weir_meter::Stopwatch;
@@ -14,6 +16,8 @@ use weir_types::{Moment, Name, Outcome, Reason, Record, Route, Source};
 use weir_wire::ReplySummary;
 
 use super::notes;
+use super::share::WindowSizes;
+use crate::accounts::Accounts;
 use crate::call::{Call, Calls, Client, Ending, Finished, Key, Sink, note_account};
 use crate::clock::Clock;
 use crate::current::Current;
@@ -31,10 +35,14 @@ pub struct Recorder {
     pub current: Arc<Current>,
     pub calls: Arc<Calls>,
     pub patience: Arc<Mutex<Patience>>,
+    pub window_sizes: Arc<WindowSizes>,
     pub tallies: Arc<Tallies>,
     pub alerts: Arc<Alerts>,
     pub traces: Arc<Traces>,
     pub ledger: Arc<Ledger>,
+    pub accounts: Arc<Accounts>,
+    /// While a newer process has the ledger.
+    pub successor: ArcSwapOption<mpsc::Sender<Box<Record>>>,
 }
 
 impl Recorder {
@@ -47,6 +55,20 @@ impl Recorder {
         notes::note_headers(&mut record, headers);
         let span = self.traces.begin(&mut record, headers);
         Call::open(&self.calls, self.clone(), self.clock, record, span)
+    }
+
+    /// The record of a request that the process before this one has finished.
+    pub fn adopt(&self, record: Record) {
+        self.tallies.count(&record, None);
+        self.alerts.count(&record, &self.current.config.load());
+        self.store(&record);
+    }
+
+    fn store(&self, record: &Record) {
+        let successor = self.successor.load();
+        if successor.as_ref().is_none_or(|successor| successor.try_send(record.clone().into()).is_err()) {
+            self.ledger.submit(record);
+        }
     }
 }
 
@@ -70,10 +92,12 @@ impl Sink for Recorder {
         let config = self.current.config.load();
         complete(&mut record, &stopwatch, client_end.at, ending, &config);
 
+        self.window_sizes.handle_end(&record, stopwatch.arrived(), client_end.at);
+        self.accounts.charge(&record, &config);
         self.tallies.count(&record, expected_wait);
         self.alerts.count(&record, &config);
         self.traces.finish(span, &record);
-        self.ledger.submit(&record);
+        self.store(&record);
         self.calls.retire(key, record);
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use tokio::task::{JoinSet, spawn_blocking};
-use tokio::time::{Instant, MissedTickBehavior, interval, timeout_at};
+use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 use weir_insight::alerts::{Alert, State};
 
 use super::observe;
@@ -43,7 +43,7 @@ pub async fn run(gateway: Arc<Gateway>, admin: SocketAddr) {
             watch.reconfigure(followed.clone(), base_url.clone());
         }
         // What a drain cuts off is no incident.
-        if gateway.current.is_draining() {
+        if gateway.current.is_draining() || gateway.store.is_released() {
             continue;
         }
         let requests = alerts.take_requests();
@@ -70,12 +70,19 @@ pub async fn run(gateway: Arc<Gateway>, admin: SocketAddr) {
 pub async fn close(gateway: &Gateway) {
     let (alerts, deadline) = (&gateway.alerts, Instant::now() + FLUSH_TIME);
     alerts.outlets.iter().for_each(|outlet| outlet.hurry());
-    if let Ok(watch) = timeout_at(deadline, alerts.watch.lock()).await {
-        let (directory, usual) = (gateway.config().data_dir.clone(), watch.baselines());
-        let save = spawn_blocking(move || baselines::write(&directory, Timestamp::now(), usual));
-        let _ = timeout_at(deadline, save).await;
-    }
+    save_baselines(gateway).await;
     for outlet in &alerts.outlets {
         outlet.flush(deadline).await;
     }
+}
+
+pub async fn save_baselines(gateway: &Gateway) {
+    let save = async {
+        let (store, usual) = (gateway.store.clone(), gateway.alerts.watch.lock().await.baselines());
+        spawn_blocking(move || {
+            store.in_directory(|directory| baselines::write(directory, Timestamp::now(), usual))
+        })
+        .await
+    };
+    let _ = timeout(FLUSH_TIME, save).await;
 }

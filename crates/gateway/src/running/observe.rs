@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
-use weir_insight::alerts::{Alert, BackendState, Requests, Window};
+use weir_insight::alerts::{Alert, BackendState, Requests, Subject, Window};
 use weir_insight::doctor::doctor_briefly;
 use weir_ledger::State;
 use weir_types::AlertRule;
@@ -40,6 +40,13 @@ pub fn window(gateway: &Gateway, requests: Requests) -> Window {
         };
         window.backends.insert(backend.name.clone(), state);
     }
+    for used in gateway.accounts.all_budgets(&gateway.config()) {
+        let detail = format!("its budget of {}, which renews at {}", used.budget, used.renews_at);
+        let share = used.share_spent();
+        let subject =
+            Subject { tenant: Some(used.account.tenant), key: used.account.key, ..Subject::default() };
+        window.budgets.insert(subject, (share, detail));
+    }
     let ledger = gateway.ledger.health();
     window.ledger_fault = match ledger.state {
         State::Ok => {
@@ -56,7 +63,10 @@ pub fn window(gateway: &Gateway, requests: Requests) -> Window {
 pub async fn diagnose(gateway: &Arc<Gateway>, mut alerts: Vec<&mut Alert>) {
     // The doctor knows nothing of these, and a finding would pass for their cause.
     alerts.retain(|alert| {
-        !matches!(alert.rule, AlertRule::LedgerFailing | AlertRule::ScrapeLost | AlertRule::BackendLost)
+        !matches!(
+            alert.rule,
+            AlertRule::LedgerFailing | AlertRule::ScrapeLost | AlertRule::BackendLost | AlertRule::Budget
+        )
     });
     // A disk that hangs would keep a thread for each try.
     if alerts.is_empty() || !matches!(gateway.ledger.health().state, State::Ok | State::Restored) {

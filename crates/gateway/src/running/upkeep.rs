@@ -23,6 +23,10 @@ const REPAIR_EVERY: Duration = Duration::from_secs(2);
 const SAVE_LEARNED_EVERY: Duration = Duration::from_secs(15);
 /// The least time between two writes of what tenants owe.
 const SAVE_OWED_PAUSE: Duration = Duration::from_millis(20);
+/// A crash can lose this much of what was spent of a budget, and the other gateways hear of it this late.
+const SAVE_SPENDING_EVERY: Duration = Duration::from_millis(200);
+/// For accounts without a budget.
+const SAVE_ALL_SPENDING_TICKS: u64 = 50;
 
 pub async fn run(gateway: Arc<Gateway>) {
     tokio::join!(
@@ -34,6 +38,8 @@ pub async fn run(gateway: Arc<Gateway>) {
         keep_learned(&gateway),
         keep_owed(&gateway),
         keep_store(&gateway),
+        keep_spending(&gateway),
+        follow_keys(&gateway),
     );
 }
 
@@ -122,9 +128,10 @@ fn learned(gateway: &Gateway) -> BTreeMap<Name, Learned> {
         .learned(gateway.backends.all().iter().map(|backend| (backend.name.clone(), backend.id)))
 }
 
-pub async fn save_learned(gateway: &Gateway) {
-    let (directory, learned) = (gateway.config().data_dir.clone(), learned(gateway));
-    if let Ok(Err(error)) = spawn_blocking(move || data_dir::write_learned(&directory, &learned)).await {
+async fn save_learned(gateway: &Gateway) {
+    let (store, learned) = (gateway.store.clone(), learned(gateway));
+    let save = move || store.in_directory(|directory| data_dir::write_learned(directory, &learned));
+    if let Ok(Some(Err(error))) = spawn_blocking(save).await {
         tracing::warn!("cannot save what the gates have learned: {error}");
     }
 }
@@ -137,7 +144,7 @@ async fn keep_owed(gateway: &Gateway) {
     }
 }
 
-pub async fn save_owed(gateway: &Gateway) {
+async fn save_owed(gateway: &Gateway) {
     let (store, at) = (gateway.store.clone(), Timestamp::now());
     let owed = gateway.dispatcher.tell(|scheduler, now| scheduler.tokens_owed(now));
     let _ =
@@ -151,4 +158,36 @@ async fn keep_store(gateway: &Gateway) {
         let store = gateway.store.clone();
         let _ = spawn_blocking(move || store.repair()).await;
     }
+}
+
+async fn keep_spending(gateway: &Gateway) {
+    for tick in 1_u64.. {
+        sleep(SAVE_SPENDING_EVERY).await;
+        let only_with_budget = tick % SAVE_ALL_SPENDING_TICKS > 0;
+        let has_budgets = gateway.accounts.spending.lock().has_budgets();
+        if has_budgets {
+            gateway.pipeline.limiter.refuse_waiting_past_budget(&gateway.calls, &gateway.config());
+        }
+        if has_budgets || !only_with_budget {
+            save_spending(gateway, only_with_budget).await;
+        }
+    }
+}
+
+async fn save_spending(gateway: &Gateway, only_with_budget: bool) {
+    let accounts = gateway.accounts.clone();
+    let _ = spawn_blocking(move || accounts.save_spending(only_with_budget)).await;
+}
+
+/// The first key may have been made on another gateway.
+async fn follow_keys(gateway: &Gateway) {
+    gateway.accounts.key_added.notified().await;
+    let control = gateway.control.clone();
+    let _ = spawn_blocking(move || control.require_keys()).await;
+}
+
+pub async fn save_all(gateway: &Gateway) {
+    save_learned(gateway).await;
+    save_owed(gateway).await;
+    save_spending(gateway, false).await;
 }

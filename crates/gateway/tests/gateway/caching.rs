@@ -151,6 +151,37 @@ async fn a_similar_question_hits_only_where_all_else_is_the_same() {
 }
 
 #[tokio::test]
+async fn a_candidate_hits_only_if_the_check_finds_no_contradiction_either_way() {
+    let mut checker = Engine::serving("c").await;
+    let settings = format!("timeout = '30s'\ncheck.url = '{}/predict'", checker.address);
+    let (weir, mut engine, mut endpoint) = semantic_setup(&settings).await;
+    let scores = |scores: [f32; 2]| json!(scores.map(|it| [json!({"label": "CONTRADICTION", "score": it})]));
+    for (question, verdict, cache) in [
+        ("turn it on", None, "-"),
+        ("switch it on", Some(scores([0.0, 0.0])), "similar"),
+        ("set it on", Some(json!([[{"label": "LABEL_0", "score": 0}], []])), "-"),
+        ("turn it off", Some(scores([0.0, 0.4])), "-"),
+    ] {
+        let sent = weir.chat(cache, asking("s", question));
+        endpoint.next().await.reply(200, &embedding([1.0, if verdict.is_some() { 0.3 } else { 0.0 }])).await;
+        if let Some(verdict) = verdict {
+            let asked = checker.next().await;
+            let pairs = json!({"inputs": [["turn it on", question], [question, "turn it on"]]});
+            assert_eq!(
+                (asked.head.starts_with("POST /predict "), &asked.body),
+                (true, &pairs.to_string().into())
+            );
+            asked.reply(200, &verdict.to_string()).await;
+        }
+        if cache == "-" {
+            engine.next().await.reply(200, REPLY).await;
+        }
+        let answer = sent.answer().await;
+        assert_eq!((answer.cache().to_owned(), answer.text().await), (cache.into(), REPLY.into()));
+    }
+}
+
+#[tokio::test]
 async fn requests_that_the_semantic_cache_is_not_for_never_reach_its_endpoint() {
     let (weir, mut engine, endpoint) = semantic_setup("timeout = '1h'\ntenants = ['team-*']").await;
     let team = ("x-weir-tenant", "team-a");

@@ -10,6 +10,7 @@ mod doctor;
 mod embeddings;
 mod failing;
 mod joining;
+mod keys;
 mod layers;
 mod leaving;
 mod limits;

@@ -31,7 +31,7 @@ pub struct Alert {
     pub ending: Option<Ending>,
     /// `None` for a rule about a state.
     pub figures: Option<Figures>,
-    /// The ledger's state, or why a backend or its metrics are lost.
+    /// The ledger's state, why a backend or its metrics are lost, or a budget and when it renews.
     pub detail: Option<String>,
     /// All of the above in an English sentence.
     pub summary: String,
@@ -47,11 +47,16 @@ pub enum State {
     Resolved,
 }
 
-/// What an alert is about. With neither, it is the gateway.
+/// What an alert is about. With none of these, it is the gateway.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Subject {
     pub class: Option<Name>,
     pub backend: Option<Name>,
+    /// These two name a budget.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<Name>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,6 +112,8 @@ impl Alert {
         let mut query = vec![("view", "requests"), ("from", &from), ("to", &to)];
         query.extend(self.subject.class.as_deref().map(|class| ("class", class)));
         query.extend(self.subject.backend.as_deref().map(|backend| ("backend", backend)));
+        query.extend(self.subject.tenant.as_deref().map(|tenant| ("tenant", tenant)));
+        query.extend(self.subject.key.as_deref().map(|key| ("key", key)));
         query.extend((!outcomes.is_empty()).then_some(("outcome", outcomes.as_str())));
         format!("{base}/?{}", serde_urlencoded::to_string(query).unwrap_or_default())
     }
@@ -132,11 +139,17 @@ impl Alert {
 }
 
 impl Subject {
+    pub(super) fn name(&self) -> String {
+        let parts: Vec<_> =
+            [&self.class, &self.backend, &self.tenant, &self.key].into_iter().flatten().cloned().collect();
+        if parts.is_empty() { "gateway".into() } else { parts.join("/") }
+    }
+
     pub(super) fn class(name: &Name) -> Self {
-        Self { class: Some(name.clone()), backend: None }
+        Self { class: Some(name.clone()), ..Self::default() }
     }
 
     pub(super) fn backend(name: &Name) -> Self {
-        Self { class: None, backend: Some(name.clone()) }
+        Self { backend: Some(name.clone()), ..Self::default() }
     }
 }

@@ -67,6 +67,7 @@ pub fn threshold(rule: AlertRule, objective: Objective, config: &Config) -> Opti
         Cancellations | ClientErrors => 0.3,
         QueueGrowth => 10.0,
         KvUsage => 0.9,
+        Budget => 0.8,
         Degraded | BackendLost | ScrapeLost | LedgerFailing => 0.0,
     };
     Some(config.alerts.rule(rule).threshold.map_or(default, |threshold| flip(rule, threshold)))

@@ -18,7 +18,7 @@ use super::words;
 /// An alert that is only off its baseline for this long is about a lasting change, and no longer news.
 const NEW_NORMAL: Duration = Duration::from_hours(6);
 
-/// Has one track for each rule and each class or backend of the config, so it is bounded.
+/// Has one track for each rule and each class or backend of the config, and for each budget that is nearly spent, so it is bounded.
 pub struct Watch {
     config: Arc<Config>,
     /// Where links point.
@@ -90,6 +90,11 @@ impl Watch {
     /// `at` is only written into alerts, so a step of the wall clock changes no decision.
     pub fn advance(&mut self, now: Moment, at: Timestamp, window: &Window) -> Vec<Alert> {
         let (config, mut changes, mut firing) = (&*self.config, Vec::new(), Vec::new());
+        let warn_at = rules::threshold(AlertRule::Budget, Objective::default(), config).unwrap_or(1.0);
+        self.tracks.retain(|(rule, _), track| *rule != AlertRule::Budget || track.alert.is_some());
+        for (subject, _) in window.budgets.iter().filter(|(_, (share, _))| *share >= warn_at) {
+            self.tracks.entry((AlertRule::Budget, subject.clone())).or_default();
+        }
         // A rule that outranks another comes before it.
         for ((rule, subject), track) in &mut self.tracks {
             let verdict = track.judge(*rule, subject, window, config);
@@ -112,6 +117,7 @@ fn subjects(rule: AlertRule, config: &Config) -> Vec<Subject> {
     let backends = config.backends.iter().map(|backend| Subject::backend(&backend.name));
     match rule {
         AlertRule::LedgerFailing => vec![Subject::default()],
+        AlertRule::Budget => Vec::new(),
         AlertRule::KvUsage | AlertRule::BackendLost | AlertRule::ScrapeLost => backends.collect(),
         AlertRule::QueueGrowth => classes.chain(backends).collect(),
         _ => classes.collect(),
@@ -142,6 +148,15 @@ impl Track {
         let (monitor, is_firing) = (&mut self.monitor, self.alert.is_some());
         match (rule, &subject.class, backend) {
             (AlertRule::LedgerFailing, ..) => state(window.ledger_fault.is_some(), &window.ledger_fault),
+            (AlertRule::Budget, ..) => match window.budgets.get(subject) {
+                Some((share, budget)) => match monitor.judge_level(rule, threshold, Some(*share)) {
+                    Verdict::Breach { figures, .. } => {
+                        Verdict::Breach { figures, detail: Some(budget.clone()) }
+                    }
+                    verdict => verdict,
+                },
+                None => Verdict::NoData,
+            },
             (AlertRule::Degraded, Some(class), _) => {
                 state(window.degraded.contains(class) || ended.is_some_and(|ended| ended.has_degraded), &None)
             }
@@ -200,12 +215,12 @@ impl Track {
         }
         self.window_from = Some(at);
         let started_at = if self.streak > 0 { *self.streak_from.get_or_insert(window_from) } else { at };
-        let is_due = self.streak >= settings.breaches;
+        // Spending does not flicker.
+        let is_due = self.streak >= settings.breaches || rule == AlertRule::Budget;
         let ending = match (verdict, &mut self.alert) {
             (Verdict::Breach { figures, detail }, None) if is_due && may_fire && now >= self.quiet_until => {
-                let about = subject.class.as_deref().or(subject.backend.as_deref()).unwrap_or("gateway");
                 self.alert = Some(Alert {
-                    id: format!("{rule}/{about}/{}", at.as_millisecond()),
+                    id: format!("{rule}/{}/{}", subject.name(), at.as_millisecond()),
                     rule,
                     severity: settings.rule(rule).severity.unwrap_or(rules::severity(rule)),
                     state: State::Firing,

@@ -6,6 +6,8 @@ use weir_config::Config;
 use weir_ledger::Sketch;
 use weir_types::{AlertRule, Freshness, Name, Outcome, Reason, Record};
 
+use super::alert::Subject;
+
 /// The speed of a shorter answer is mostly luck.
 const MIN_TOKENS_FOR_SPEED: u32 = 8;
 
@@ -17,6 +19,8 @@ pub struct Window {
     /// The classes in degraded mode.
     pub degraded: BTreeSet<Name>,
     pub backends: BTreeMap<Name, BackendState>,
+    /// Each budget's share that is spent, and its description.
+    pub budgets: BTreeMap<Subject, (f64, String)>,
     /// The ledger's state, unless it is being written.
     pub ledger_fault: Option<String>,
 }
@@ -58,7 +62,7 @@ impl Requests {
             return;
         };
         // An operator did this, and needs no telling.
-        if matches!(record.reason, Some(Reason::Paused | Reason::Cancelled)) {
+        if matches!(record.reason, Some(Reason::Paused | Reason::Cancelled | Reason::BudgetExhausted)) {
             return;
         }
         let figures = self.0.entry(record.class.clone()).or_default();

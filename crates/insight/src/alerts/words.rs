@@ -2,13 +2,15 @@
 
 use weir_types::{AlertRule, AlertUnit};
 
-use super::alert::{Alert, Ending, Figures, Trigger};
+use super::alert::{Alert, Ending, Figures, Subject, Trigger};
 use crate::text::{amount, count, counted, duration, percent, printable};
 
 pub fn summary(alert: &Alert) -> String {
-    let about = match (&alert.subject.class, &alert.subject.backend) {
-        (Some(class), _) => format!("Class {class}"),
-        (_, Some(backend)) => format!("Backend {backend}"),
+    let about = match &alert.subject {
+        Subject { class: Some(class), .. } => format!("Class {class}"),
+        Subject { backend: Some(backend), .. } => format!("Backend {backend}"),
+        Subject { tenant: Some(tenant), key: Some(key), .. } => format!("Key {key} of tenant {tenant}"),
+        Subject { tenant: Some(tenant), .. } => format!("Tenant {tenant}"),
         _ => "Gateway".into(),
     };
     let (topic, lasted) = (topic(alert.rule), alert.resolved_at.unwrap_or(alert.fired_at));
@@ -16,6 +18,10 @@ pub fn summary(alert: &Alert) -> String {
     let worst = alert.figures.map(|figures| format!(" (at worst {})", shown(&figures, figures.worst)));
     let worst = worst.unwrap_or_default();
     let news = match (alert.ending, &alert.figures, &alert.detail) {
+        (None, Some(figures), Some(budget)) => format!("it has spent {} of {budget}", percent(figures.value)),
+        (Some(Ending::Recovered), ..) if alert.rule == AlertRule::Budget => {
+            "its budget is renewed or raised".into()
+        }
         (Some(Ending::Recovered), Some(_), _) => format!("{topic} is back to normal after {lasted}{worst}"),
         (Some(Ending::Recovered), None, _) => format!("{} after {lasted}", recovery(alert.rule)),
         (Some(Ending::NoData), ..) => {
@@ -46,6 +52,7 @@ fn topic(rule: AlertRule) -> &'static str {
         AlertRule::ClientErrors => "the share of requests that were invalid or over their tenant's limit",
         AlertRule::QueueGrowth => "the queue",
         AlertRule::KvUsage => "KV cache use",
+        AlertRule::Budget => "the share of its budget that is spent",
         AlertRule::Degraded => "it is in degraded mode",
         AlertRule::BackendLost => "it is down",
         AlertRule::ScrapeLost => "its metrics cannot be read",

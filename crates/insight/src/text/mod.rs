@@ -48,7 +48,9 @@ pub fn csv<R: AsRef<[serde_json::Value]>>(header: &[String], rows: &[R]) -> std:
             other => other.to_string(),
         }))?;
     }
-    writer.into_inner().map_err(csv::IntoInnerError::into_error)
+    let text = writer.into_inner().map_err(csv::IntoInnerError::into_error)?;
+    // Without the mark, Excel reads UTF-8 in the system's old encoding.
+    Ok(if text.is_ascii() { text } else { ["\u{feff}".as_bytes(), &text].concat() })
 }
 
 /// `1,234,567`.

@@ -1,5 +1,6 @@
 //! One request: where its time went, how it ended, and what was going on around it.
 
+mod own;
 mod render;
 mod words;
 
@@ -10,6 +11,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use weir_ledger::{Dimension, Effort, Error, Kind, LengthEdges, Percentiles, Range, Reader, Selection};
 use weir_types::{EngineSample, Freshness, HeldBy, Name, Phase, Record, ServiceEvent};
+
+pub use self::own::for_its_caller;
 
 /// A phase is marked when it takes more of the total than this.
 const MARKED_SHARE: f64 = 0.2;

@@ -71,6 +71,8 @@ fn cause(reason: Reason, record: &Record) -> String {
         Reason::ShuttingDown => "the gateway was shutting down",
         Reason::Cancelled => "an operator cancelled it",
         Reason::Paused => "an operator had paused its tenant",
+        Reason::BudgetExhausted => "the budget of its tenant or key was spent",
+        Reason::ModelNotAllowed => "its key may not use the model that it asked for",
         Reason::MalformedBody => "its body was not a well-formed request",
         Reason::BodyTooLarge => "its body was larger than limits.max_body",
         Reason::BadHeader => "one of its headers had a value that cannot be used",

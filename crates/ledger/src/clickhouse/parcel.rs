@@ -14,15 +14,20 @@ use crate::rollup::codec::{put_bytes, put_integer, take_bytes, take_integer};
 use crate::store::columns::without_nulls;
 use crate::store::gaps::Gap;
 use crate::store::keys::random_level;
+use crate::usage::UsageLines;
 
 /// Those that hold plain rows, in the order of [`Parcel::lines`].
 pub const TABLES: [&str; 4] = ["requests", "engine_samples", "events", "gaps"];
+
+/// In place of a series, it marks the lines of usage.
+const USAGE: &[u8] = b"usage";
 
 /// The work of one commit, or of several.
 #[derive(Default)]
 pub struct Parcel {
     pub lines: [Vec<u8>; TABLES.len()],
     pub cells: Cells,
+    pub usage: UsageLines,
 }
 
 impl Parcel {
@@ -33,8 +38,17 @@ impl Parcel {
             lines.extend(take_bytes(bytes)?);
         }
         while !bytes.is_empty() {
-            let key = (take_integer(bytes)?.cast_signed(), serde_json::from_slice(take_bytes(bytes)?).ok()?);
-            self.cells.entry(key).or_default().merge_encoded(take_bytes(bytes)?).ok()?;
+            let (start, series, cell) =
+                (take_integer(bytes)?.cast_signed(), take_bytes(bytes)?, take_bytes(bytes)?);
+            if series == USAGE {
+                self.usage.merge_encoded(cell)?;
+            } else {
+                self.cells
+                    .entry((start, serde_json::from_slice(series).ok()?))
+                    .or_default()
+                    .merge_encoded(cell)
+                    .ok()?;
+            }
         }
         Some(())
     }
@@ -102,7 +116,7 @@ impl<'a> Packer<'a> {
         put_line(&mut self.lines[table], &line);
     }
 
-    pub fn finish(self, cells: &Cells) -> Vec<u8> {
+    pub fn finish(self, cells: &Cells, usage: &UsageLines) -> Vec<u8> {
         let mut packed = Vec::new();
         self.lines.iter().for_each(|lines| put_bytes(&mut packed, lines));
         for ((start, series), cell) in cells {
@@ -110,6 +124,9 @@ impl<'a> Packer<'a> {
             put_bytes(&mut packed, &serde_json::to_vec(series).unwrap_or_default());
             put_bytes(&mut packed, &cell.encode());
         }
+        put_integer(&mut packed, 0);
+        put_bytes(&mut packed, USAGE);
+        put_bytes(&mut packed, &usage.encode());
         packed
     }
 }

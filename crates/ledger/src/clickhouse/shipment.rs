@@ -5,20 +5,20 @@
 
 use std::convert::Infallible;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::client::ClickHouse;
 use super::parcel::{Parcel, TABLES, put_line};
 use super::terms::Terms;
 use super::{expiry, text};
-use crate::Range;
 use crate::error::Result;
 use crate::rollup::arrays::Arrays;
 use crate::rollup::{Cell, TIERS, each_rollup, tier_ages};
+use crate::{Billed, Payer, Range};
 
 const OLDEST_VERSION: u32 = 25;
 /// What `requests` has gained since format 1. ClickHouse would drop a field that has no column, and say nothing.
-const ADDED_COLUMNS: [(&str, &str); 7] = [
+const ADDED_COLUMNS: [(&str, &str); 9] = [
     ("estimated_cached_tokens", "Nullable(UInt32) AFTER cached_tokens"),
     ("cost_source", "LowCardinality(Nullable(String)) AFTER cost"),
     ("session", "Nullable(String) AFTER retry"),
@@ -26,6 +26,8 @@ const ADDED_COLUMNS: [(&str, &str); 7] = [
     ("parent_session", "Nullable(String) AFTER session_source"),
     ("turn", "Nullable(UInt32) AFTER parent_session"),
     ("recomputed_tokens", "Nullable(UInt32) AFTER estimated_cached_tokens"),
+    ("key", "Nullable(String) AFTER tenant"),
+    ("requested_model", "LowCardinality(Nullable(String)) AFTER model"),
 ];
 
 /// No two shipments have the same.
@@ -64,6 +66,14 @@ struct Receipt {
     last_micros: i64,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct UsageRow {
+    #[serde(flatten)]
+    pub payer: Payer,
+    #[serde(flatten)]
+    pub billed: Billed,
+}
+
 impl Shipment {
     pub fn deliver(self, to: &ClickHouse, terms: &Terms) -> Result<()> {
         let Seal { sender, sequence } = self.seal;
@@ -75,7 +85,22 @@ impl Shipment {
         for (table, lines) in TABLES.iter().zip(&self.parcel.lines).filter(|(_, lines)| !lines.is_empty()) {
             to.insert(table, &token, lines)?;
         }
+        if !self.parcel.usage.0.is_empty() {
+            to.insert("usage", &token, &self.usage(terms))?;
+        }
         to.insert("rollups", &token, &self.rollups(terms))
+    }
+
+    fn usage(&self, terms: &Terms) -> Vec<u8> {
+        let mut lines = Vec::new();
+        for ((start, payer), &billed) in &self.parcel.usage.0 {
+            let mut row = serde_json::json!(UsageRow { payer: payer.clone(), billed });
+            (row["start"], row["expires"]) =
+                ((*start).into(), expiry(start + 86_400, terms.rollup_age).into());
+            (row["sender"], row["shipment"]) = (self.seal.sender.into(), self.seal.sequence.into());
+            put_line(&mut lines, &row);
+        }
+        lines
     }
 
     fn rollups(self, terms: &Terms) -> Vec<u8> {
@@ -129,7 +154,7 @@ pub fn prepare(server: &ClickHouse) -> Result<()> {
 }
 
 fn create_tables(server: &ClickHouse, database: &str) -> Result<()> {
-    let names = TABLES.iter().chain(&["rollups"]).map(|table| text(table)).collect::<Vec<_>>();
+    let names = TABLES.iter().chain(&["usage", "rollups"]).map(|table| text(table)).collect::<Vec<_>>();
     let ours = format!("system.tables WHERE database = {database} AND name IN ({})", names.join(", "));
     if server.value::<usize>("count()", &ours)? == names.len() {
         return Ok(());

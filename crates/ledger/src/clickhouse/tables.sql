@@ -6,13 +6,13 @@ CREATE DATABASE IF NOT EXISTS {db};
 -- sample of one row in 2^N.
 CREATE TABLE IF NOT EXISTS {db}.requests (
     uid String, id String, trace_id Nullable(String), arrived_at DateTime64(6, 'UTC'),
-    tenant LowCardinality(String), user Nullable(String), class LowCardinality(String),
+    tenant LowCardinality(String), key Nullable(String), user Nullable(String), class LowCardinality(String),
     pool LowCardinality(Nullable(String)), tags Map(LowCardinality(String), String),
     repeated Bool, attempt UInt32, retry Bool,
     session Nullable(String), session_source LowCardinality(Nullable(String)), parent_session Nullable(String),
     turn Nullable(UInt32),
     gateway LowCardinality(String), route LowCardinality(String), streamed Bool,
-    model LowCardinality(Nullable(String)), max_tokens Nullable(UInt32),
+    model LowCardinality(Nullable(String)), requested_model LowCardinality(Nullable(String)), max_tokens Nullable(UInt32),
     backend LowCardinality(Nullable(String)), engine_version LowCardinality(Nullable(String)), failovers UInt32,
     outcome LowCardinality(Nullable(String)), reason LowCardinality(Nullable(String)),
     finish_reason LowCardinality(Nullable(String)), status Nullable(UInt16),
@@ -55,6 +55,15 @@ CREATE TABLE IF NOT EXISTS {db}.gaps (
     first_at DateTime64(6, 'UTC'), last_at DateTime64(6, 'UTC'), dropped UInt32,
     gateway LowCardinality(String), origin Int64, number Int64, expires DateTime('UTC')
 ) ENGINE = ReplacingMergeTree ORDER BY (first_at, last_at, origin, number) TTL expires
+SETTINGS non_replicated_deduplication_window = 10000;
+
+-- What was billed, whatever sampling keeps. `start` is in seconds since 1970, and a missing name is empty.
+CREATE TABLE IF NOT EXISTS {db}.usage (
+    start Int64, tenant LowCardinality(String), key String, model LowCardinality(String),
+    requests UInt64, prompt_tokens UInt64, cached_tokens UInt64, output_tokens UInt64, cost Float64,
+    estimated_requests UInt64, estimated_cached_requests UInt64, estimated_cost_requests UInt64,
+    unpriced_requests UInt64, sender Int64, shipment Int64, expires DateTime('UTC')
+) ENGINE = ReplacingMergeTree ORDER BY (start, tenant, key, model, sender, shipment) TTL expires
 SETTINGS non_replicated_deduplication_window = 10000;
 
 -- Each request is counted once at each width and detail, and ClickHouse adds up the cells as it merges.

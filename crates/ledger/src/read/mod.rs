@@ -14,6 +14,7 @@ mod sql;
 mod sqlite;
 mod stats;
 mod summary;
+mod usage;
 
 use std::path::Path;
 use std::time::Duration;

@@ -51,7 +51,12 @@ pub struct Listing {
 impl Reader {
     /// The newest record with this request id, uid or trace id.
     pub fn record(&self, id: &str) -> Result<Option<Record>> {
-        self.source.record(id)
+        self.record_among(id, &Selection::default())
+    }
+
+    /// As [`Self::record`], of the requests that are selected.
+    pub fn record_among(&self, id: &str, selection: &Selection) -> Result<Option<Record>> {
+        self.source.record(id, &Rows::new(selection.range(Timestamp::MAX)?, selection.checked_filters()?))
     }
 
     pub fn search(&self, query: &ListQuery, now: Timestamp) -> Result<Listing> {

@@ -104,6 +104,9 @@ impl<'a> Merger<'a> {
 
     /// `None` if the question has no use for the series.
     pub fn place(&mut self, series: &Series) -> Option<Placing> {
+        if self.question.skips_usage && series.in_usage {
+            return None;
+        }
         let is_pooled = |dimension: &Dimension| series.value(dimension) == Some(OTHER);
         let passes = |(dimension, values): &(Dimension, Vec<Name>)| {
             let value = series.value(dimension).unwrap_or_default();

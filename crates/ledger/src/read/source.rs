@@ -5,18 +5,18 @@ use weir_types::{EngineSample, Name, Record, ServiceEvent};
 
 use super::rollups::Merger;
 use super::{Listing, Order, SqlQuery, SqlResult};
-use crate::Range;
 use crate::error::Result;
 use crate::rollup::cover::{Run, Tier};
 use crate::selection::Filters;
 use crate::store::head::Head;
 use crate::store::keys::{Level, TOP_RANDOM_LEVEL};
+use crate::{Billed, Payer, Range};
 
 pub trait Source: Send {
     fn head(&self) -> Result<Head>;
 
-    /// The newest with this request id, uid or trace id.
-    fn record(&self, id: &str) -> Result<Option<Record>>;
+    /// The newest with this request id, uid or trace id, of those that pass the filters.
+    fn record(&self, id: &str, among: &Rows) -> Result<Option<Record>>;
     fn list(&self, rows: &Rows, order: Order, limit: usize, budget: Budget) -> Result<Listing>;
     /// The lowest [`Rows::level`] at which reading them stays within the budget.
     fn affordable_level(&self, rows: &Rows, budget: Budget) -> Result<Level>;
@@ -35,6 +35,9 @@ pub trait Source: Send {
     fn merge_cells(&self, runs: &[Run], merger: &mut Merger<'_>, budget: Budget) -> Result<bool>;
     /// Whether rollups may lack the requests whose rows were dropped.
     fn gaps_reach_rollups(&self) -> bool;
+
+    /// A payer may come more than once.
+    fn usage(&self, range: Range, tenant: Option<&str>) -> Result<Vec<(Payer, Billed)>>;
 
     /// Oldest first, spread evenly over the range if it has more than about `limit`.
     fn samples(&self, range: Range, backend: Option<&str>, limit: u32) -> Result<Vec<EngineSample>>;

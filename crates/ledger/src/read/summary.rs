@@ -91,6 +91,8 @@ pub struct Question<'a> {
     pub filters: Filters,
     pub groupings: &'a [Grouping],
     pub step_seconds: Option<i64>,
+    /// Leaves out the requests that the table of usage has.
+    pub skips_usage: bool,
 }
 
 impl Question<'_> {
@@ -118,7 +120,13 @@ impl Reader {
         let range = self.recorded_part(selection, now)?;
         let by_time = groupings.iter().any(|grouping| grouping.by.contains(&Dimension::Time));
         let step_seconds = by_time.then(|| step_seconds(range, step)).transpose()?;
-        let question = Question { range, filters: selection.checked_filters()?, groupings, step_seconds };
+        let question = Question {
+            range,
+            filters: selection.checked_filters()?,
+            groupings,
+            step_seconds,
+            skips_usage: false,
+        };
         let (budget, exact_rows) = match effort {
             Effort::Quick => (self.budget, self.budget.loaded),
             Effort::Thorough => (Budget::UNLIMITED, self.budget.tested),

@@ -51,6 +51,8 @@ pub struct Series {
 
     /// It holds requests whose own series found no room, and only the outline is known of them.
     pub overflow: bool,
+    /// Its requests are in the table of usage too, as they have been since format 3.
+    pub in_usage: bool,
 }
 
 impl Series {
@@ -74,6 +76,7 @@ impl Series {
             cache: record.cache,
             degraded: Some(record.degraded),
             overflow: false,
+            in_usage: true,
         }
     }
 
@@ -114,6 +117,6 @@ impl Series {
     }
 
     pub fn overflowed(&self) -> Self {
-        Self { overflow: true, ..self.outline() }
+        Self { overflow: true, in_usage: self.in_usage, ..self.outline() }
     }
 }

@@ -17,7 +17,7 @@ const STEP_ENTRIES: u32 = 200;
 type Tree = (&'static str, &'static str, &'static str);
 
 /// A step goes on from the next key, so where a key repeats for longer than a step, the rest of them is passed over.
-const TREES: [Tree; 18] = [
+const TREES: [Tree; 19] = [
     ("ledger", "rowid", "true"),
     ("gaps", "rowid", "true"),
     ("events NOT INDEXED", "rowid", "true"),
@@ -35,6 +35,7 @@ const TREES: [Tree; 18] = [
     ("requests INDEXED BY requests_by_id", "id", "true"),
     ("requests INDEXED BY requests_by_uid", "uid", "uid <> id"),
     ("requests INDEXED BY requests_by_trace", "trace_id", "trace_id IS NOT NULL"),
+    ("usage", "start, tenant, key, model", "true"),
     ("row_keys", "key, level, at, row", "true"),
 ];
 
@@ -141,9 +142,9 @@ mod tests {
         assert!(inspect().unwrap());
 
         let path = dir.path().join("ledger.db");
-        // The writer empties `fresh_rollups` every few seconds.
+        // The writer empties the fresh tables every few seconds.
         let sql = "SELECT name, pagetype, max(pgoffset) FROM dbstat
-                   WHERE name NOT IN ('sqlite_schema', 'fresh_rollups') AND pagetype <> 'overflow' GROUP BY 1, 2";
+                   WHERE name NOT IN ('sqlite_schema', 'fresh_rollups', 'fresh_usage') AND pagetype <> 'overflow' GROUP BY 1, 2";
         let connection = Connection::open(&path).unwrap();
         let mut statement = connection.prepare(sql).unwrap();
         let pages = statement.query_map([], |row| <(String, String, u32)>::try_from(row)).unwrap();

@@ -59,6 +59,7 @@ impl Timing {
 pub fn of_value(dimension: &Dimension, value: &str) -> Option<Key> {
     let (name, usual) = match dimension {
         Dimension::Tenant => ("=tenant", ""),
+        Dimension::Key => ("=key", ""),
         Dimension::User => ("=user", ""),
         Dimension::Session => ("=session", ""),
         Dimension::Tag(name) => (name.as_str(), ""),
@@ -94,6 +95,7 @@ impl Entries {
             self.0.extend(key.map(|key| (key, random, at, number)));
         };
         file(Dimension::Tenant, Some(&record.tenant));
+        file(Dimension::Key, record.key.as_deref());
         file(Dimension::User, record.user.as_deref());
         file(Dimension::Session, record.session.as_deref());
         record.tags.iter().for_each(|(name, value)| file(Dimension::Tag(name.clone()), Some(value)));

@@ -15,3 +15,4 @@ pub(crate) mod retention;
 pub(crate) mod rollups;
 pub(crate) mod rows;
 pub(crate) mod spool;
+pub(crate) mod usage;

@@ -19,12 +19,8 @@ use crate::{Error, Options};
 /// "WEIR", in SQLite's header.
 const APPLICATION_ID: i32 = 0x5745_4952;
 /// Step N takes a ledger from format N to N + 1. The format is SQLite's `user_version`.
-const MIGRATIONS: &[&str] = &[include_str!("format_1.sql"), include_str!("format_2.sql")];
-/// A reader must not migrate the file, so it sees format 1 through this.
-const FORMAT_1_AS_2: &str = "CREATE TEMP VIEW requests AS
-    SELECT *, NULL AS estimated_cached_tokens, NULL AS cost_source, NULL AS session, NULL AS session_source,
-        NULL AS parent_session, NULL AS turn, NULL AS recomputed_tokens
-    FROM main.requests";
+const MIGRATIONS: &[&str] =
+    &[include_str!("format_1.sql"), include_str!("format_2.sql"), include_str!("format_3.sql")];
 
 /// The only connection that writes.
 pub struct Writable {
@@ -114,10 +110,25 @@ pub fn for_reading(data_dir: &Path) -> Result<Connection> {
     connection.execute_batch("PRAGMA cache_size = -256")?;
     match format_of(&connection, &path)? {
         0 => return Err(Error::Missing(data_dir.to_owned())),
-        1 => connection.execute_batch(FORMAT_1_AS_2)?,
-        _ => {}
+        format => connection.execute_batch(&as_if_migrated(format))?,
     }
     Ok(connection)
+}
+
+/// A reader must not migrate the file, so it sees later columns as NULL and later tables as empty.
+fn as_if_migrated(format: u32) -> String {
+    let later = MIGRATIONS[format as usize..].concat();
+    let added =
+        later.split("ALTER TABLE requests ADD COLUMN ").skip(1).filter_map(|rest| rest.split(' ').next());
+    let columns: String = added.map(|name| format!(", NULL AS {name}")).collect();
+    let tables = later.split("CREATE TABLE ").skip(1).filter_map(|rest| rest.split(';').next());
+    let tables: String = tables.map(|table| format!("CREATE TEMP TABLE {table};")).collect();
+    match columns.is_empty() {
+        true => tables,
+        false => format!(
+            "PRAGMA temp_store = MEMORY; {tables} CREATE TEMP VIEW requests AS SELECT *{columns} FROM main.requests"
+        ),
+    }
 }
 
 /// With the write-ahead log.

@@ -7,7 +7,7 @@ use rusqlite::{Connection, OptionalExtension};
 
 use super::columns::{Column, load};
 use super::rollups::{ROW_OVERHEAD_BYTES, tiers};
-use super::{gaps, head, rows, spool};
+use super::{gaps, head, rows, spool, usage};
 use crate::Options;
 use crate::error::Result;
 use crate::rollup::cover::Tier;
@@ -36,6 +36,7 @@ fn by_age(connection: &Connection, options: &Options, now: Timestamp) -> Result<
     let oldest = before(now, options.rollup_age);
     connection.execute("DELETE FROM events WHERE at < ?", [oldest.store()])?;
     gaps::remove_old(connection, oldest)?;
+    usage::remove_old(connection, oldest)?;
     Ok(more)
 }
 

@@ -37,9 +37,9 @@ macro_rules! columns {
 
 columns! {
     uid, id, trace_id, arrived_at,
-    tenant, user, class, pool, tags, repeated, attempt, retry,
+    tenant, key, user, class, pool, tags, repeated, attempt, retry,
     session, session_source, parent_session, turn,
-    gateway, route, streamed, model, max_tokens, backend, engine_version, failovers,
+    gateway, route, streamed, model, requested_model, max_tokens, backend, engine_version, failovers,
     outcome, reason, finish_reason, status, within_objective, first_token_late,
     prompt_tokens, output_tokens, cached_tokens, estimated_cached_tokens, recomputed_tokens, reasoning_tokens,
     cost, cost_source, tokens_source,

@@ -7,6 +7,7 @@ use weir_types::{EngineSample, Record, ServiceEvent};
 use crate::rollup::series::Series;
 use crate::rollup::{Cell, Cells, TIERS, bucket_start};
 use crate::store::gaps::Gap;
+use crate::usage::UsageLines;
 use crate::{Range, Totals};
 
 const MAX_ROWS: usize = 20_000;
@@ -23,6 +24,7 @@ pub struct Batch {
     pub span: Option<Range>,
     pub cells: Cells,
     cell_bytes: usize,
+    pub usage: UsageLines,
     pub rows: Vec<Record>,
     gap: Option<Gap>,
     /// The starts of the buckets in which requests arrived that sampling left out.
@@ -43,6 +45,7 @@ impl Batch {
     pub fn count(&mut self, record: &Record, series: Series) {
         self.totals += Totals::of(record);
         self.cover(Range::of(record));
+        self.usage.count(record);
         self.update_cell(bucket_start(record.arrived_at.as_second(), TIERS[0]), series, |cell| {
             cell.add(record, 1.0)
         });
@@ -95,6 +98,7 @@ impl Batch {
         for ((start, series), more) in later.cells {
             self.update_cell(start, series, |cell| cell.merge(&more));
         }
+        later.usage.0.into_iter().for_each(|((start, payer), billed)| self.usage.add(start, payer, billed));
         self.gap = self.gap.into_iter().chain(later.gap).reduce(Gap::join);
         later.sampled_buckets.into_iter().for_each(|start| self.note_sampled(start));
         let samples =

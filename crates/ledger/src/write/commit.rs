@@ -9,7 +9,7 @@ use super::batch::Batch;
 use crate::clickhouse::parcel::Packer;
 use crate::error::Result;
 use crate::store::gaps::Gap;
-use crate::store::{engines, gaps, head, retention, rollups, rows, spool};
+use crate::store::{engines, gaps, head, retention, rollups, rows, spool, usage};
 use crate::{Options, Shipping};
 
 /// The numbers that the last row, sample and event of a batch were given.
@@ -28,6 +28,7 @@ pub fn flush(connection: &mut Connection, batch: &Batch, options: &Options) -> R
         engines::insert_events(&transaction, &batch.events).map(last_number)?,
     ];
     rollups::append(&transaction, &batch.cells)?;
+    usage::append(&transaction, &batch.usage)?;
     batch.gaps().try_for_each(|gap| gaps::insert(&transaction, gap))?;
     if let Some(span) = batch.span {
         head::add(&transaction, batch.totals, span, &options.output_length_edges)?;
@@ -60,7 +61,7 @@ fn add_to_spool(
     numbered(&batch.samples, sample).for_each(|(number, sample)| packer.sample(number, sample));
     numbered(&batch.events, event).for_each(|(number, event)| packer.event(number, event));
     batch.gaps().chain(untold).for_each(|gap| packer.gap(gap));
-    spool::push(connection, &packer.finish(&batch.cells), requests, batch.span)?;
+    spool::push(connection, &packer.finish(&batch.cells, &batch.usage), requests, batch.span)?;
     spool::set_gap(connection, None)?;
     Ok(0)
 }
@@ -81,6 +82,7 @@ pub fn upkeep(
     loop {
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let more_to_fold = rollups::fold(&transaction)?;
+        usage::fold(&transaction)?;
         let more_to_remove = retention::step(&transaction, options, now)?;
         transaction.commit()?;
         changed |= more_to_remove;

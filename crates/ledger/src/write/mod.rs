@@ -14,7 +14,6 @@ mod worker;
 mod writer;
 
 use std::borrow::Borrow;
-use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -33,7 +32,7 @@ use self::writer::Writer;
 use crate::rollup::series::Series;
 use crate::rollup::{TIERS, bucket_start};
 use crate::store::files::{self, FileId};
-use crate::{Error, Options, Reader};
+use crate::{Error, Options, Reader, Selection};
 
 /// A write that takes longer is reported as slow.
 const SLOW_WRITE: Duration = Duration::from_secs(2);
@@ -47,7 +46,8 @@ pub struct Ledger(Arc<Handle>);
 struct Handle {
     shared: Arc<Shared>,
     access_log: Option<AccessLog>,
-    workers: Mutex<Vec<Worker>>,
+    writer: Mutex<Option<Worker>>,
+    log_writer: Mutex<Option<Worker>>,
 }
 
 /// What the handle and the writer thread both see.
@@ -63,12 +63,17 @@ struct Intake {
     /// What the file held when it was opened, and all that was submitted since.
     totals: Totals,
     health: Health,
+    /// Requests since the start.
+    submitted: u64,
+    committed: u64,
     /// Rows that the writer has taken and not yet committed.
     rows_with_writer: usize,
     writing_since: Option<Instant>,
     slow_reminder: Reminder,
     /// Nothing is being written, and nothing waits to be.
     shut: bool,
+    /// Another process has the directory.
+    is_released: bool,
     /// The database that the writer has, or last had, open.
     own_file: Option<FileId>,
 }
@@ -84,10 +89,13 @@ impl Shared {
             ),
             totals: Totals::default(),
             health: Health::default(),
+            submitted: 0,
+            committed: 0,
             rows_with_writer: 0,
             writing_since: None,
             slow_reminder: Reminder::default(),
             shut: false,
+            is_released: false,
             own_file: None,
         };
         Self { options, started: Instant::now(), intake: Mutex::new(intake) }
@@ -114,23 +122,11 @@ impl Ledger {
     /// Never fails. A ledger that cannot be used is left as it is, and the log and [`Self::health`] say why.
     pub fn open(options: Options) -> Self {
         let shared = Arc::new(Shared::new(options));
-        let mut writer = Writer::open(Arc::clone(&shared));
-        let mut started = vec![Worker::spawn("ledger", move |turn| writer.take_turn(turn))];
-        let access_log = shared.options.access_log.clone().map(|path| {
-            let log = AccessLog::default();
-            started.push(log.start(path));
-            log
-        });
-        let workers = started.into_iter().filter_map(|worker| {
-            let report = |error: &std::io::Error| {
-                tracing::error!("the ledger cannot start a thread: {error}");
-                let health = &mut shared.intake.lock().health;
-                (health.state, health.last_error) = (State::Failing, Some(error.to_string()));
-            };
-            worker.inspect_err(report).ok()
-        });
-        let workers = Mutex::new(workers.collect());
-        Self(Arc::new(Handle { shared, access_log, workers }))
+        let writer = start_writer(&shared).into();
+        let access_log = shared.options.access_log.as_ref().map(|_| AccessLog::default());
+        let log = access_log.as_ref().zip(shared.options.access_log.clone());
+        let log_writer = log.and_then(|(log, path)| started(&shared, log.start(path))).into();
+        Self(Arc::new(Handle { shared, access_log, writer, log_writer }))
     }
 
     /// Takes the record of a request that has ended. It does no I/O, wakes no thread, and copies the record only
@@ -146,6 +142,7 @@ impl Ledger {
         if intake.shut {
             return intake.health.dropped += 1;
         }
+        intake.submitted += 1;
         intake.batch.count(record, series);
         if let Some(left_out) = intake.sampler.offer(record) {
             intake.batch.note_sampled(bucket_start(left_out.as_second(), TIERS[0]));
@@ -217,14 +214,72 @@ impl Ledger {
         }
     }
 
+    /// The newest such record. One moves from the file to ClickHouse, so they are asked in that order.
+    pub fn record_among(&self, id: &str, selection: &Selection) -> Result<Option<Record>, Error> {
+        let look_in = |reader: Result<Reader, Error>| reader?.record_among(id, selection);
+        let own = look_in(self.reader());
+        match (own, self.is_shared().then(|| look_in(self.shared_reader()))) {
+            (Ok(Some(own)), Some(Ok(Some(shared)))) if own.arrived_at > shared.arrived_at => Ok(Some(own)),
+            (Ok(Some(own)), Some(Err(_) | Ok(None))) => Ok(Some(own)),
+            (own, shared) => shared.unwrap_or(own),
+        }
+    }
+
+    /// Blocks until the file has what was submitted, or for half a second.
+    pub fn catch_up(&self) {
+        let (intake, started) = (&self.0.shared.intake, Instant::now());
+        let submitted = intake.lock().submitted;
+        while intake.lock().committed < submitted && started.elapsed() < Duration::from_millis(500) {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+
     pub fn is_shared(&self) -> bool {
         self.0.shared.options.shipping.is_some()
     }
 
+    /// Writes what was submitted and lets go of the directory, so that another process can have it. It blocks.
+    /// Later records wait in memory for [`Self::resume`].
+    pub fn release(&self) {
+        self.0.shared.intake.lock().is_released = true;
+        if let Some(writer) = self.0.writer.lock().take() {
+            writer.finish();
+        }
+    }
+
+    /// It blocks.
+    pub fn resume(&self) {
+        let mut writer = self.0.writer.lock();
+        if std::mem::take(&mut self.0.shared.intake.lock().is_released) {
+            *writer = start_writer(&self.0.shared);
+        }
+    }
+
     /// Writes everything that was submitted, and blocks until then. Later records count as dropped.
     pub fn close(&self) {
+        // What the other process could not take is saved if that has gone.
+        let intake = self.0.shared.intake.lock();
+        let has_unwritten = intake.committed < intake.submitted;
+        drop(intake);
+        if has_unwritten {
+            self.resume();
+        }
         self.0.close();
     }
+}
+
+fn start_writer(shared: &Arc<Shared>) -> Option<Worker> {
+    let mut writer = Writer::open(Arc::clone(shared));
+    started(shared, Worker::spawn("ledger", move |turn| writer.take_turn(turn)))
+}
+
+fn started(shared: &Shared, worker: std::io::Result<Worker>) -> Option<Worker> {
+    let report = |error: &std::io::Error| {
+        tracing::error!("the ledger cannot start a thread: {error}");
+        let health = &mut shared.intake.lock().health;
+        (health.state, health.last_error) = (State::Failing, Some(error.to_string()));
+    };
+    worker.inspect_err(report).ok()
 }
 
 /// The ledger keeps microseconds, and the access log must carry the same record.
@@ -236,8 +291,8 @@ fn as_row(record: &Record) -> Record {
 impl Handle {
     fn close(&self) {
         // The lock is held throughout, so that a second caller also waits.
-        let mut workers = self.workers.lock();
-        for worker in mem::take(&mut *workers) {
+        let mut writer = self.writer.lock();
+        for worker in [writer.take(), self.log_writer.lock().take()].into_iter().flatten() {
             if !worker.finish() {
                 tracing::error!("the ledger's disk does not answer; the last records may be lost");
             }

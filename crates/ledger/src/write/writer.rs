@@ -177,7 +177,7 @@ impl Writer {
 
     fn collect(&mut self, last: bool) {
         let mut intake = self.shared.intake.lock();
-        intake.shut |= last;
+        intake.shut |= last && !intake.is_released;
         intake.cut_sample(self.shared.now());
         intake.writing_since = Some(Instant::now());
         let batch = mem::take(&mut intake.batch);
@@ -197,10 +197,11 @@ impl Writer {
         let flushed = flush(connection, &self.unwritten, options);
         if let Ok(unspooled) = flushed {
             self.shipper.iter_mut().for_each(|shipper| shipper.note_dropped(unspooled));
-            let written = mem::take(&mut self.unwritten).rows.len() as u64;
+            let written = mem::take(&mut self.unwritten);
             let mut intake = self.shared.intake.lock();
             intake.rows_with_writer = 0;
-            intake.health.written += written;
+            intake.health.written += written.rows.len() as u64;
+            intake.committed += written.totals.requests;
         }
         let flushed = flushed.map(drop);
         if let Err(Error::Damaged(_)) = flushed {
@@ -305,6 +306,7 @@ impl Writer {
         let lost = mem::take(&mut self.unwritten);
         let mut intake = self.shared.intake.lock();
         intake.rows_with_writer = 0;
+        intake.committed += lost.totals.requests;
         intake.health.dropped += lost.rows.len() as u64;
         intake.health.dropped_signals += (lost.samples.len() + lost.events.len()) as u64;
         drop(intake);

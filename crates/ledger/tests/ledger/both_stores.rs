@@ -15,6 +15,7 @@ use weir_types::{
 };
 
 use crate::support::{ago, answered, eventually, keep_all, summarize, with_every_field};
+use crate::usage::ALWAYS;
 
 const HOSTILE: &str = "o'\\\"); DROP TABLE requests; -- {x:String} 客户\t/";
 
@@ -173,6 +174,11 @@ fn three_gateways_that_sample_add_up_to_one_that_had_all_the_traffic() {
             (summary.basis, summary.total, summary.groups[0].groups.clone())
         });
         assert!(basis.kind == Kind::Sketch && total.requests > 50);
+    }
+    for tenant in [None, Some(HOSTILE)] {
+        let lines =
+            ask_both(&readers, "usage", |reader| Vec::from_iter(reader.usage(ALWAYS, tenant).unwrap()));
+        assert_eq!(lines.len(), if tenant.is_some() { 2 } else { 6 });
     }
     let by_user = summarize(&readers[1], &Selection::default(), &["user".parse().unwrap()]);
     assert_eq!((by_user.basis.sampled, by_user.total.requests), (true, 900));

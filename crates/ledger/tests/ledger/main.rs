@@ -11,4 +11,5 @@ mod sql;
 mod summaries;
 mod support;
 mod unusable;
+mod usage;
 mod writing;

@@ -75,7 +75,7 @@ fn a_removed_row_leaves_nothing_in_the_index() {
         reader.query(&query).unwrap().rows.len()
     };
     let old = weir_types::Record { arrived_at: ago(20 * DAY), ..with_every_field() };
-    assert_eq!(entries(write(keep_all(dir.path()), [old])), 14);
+    assert_eq!(entries(write(keep_all(dir.path()), [old])), 15);
     assert_eq!(entries(write(Options::new(dir.path()), [])), 0);
 }
 

@@ -54,6 +54,8 @@ fn every_field_of_the_record_is_a_column_of_the_same_name() {
         "parent_session",
         "turn",
         "recomputed_tokens",
+        "key",
+        "requested_model",
     ];
     let fields = record.as_object().unwrap().keys().map(String::as_str);
     let (later, first): (Vec<_>, Vec<_>) = fields.partition(|field| added.contains(field));
@@ -106,6 +108,8 @@ fn a_ledger_of_format_1_is_read_and_written_on() {
         parent_session: None,
         turn: None,
         recomputed_tokens: None,
+        key: None,
+        requested_model: None,
         ..with_every_field()
     };
     let check = |reader: Reader, more: u64| {

@@ -1,9 +1,15 @@
 //! A bucket that holds a minute's tokens. It may be overdrawn, since a request's size is known only later.
+//!
+//! Where several keys draw on it, each must leave in it half of what it has lately taken. A heavy key is then refused
+//! while a light one is still served, and two heavy ones settle at equal shares, with none of the refill lost.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use weir_types::Moment;
+
+use super::keys::KeyName;
+use crate::Map;
 
 /// In minutes of an allowance.
 const NOTABLE_CHANGE: f64 = 0.01;
@@ -41,6 +47,9 @@ pub(super) struct Allowance {
     /// Taken and given back in the flag's `round`.
     moved_tokens: f64,
     round: u64,
+    /// What each key has taken: in this minute, and in the one before.
+    by_key: [Map<KeyName, f64>; 2],
+    minute_since: Moment,
 }
 
 impl Allowance {
@@ -48,7 +57,17 @@ impl Allowance {
     pub fn after(before: Option<Self>, now: Moment, per_minute: f64, flag: &ChangeFlag) -> Self {
         let Some(before) = before else {
             let (tokens, flag) = (per_minute, flag.clone());
-            return Self { per_minute, tokens, at: now, spent_here: 0.0, flag, moved_tokens: 0.0, round: 0 };
+            return Self {
+                per_minute,
+                tokens,
+                at: now,
+                spent_here: 0.0,
+                flag,
+                moved_tokens: 0.0,
+                round: 0,
+                by_key: Default::default(),
+                minute_since: now,
+            };
         };
         let scale = |tokens: f64| tokens / before.per_minute * per_minute;
         let (tokens, moved_tokens) = (scale(before.left(now)), scale(before.moved_tokens));
@@ -70,7 +89,14 @@ impl Allowance {
     }
 
     /// Negative tokens are given back.
-    pub fn spend(&mut self, now: Moment, tokens: f64) {
+    pub fn spend(&mut self, now: Moment, key: &KeyName, tokens: f64) {
+        if now.seconds_since(self.minute_since) >= 60.0 {
+            let last_minute = std::mem::take(&mut self.by_key[0]);
+            self.by_key[1] =
+                if now.seconds_since(self.minute_since) < 120.0 { last_minute } else { Map::default() };
+            self.minute_since = now;
+        }
+        *self.by_key[0].entry(key.clone()).or_default() += tokens;
         self.spent_here += tokens;
         self.spend_elsewhere(now, tokens, None);
     }
@@ -93,8 +119,16 @@ impl Allowance {
     }
 
     /// Until it covers these tokens, or is full; `None` if that is so now.
-    pub fn seconds_until(&self, now: Moment, tokens: f64) -> Option<f64> {
-        let short = tokens.min(self.per_minute) - self.left(now);
+    pub fn seconds_until(&self, now: Moment, key: &KeyName, tokens: f64) -> Option<f64> {
+        let short = (tokens + self.kept_for_others(now, key)).min(self.per_minute) - self.left(now);
         (short > 0.0).then(|| short * 60.0 / self.per_minute)
+    }
+
+    fn kept_for_others(&self, now: Moment, key: &KeyName) -> f64 {
+        let has_company = self.by_key.iter().any(|taken| taken.keys().any(|other| other != key));
+        let [this, last] = self.by_key.each_ref().map(|taken| taken.get(key).copied().unwrap_or(0.0));
+        let minutes = now.seconds_since(self.minute_since) / 60.0;
+        let lately = this * (2.0 - minutes).clamp(0.0, 1.0) + last * (1.0 - minutes).max(0.0);
+        if has_company { lately.max(0.0) / 2.0 } else { 0.0 }
     }
 }

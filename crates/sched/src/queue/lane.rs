@@ -7,7 +7,8 @@ use slotmap::SlotMap;
 use weir_model::Work;
 use weir_types::{HeldBy, Moment};
 
-use super::line::{Line, Rank};
+use super::keys::{KeyName, TenantLines};
+use super::line::Rank;
 use super::{ClassId, PoolId, TenantId, Tenants};
 use crate::estimate::Drain;
 use crate::{BackendId, CallId, Map};
@@ -56,7 +57,7 @@ pub(crate) struct Lane {
     pub drain: Drain,
     /// None of its calls gets a place in a cache before this.
     pub next_place: Moment,
-    lines: Map<TenantId, Line>,
+    lines: Map<TenantId, TenantLines>,
     /// Tenants by their counter when they were put in. Counters grow meanwhile, so `head` re-sorts.
     turns: BTreeSet<(u64, TenantId)>,
     weight: f64,
@@ -71,6 +72,7 @@ pub(crate) struct Lane {
 pub(crate) struct Ticket {
     pub rank: Rank,
     pub work: Work,
+    key: KeyName,
     held_seconds_before: HoldClock,
 }
 
@@ -101,15 +103,18 @@ impl Lanes {
     }
 
     pub fn push(&mut self, now: Moment, id: LaneId, waiter: Waiter, rank: Rank, work: Work) -> Ticket {
-        let Waiter { call, tenant, tenants } = waiter;
+        let Waiter { call, tenant, key, tenants } = waiter;
         let lane = &mut self.lanes[id];
         self.occupied.insert((lane.key.urgency(), id));
         lane.drain.set_occupied(now, true);
         lane.queued += 1;
         lane.work += work;
-        let line = lane.lines.entry(tenant).or_default();
-        line.insert(now, rank, call, work.tokens() as u32);
-        let length = line.len();
+        // Sessions get their places in the order in which they asked, whatever their keys.
+        let key = key.clone().filter(|_| !lane.key.awaits_place);
+        let lines = lane.lines.entry(tenant).or_default();
+        lines.open_line(id, &key, &mut tenants[tenant].keys);
+        lines.insert(now, &key, rank, call, work.tokens() as u32);
+        let length = lines.len;
         if length == 1 {
             tenants.lift(tenant, id);
             lane.weight += tenants[tenant].weight;
@@ -120,16 +125,16 @@ impl Lanes {
         }
         let mut held_seconds_before = lane.held_seconds(now);
         held_seconds_before[HeldBy::TenantConcurrency as usize] = tenants[tenant].seconds_at_limit(now);
-        Ticket { rank, work, held_seconds_before }
+        Ticket { rank, work, key, held_seconds_before }
     }
 
     pub fn remove(&mut self, now: Moment, id: LaneId, waiter: Waiter, ticket: &Ticket) {
         let lane = &mut self.lanes[id];
         let Some(line) = lane.lines.get_mut(&waiter.tenant) else { return };
-        let Some(_) = line.remove(ticket.rank) else { return };
+        let Some(()) = line.remove(&ticket.key, ticket.rank) else { return };
         lane.work = lane.work - ticket.work;
         lane.queued -= 1;
-        if line.len() == 0 {
+        if line.len == 0 {
             if let Some(turn) = line.turn {
                 lane.turns.remove(&(turn, waiter.tenant));
             }
@@ -155,6 +160,7 @@ impl Lanes {
 pub(crate) struct Waiter<'a> {
     pub call: CallId,
     pub tenant: TenantId,
+    pub key: &'a KeyName,
     pub tenants: &'a mut Tenants,
 }
 
@@ -183,6 +189,7 @@ impl Lane {
             let line = self.lines.get_mut(&tenant)?;
             let current = (!tenants[tenant].is_at_limit()).then(|| turn_of(tenants, tenant, self.id));
             if current == Some(turn) {
+                line.sort(self.id, &tenants[tenant].keys);
                 return line.next();
             }
             self.turns.pop_first();
@@ -193,7 +200,7 @@ impl Lane {
 
     /// The call can no longer be on time.
     pub fn mark_late(&mut self, now: Moment, tenant: TenantId, ticket: &mut Ticket) {
-        if let Some(line) = self.lines.get_mut(&tenant)
+        if let Some(line) = self.lines.get_mut(&tenant).and_then(|lines| lines.of_mut(&ticket.key))
             && let Some((call, tokens)) = line.remove(ticket.rank)
         {
             ticket.rank.is_late = true;
@@ -202,7 +209,8 @@ impl Lane {
     }
 
     pub fn handle_dispatch(&mut self, now: Moment, waiter: Waiter, ticket: &Ticket, late_share: f64) {
-        if let Some(line) = self.lines.get_mut(&waiter.tenant) {
+        waiter.tenants[waiter.tenant].keys.handle_dispatch(self.id, &ticket.key);
+        if let Some(line) = self.lines.get_mut(&waiter.tenant).and_then(|lines| lines.of_mut(&ticket.key)) {
             line.handle_dispatch(
                 ticket.rank,
                 late_share,
@@ -211,26 +219,37 @@ impl Lane {
         }
     }
 
-    pub fn overload_seconds(&self, now: Moment, tenant: TenantId) -> f64 {
-        self.lines.get(&tenant).map_or(0.0, |line| line.overload_seconds(now))
+    pub fn overload_seconds(&self, now: Moment, tenant: TenantId, key: &KeyName) -> f64 {
+        self.lines.get(&tenant).and_then(|lines| lines.of(key)).map_or(0.0, |line| line.overload_seconds(now))
     }
 
-    /// The last call of a tenant that has far more waiting than `newcomer`, to make way in a full queue.
-    pub fn displaceable_by(&self, newcomer: TenantId) -> Option<CallId> {
-        let longest = self.lines.get(&self.longest?)?;
-        longest.last().filter(|_| longest.len() > 2 * self.length_of(newcomer) + 2)
+    /// To make way in a full queue: the last call of a tenant that has far more waiting than the newcomer's, or else of such a key.
+    pub fn displaceable_by(&self, newcomer: TenantId, key: &KeyName) -> Option<CallId> {
+        let is_far_longer = |length: usize, than: usize| length > 2 * than + 2;
+        let (longest, own) = (self.lines.get(&self.longest?)?, self.lines.get(&newcomer));
+        if is_far_longer(longest.len, self.length_of(newcomer)) {
+            return longest.longest()?.last();
+        }
+        let (longest, own) = (own?.longest()?, own?.of(key)?);
+        longest.last().filter(|_| is_far_longer(longest.len(), own.len()))
     }
 
     /// The last call of one of its tenants, the one with the most waiting if that is known.
     pub fn any_last(&self) -> Option<CallId> {
         let line = self.longest.and_then(|tenant| self.lines.get(&tenant)).or(self.lines.values().next())?;
-        line.last()
+        line.longest()?.last()
     }
 
     /// The share of the lane that would go before one more call of this tenant.
-    pub fn share_ahead(&self, tenant: TenantId, tenants: &Tenants, tokens: f64, is_late: bool) -> f64 {
+    pub fn share_ahead(
+        &self,
+        (tenant, key): (TenantId, &KeyName),
+        tenants: &Tenants,
+        tokens: f64,
+        is_late: bool,
+    ) -> f64 {
         let line = self.lines.get(&tenant);
-        let own_tokens = line.map_or(0.0, |line| line.tokens_before(is_late) as f64);
+        let own_tokens = line.map_or(0.0, |line| line.tokens_before(key, tokens, is_late));
         let weight = tenants[tenant].weight;
         let others_weight = self.weight - line.map_or(0.0, |_| weight);
         let others_tokens = (own_tokens + tokens / 2.0) * others_weight.max(0.0) / weight;
@@ -238,17 +257,17 @@ impl Lane {
     }
 
     /// About how many go before this call: its tenant's earlier ones, and the others' turns between them.
-    pub fn count_ahead(&self, tenant: TenantId, rank: Rank) -> u32 {
+    pub fn count_ahead(&self, tenant: TenantId, ticket: &Ticket) -> u32 {
         let Some(line) = self.lines.get(&tenant) else { return 0 };
-        let own = line.count_before(rank);
+        let own = line.count_before(&ticket.key, ticket.rank);
         let others = self.lines.iter().filter(|(other, _)| **other != tenant).map(|(&other, other_line)| {
             let goes_first = (other_line.turn, other) < (line.turn, tenant);
-            other_line.len().min(own + usize::from(goes_first))
+            other_line.len.min(own + usize::from(goes_first))
         });
         u32::try_from(own + others.sum::<usize>()).unwrap_or(u32::MAX)
     }
 
-    pub fn lines(&self) -> impl Iterator<Item = (TenantId, &Line)> {
+    pub fn lines(&self) -> impl Iterator<Item = (TenantId, &TenantLines)> {
         self.lines.iter().map(|(&tenant, line)| (tenant, line))
     }
 
@@ -284,7 +303,7 @@ impl Lane {
     }
 
     fn length_of(&self, tenant: TenantId) -> usize {
-        self.lines.get(&tenant).map_or(0, Line::len)
+        self.lines.get(&tenant).map_or(0, |lines| lines.len)
     }
 
     fn resume(&mut self, tenant: TenantId, tenants: &Tenants) {

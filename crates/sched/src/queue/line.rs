@@ -1,4 +1,4 @@
-//! One tenant's calls in a lane, and which of them goes next.
+//! One key's calls in a lane, and which of them goes next.
 //!
 //! In order of arrival, a queue that is longer than the objective makes everyone late. So those that can still be on
 //! time go first, and the late get what is spare and a guaranteed share. Workers in a closed loop are no overload:
@@ -26,8 +26,6 @@ pub(crate) struct Line {
     /// With each call's tokens.
     calls: BTreeMap<Rank, (CallId, u32)>,
     pub tokens: u64,
-    /// Its key among the lane's turns; `None` while the tenant is at its concurrency limit.
-    pub(super) turn: Option<u64>,
     /// `None` while none is late.
     late: Option<Late>,
 }

@@ -1,8 +1,9 @@
-//! Who waits, and in what order: classes by priority, tenants by tokens, then each tenant's own order.
+//! Who waits, and in what order: classes by priority, tenants and then their keys by tokens, then each key's own order.
 
 mod allowance;
 mod classes;
 mod closed_loop;
+mod keys;
 mod lane;
 mod line;
 mod pools;

@@ -14,6 +14,7 @@ use weir_types::{Moment, Name};
 use super::LaneId;
 use super::allowance::{Allowance, ChangeFlag};
 use super::closed_loop::ClosedLoop;
+use super::keys::{KeyCounters, KeyName};
 use crate::Map;
 use crate::fleet::{Allotment, TenantUse, even_share};
 use crate::retries::Budget;
@@ -34,6 +35,7 @@ pub(crate) struct Tenant {
     pub retry_budget: Budget,
     pub is_paused: bool,
     pub closed_loop: ClosedLoop,
+    pub keys: KeyCounters,
     /// This gateway's part of its limit.
     max_concurrency: Option<u32>,
     allowance: Option<Allowance>,
@@ -185,6 +187,9 @@ impl Tenants {
             self[id].closed_loop.handle_answer(now);
         }
         self[id].calls = self[id].calls.saturating_sub(1);
+        if self[id].calls == 0 {
+            self[id].keys = KeyCounters::default();
+        }
     }
 
     /// For a tenant that had nothing waiting in this lane.
@@ -269,21 +274,22 @@ impl Tenant {
     }
 
     /// Negative tokens correct an earlier guess.
-    pub fn charge(&mut self, lane: LaneId, tokens: f64) {
+    pub fn charge(&mut self, lane: LaneId, key: &KeyName, tokens: f64) {
+        self.keys.charge(lane, key, tokens);
         let counter = self.counters.entry(lane).or_default();
         *counter = (*counter + tokens / self.weight).max(0.0);
     }
 
     /// Takes tokens from the minute's allowance, or gives some back.
-    pub fn spend(&mut self, now: Moment, tokens: f64) {
+    pub fn spend(&mut self, now: Moment, key: &KeyName, tokens: f64) {
         if let Some(allowance) = &mut self.allowance {
-            allowance.spend(now, tokens);
+            allowance.spend(now, key, tokens);
         }
     }
 
     /// Seconds until the minute's allowance covers these tokens, or is full; `None` if that is so now.
-    pub fn seconds_until_allowed(&self, now: Moment, tokens: f64) -> Option<f64> {
-        self.allowance.as_ref()?.seconds_until(now, tokens)
+    pub fn seconds_until_allowed(&self, now: Moment, key: &KeyName, tokens: f64) -> Option<f64> {
+        self.allowance.as_ref()?.seconds_until(now, key, tokens)
     }
 
     pub fn is_at_limit(&self) -> bool {

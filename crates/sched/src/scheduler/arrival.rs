@@ -74,11 +74,13 @@ impl Scheduler {
             return Err(Reason::Paused);
         }
         if !is_observed {
-            if tenant.seconds_until_allowed(now, call.length_tokens().into()).is_some() {
+            if tenant.seconds_until_allowed(now, &call.request.key, call.length_tokens().into()).is_some() {
+                // The other keys now leave some for this one.
+                tenant.spend(now, &call.request.key, 0.0);
                 return Err(Reason::TenantRate);
             }
             call.spent_tokens = call.length_tokens().into();
-            tenant.spend(now, call.spent_tokens);
+            tenant.spend(now, &call.request.key, call.spent_tokens);
         }
         let is_at_limit = !is_observed && tenant.is_at_limit();
         let lane = if self.seek_place(now, id, lane) { self.find_lane(now, id)? } else { lane };
@@ -147,7 +149,8 @@ impl Scheduler {
         self.last_serial += 1;
         let at = Moment::from_seconds(call.placed_at.unwrap_or(call.waiting_since).seconds() + handicap);
         let rank = Rank { is_late: false, at, serial: self.last_serial };
-        let waiter = Waiter { call: id, tenant: call.tenant, tenants: &mut self.tenants };
+        let waiter =
+            Waiter { call: id, tenant: call.tenant, key: &call.request.key, tenants: &mut self.tenants };
         call.stage = Stage::Queued(Box::new(self.lanes.push(now, lane, waiter, rank, work)));
         class.queued += 1;
         self.queued += 1;
@@ -161,7 +164,8 @@ impl Scheduler {
         let held_by = self.longest_hold(now, &self.calls[id]);
         let call = &mut self.calls[id];
         let (Stage::Queued(ticket), Some(lane)) = (&call.stage, call.lane) else { return };
-        let waiter = Waiter { call: id, tenant: call.tenant, tenants: &mut self.tenants };
+        let waiter =
+            Waiter { call: id, tenant: call.tenant, key: &call.request.key, tenants: &mut self.tenants };
         self.lanes.remove(now, lane, waiter, ticket);
         call.stage = Stage::Outside;
         call.held_by = held_by.or(call.held_by);
@@ -196,7 +200,7 @@ impl Scheduler {
             // Neither a storm of retries nor one tenant's flood may keep the others out of the queue.
             let displaced = self
                 .displaceable_retry(lane)
-                .or_else(|| self.lanes[lane].displaceable_by(call.tenant))
+                .or_else(|| self.lanes[lane].displaceable_by(call.tenant, &call.request.key))
                 .ok_or(reason)?;
             self.refuse(now, displaced, reason);
         }

@@ -104,7 +104,8 @@ impl Scheduler {
             if has_waited {
                 self.lanes[lane].drain.handle_dispatch(now, ticket.work);
             }
-            let waiter = Waiter { call: id, tenant: call.tenant, tenants: &mut self.tenants };
+            let waiter =
+                Waiter { call: id, tenant: call.tenant, key: &call.request.key, tenants: &mut self.tenants };
             self.lanes[lane].handle_dispatch(
                 now,
                 waiter,

@@ -65,7 +65,7 @@ impl Scheduler {
         call.charge(&mut self.tenants, worked);
         // What nothing limits must not use up what the tenant's other classes may have.
         if !self.classes[call.class].is_observed {
-            self.tenants[call.tenant].spend(now, used - call.spent_tokens);
+            self.tenants[call.tenant].spend(now, &call.request.key, used - call.spent_tokens);
         }
     }
 

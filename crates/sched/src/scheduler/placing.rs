@@ -165,7 +165,7 @@ impl Scheduler {
                 (wait_seconds * if least_work > 0.0 { factor } else { 1.0 }).min(LONGEST_WAIT.as_secs_f64());
             // Those that came together would be due together, and then wait for each other's prompts.
             let token_seconds = reading_seconds / line.tokens as f64 / BURST_READING_SHARE;
-            let starts = line.iter().take(MOST_LOOKED_AHEAD).scan(0.0, |ahead, (rank, tokens)| {
+            let starts = line.of(&None)?.iter().take(MOST_LOOKED_AHEAD).scan(0.0, |ahead, (rank, tokens)| {
                 *ahead += f64::from(tokens) * token_seconds;
                 Some(rank.at.seconds() + wait_seconds - *ahead)
             });

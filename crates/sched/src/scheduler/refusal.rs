@@ -56,9 +56,8 @@ impl Scheduler {
         // That is for the end of the line, and counting the places ahead takes longer.
         let mut outlook = self.outlook(now, call);
         if outlook.is_hopeless(now, deadline) {
-            let behind = self.lanes[lane]
-                .queued
-                .saturating_sub(self.lanes[lane].count_ahead(call.tenant, ticket.rank));
+            let behind =
+                self.lanes[lane].queued.saturating_sub(self.lanes[lane].count_ahead(call.tenant, ticket));
             let ahead = (outlook.queued + 1).saturating_sub(behind);
             outlook.seconds *= f64::from(ahead) / f64::from(outlook.queued);
             if outlook.is_hopeless(now, deadline) {
@@ -92,9 +91,9 @@ impl Scheduler {
             _ => reason,
         };
         let seconds = match reason {
-            Reason::TenantRate => {
-                tenant.seconds_until_allowed(now, call.length_tokens().into()).unwrap_or(0.0)
-            }
+            Reason::TenantRate => tenant
+                .seconds_until_allowed(now, &call.request.key, call.length_tokens().into())
+                .unwrap_or(0.0),
             Reason::NoBackend => OUTAGE_ETA_SECONDS,
             Reason::Paused => PAUSE_ETA_SECONDS,
             _ => outlook.seconds,
@@ -123,7 +122,7 @@ impl Scheduler {
             Stage::Queued(ticket) => (1, ticket.work, ticket.rank.is_late),
             _ => (0, Work::default(), false),
         };
-        let share = own.share_ahead(call.tenant, &self.tenants, work.tokens(), is_late);
+        let share = own.share_ahead((call.tenant, &call.request.key), &self.tenants, work.tokens(), is_late);
         // A request must first make way in the engine, and a large newcomer needs more to do so.
         let ahead = (own.work - work) * share + (work + own.drain.mean_work().unwrap_or(work)) * 0.5;
         let mut outlook = Outlook {
@@ -132,7 +131,7 @@ impl Scheduler {
             is_measured: own.drain.is_measured(),
         };
         if is_late {
-            outlook.seconds += own.overload_seconds(now, call.tenant);
+            outlook.seconds += own.overload_seconds(now, call.tenant, &call.request.key);
         }
         for lane in self.lanes_before(own_id) {
             outlook.queued += lane.queued;

@@ -27,7 +27,7 @@ impl Scheduler {
         let place_in_line = match (&call.stage, call.lane) {
             (Stage::Queued(ticket), Some(lane)) => {
                 let more_urgent: u32 = self.lanes_before(lane).map(|lane| lane.queued).sum();
-                Some(more_urgent + self.lanes[lane].count_ahead(call.tenant, ticket.rank))
+                Some(more_urgent + self.lanes[lane].count_ahead(call.tenant, ticket))
             }
             _ => None,
         };
@@ -140,9 +140,9 @@ impl Scheduler {
                     waited_ms: 0.0,
                     held_by: if tenant.is_at_limit() { Some(HeldBy::TenantConcurrency) } else { lane.hold() },
                 });
-                queue.queued += line.len() as u32;
+                queue.queued += line.len as u32;
                 queue.tokens += line.tokens;
-                if let Some((next, _)) = line.next() {
+                for (next, _) in line.all().filter_map(|line| line.next()) {
                     queue.waited_ms = queue.waited_ms.max(millis(now - self.calls[next].waiting_since));
                 }
             }

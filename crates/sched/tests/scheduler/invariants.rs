@@ -70,6 +70,7 @@ fn arrival(random: &mut fastrand::Rng) -> Arrival {
     arrival.prompt.token_ids *= random.u32(..2);
     Arrival {
         tenant: random.u8(..4).to_string().into(),
+        key: random.bool().then(|| random.u8(..3).to_string().into()),
         class: ["interactive", "standard", "batch", "unknown"][random.usize(..4)].into(),
         route: Route::ALL[random.usize(..Route::ALL.len())],
         streamed: random.bool(),

@@ -1,6 +1,6 @@
 use weir_config::{Config, Order, Pool, Tenant};
-use weir_sched::CallId;
-use weir_types::{HeldBy, Outcome, Reason};
+use weir_sched::{Arrival, CallId};
+use weir_types::{HeldBy, Outcome, Reason, Usage};
 
 use crate::rig::{Rig, capped, request, small};
 
@@ -44,6 +44,49 @@ fn tenants_share_by_tokens_and_weight() {
     rig.send_many(300, request("small", "standard", 90));
     // Twice the tokens in requests five times the size: 2 for every 5.
     assert!((39..=41).contains(&count_of(&rig.serve(140), &large)));
+}
+
+fn with_key(key: &str, tokens: u32) -> Arrival {
+    Arrival { key: Some(key.into()), ..request("team", "standard", tokens) }
+}
+
+#[test]
+fn keys_share_their_tenants_tokens_and_win_it_no_more() {
+    let mut rig = busy(capped(1));
+    let flood = rig.send_many(300, with_key("script", 190));
+    let small = rig.send_many(300, with_key("ann", 90));
+    let other = rig.send_many(300, request("other", "standard", 90));
+    let served = rig.serve(140);
+    let counts = [&flood, &small, &other].map(|calls| count_of(&served, calls));
+    assert!(counts.iter().zip([20, 40, 80]).all(|(count, fair)| count.abs_diff(fair) <= 1), "{counts:?}");
+}
+
+#[test]
+fn one_keys_flood_does_not_keep_another_out_of_a_full_queue() {
+    let mut config = capped(1);
+    config.classes.get_mut("standard").unwrap().queue_limit = 20;
+    let mut rig = busy(config);
+    rig.send_many(30, with_key("script", 100));
+    let late = rig.send(with_key("ann", 100));
+    assert!(rig.serve(2).contains(&late));
+}
+
+#[test]
+fn keys_share_the_tokens_a_minute_however_hard_each_tries() {
+    for (tries, fair) in [([20, 1], [1500, 1500]), ([20, 0], [3000, 0])] {
+        let mut config = capped(1000);
+        config.tenants.insert("team".into(), Tenant { tokens_per_minute: Some(60_000), ..Tenant::default() });
+        let (mut rig, mut served) = (Rig::new(config), [0_usize; 2]);
+        for step in 0..4200 {
+            rig.wait(0.1);
+            for key in (0..2).flat_map(|key| std::iter::repeat_n(key, tries[key])) {
+                let call = rig.send(with_key(["script", "ann"][key], 90));
+                served[key] += usize::from(step >= 1200 && !rig.refused.contains_key(&call));
+                rig.finish_with(call, Usage { output_tokens: Some(10), ..Usage::default() });
+            }
+        }
+        assert!(served.iter().zip(fair).all(|(count, fair)| count.abs_diff(fair) <= 75), "{served:?}");
+    }
 }
 
 #[test]

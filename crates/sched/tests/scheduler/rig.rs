@@ -40,6 +40,7 @@ pub fn request(tenant: &str, class: &str, tokens: u32) -> Arrival {
     Arrival {
         arrived: Moment::START,
         tenant: tenant.into(),
+        key: None,
         class: class.into(),
         model: None,
         route: Route::Chat,

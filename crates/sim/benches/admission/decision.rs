@@ -31,6 +31,7 @@ fn micros_each(queued: u32, tenants: u32) -> f64 {
     let mut arrive = |scheduler: &mut Scheduler, now: Moment| {
         let arrival = Arrival {
             arrived: now,
+            key: None,
             tenant: names[random.usize(..names.len())].clone(),
             class: "standard".into(),
             model: None,

@@ -90,6 +90,7 @@ impl Gateway {
         let arrival = Arrival {
             arrived: self.now,
             tenant: Default::default(),
+            key: None,
             class: Default::default(),
             model: None,
             route: Route::Chat,

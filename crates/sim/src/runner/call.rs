@@ -146,6 +146,7 @@ pub(super) fn arrival(
     Arrival {
         arrived,
         tenant: request.tenant.clone(),
+        key: None,
         class: request.class.clone(),
         model: None,
         route: request.route(),

@@ -51,6 +51,8 @@ fn warnings(config: &Config) -> Vec<String> {
     let tenant_keys = config.tenants.values().flat_map(|tenant| &tenant.keys);
     let keys = config.backends.iter().filter_map(|backend| backend.api_key.as_ref());
     let keys = keys.chain(config.sharing.semantic.iter().filter_map(|semantic| semantic.api_key.as_ref()));
+    let check = config.sharing.semantic.iter().filter_map(|semantic| semantic.check.as_ref());
+    let keys = keys.chain(check.filter_map(|check| check.api_key.as_ref()));
     let receivers = config.alerts.receivers.iter();
     let keys = keys.chain(receivers.clone().filter_map(|receiver| receiver.api_key.as_ref()));
     let unread = (tenant_keys.map(KeySource::read_any).chain(keys.map(KeySource::read)))

@@ -8,15 +8,18 @@ mod control;
 mod demo;
 mod doctor;
 mod export;
+mod keys;
 mod load;
 mod note;
 mod probe;
+mod process;
 mod query;
 mod reading;
 mod report;
 mod schema;
 mod serve;
 mod sim_engine;
+mod usage;
 mod whatif;
 mod why;
 
@@ -56,6 +59,14 @@ pub enum Command {
     SimEngine(sim_engine::Args),
     /// Drain a backend, pause or throttle a tenant, cancel a request, or switch between observing and enforcing
     Control(control::Args),
+    /// Make, list, change and revoke the keys of people and services
+    Keys(keys::Args),
+    /// A month's tokens and cost, by tenant, key or model
+    Usage(usage::Args),
+    /// Have a running gateway read its config again, and say what changed
+    Reload(crate::admin_api::Target),
+    /// Replace a running gateway with the program that is now at its path, without dropping a request
+    Upgrade(crate::admin_api::Target),
     /// Print the config's JSON Schema
     Schema,
     /// Print a shell's completion script
@@ -81,6 +92,10 @@ impl Command {
             Self::Load(args) => load::run(args),
             Self::SimEngine(args) => sim_engine::run(args),
             Self::Control(args) => control::run(args),
+            Self::Keys(args) => keys::run(args),
+            Self::Usage(args) => usage::run(args),
+            Self::Reload(target) => process::reload(target),
+            Self::Upgrade(target) => process::upgrade(target),
             Self::Schema => schema::run(),
             Self::Completions(args) => completions::run(args),
         }

@@ -12,18 +12,14 @@ pub struct Args {
     /// The backend that it is about [default: the whole service]
     #[arg(long, value_name = "NAME")]
     backend: Option<String>,
-    /// The running gateway's admin address
-    #[arg(long, value_name = "ADDR", env = "TOKENWEIR_ADMIN", default_value = "127.0.0.1:8401")]
-    admin: String,
-    /// Print the event as JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    target: admin_api::Target,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let note = json!({"text": args.text, "backend": args.backend});
-    let answer: Value = admin_api::post(&args.admin, "events", &note)?;
-    if args.json {
+    let answer: Value = admin_api::post(&args.target.admin, "events", &note)?;
+    if args.target.json {
         writeln!(io::stdout(), "{answer}")?;
     } else {
         writeln!(io::stdout(), "Noted at {}.", answer["at"].as_str().unwrap_or_default())?;

@@ -9,7 +9,7 @@ use crate::output::{print, show};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Group by any of: time, tenant, user, class, pool, model, backend, route, streamed, outcome, reason, status,
+    /// Group by any of: time, tenant, key, user, session, class, pool, model, requested_model, backend, route, streamed, outcome, reason, status,
     /// finish_reason, held_by, cache, degraded, gateway, engine_version, repeated, attempt, retry, tokens_source,
     /// output_length, prompt_length, tag:NAME
     #[arg(long, value_name = "DIMENSION,...", value_delimiter = ',')]

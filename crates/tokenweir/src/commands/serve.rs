@@ -4,7 +4,9 @@ use std::process::ExitCode;
 
 use clap::builder::BoolishValueParser;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
 use weir_config::{Config, ConfigError, Overrides, Port, parse_address, parse_backend_url};
+use weir_gateway::{Order, Predecessor};
 
 use crate::usage::WrongUsage;
 
@@ -48,26 +50,21 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         observe: args.observe,
         admin_token: crate::admin_api::token_source(),
     };
-    let config = Config::load(args.config.as_deref(), &overrides)?;
-    if config.backends.is_empty() {
-        anyhow::bail!(WrongUsage::new(weir_gateway::StartError::NoBackends));
-    }
     let colour = io::stderr().is_terminal();
     let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).with_ansi(colour);
     // It would report a failed write with `eprintln!`, which on a full disk ends the thread that logged.
     log.log_internal_errors(false).init();
     let runtime = crate::runtime::for_serving()?;
-    let served = runtime.block_on(serve(config, move || Config::load(args.config.as_deref(), &overrides)));
+    let served = runtime.block_on(serve(move || Config::load(args.config.as_deref(), &overrides)));
     // The ledger is closed. A slow query or name lookup that is still running has nothing to save.
     runtime.shutdown_background();
     served.map(|()| ExitCode::SUCCESS)
 }
 
 async fn serve(
-    config: Config,
     load: impl Fn() -> Result<Config, ConfigError> + Clone + Send + 'static,
 ) -> anyhow::Result<()> {
-    let mut hangup = signal(SignalKind::hangup())?;
+    let (mut hangup, mut upgrade) = (signal(SignalKind::hangup())?, signal(SignalKind::user_defined2())?);
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut stop = async || {
         tokio::select! {
@@ -75,27 +72,64 @@ async fn serve(
             _ = interrupt.recv() => {}
         }
     };
+    let (config, predecessor) = match (load(), Predecessor::find()?) {
+        (Err(error), Some(predecessor)) => {
+            predecessor.give_up(error.to_string()).await;
+            return Err(error.into());
+        }
+        (config, predecessor) => (config?, predecessor),
+    };
+    if config.backends.is_empty() {
+        anyhow::bail!(WrongUsage::new(weir_gateway::StartError::NoBackends));
+    }
     let mode = if config.observe { " (observing only)" } else { "" };
     let data_dir = config.data_dir.clone();
     let scheme = |port| if config.tls.ports.contains(&port) { "https" } else { "http" };
     let (scheme, admin_scheme) = (scheme(Port::Gateway), scheme(Port::Admin));
-    let gateway = weir_gateway::start(config).await?;
+    let mut gateway = match predecessor {
+        Some(predecessor) => weir_gateway::take_over(config, predecessor).await?,
+        None => weir_gateway::start(config).await?,
+    };
     let (listen, admin, data_dir) = (gateway.listen, gateway.admin, data_dir.display());
     // A closed stdout is no reason to stop serving.
     let _ = writeln!(
         io::stdout(),
         "gateway  {scheme}://{listen}/v1{mode}\nadmin    {admin_scheme}://{admin}\nledger   {data_dir}"
     );
-    let reloads = async {
-        while hangup.recv().await.is_some() {
-            let (reloader, load) = (gateway.reloader(), load.clone());
-            let _ = tokio::task::spawn_blocking(move || reloader.reload(load())).await;
+    let mut orders = gateway.orders();
+    let is_replaced = loop {
+        let order = tokio::select! {
+            () = stop() => break false,
+            Some(order) = orders.recv() => order,
+            _ = hangup.recv() => Order::Reload(oneshot::channel().0),
+            _ = upgrade.recv() => Order::Upgrade(oneshot::channel().0),
+        };
+        match order {
+            Order::Reload(reply) => {
+                let (reloader, load) = (gateway.reloader(), load.clone());
+                let reload = tokio::task::spawn_blocking(move || reply.send(reloader.reload(load())));
+                // A config on a disk that hangs must not keep the gateway from stopping.
+                tokio::select! {
+                    () = stop() => break false,
+                    _ = reload => {}
+                }
+            }
+            Order::Upgrade(reply) => {
+                let result = gateway.upgrade().await;
+                let is_replaced = result.is_ok();
+                let _ = reply.send(result);
+                if is_replaced {
+                    break true;
+                }
+            }
         }
-        std::future::pending().await
     };
-    tokio::select! {
-        () = stop() => {}
-        () = reloads => {}
+    drop(orders);
+    if is_replaced {
+        tokio::select! {
+            () = stop() => {}
+            () = gateway.finish_requests() => {}
+        }
     }
     tracing::info!("draining; signal again to stop now");
     gateway.shutdown_unless(stop()).await;

@@ -1,5 +1,7 @@
 //! The `multipart/form-data` body that the audio routes take.
 
+use std::borrow::Cow;
+
 use memchr::memmem;
 use weir_types::{PromptShape, Route};
 
@@ -30,11 +32,18 @@ pub(super) fn read_form(route: Route, body: &[u8]) -> Option<RequestFields> {
     Some(fields)
 }
 
-/// `None` for a body that is no form.
-pub fn remove_form_field(body: &[u8], name: &str) -> Option<Vec<u8>> {
+/// As [`super::edit_members`]. `None` for a body that is no form.
+pub(super) fn edit_form(body: &[u8], edits: &[(&str, Option<&str>)]) -> Option<Vec<u8>> {
     let delimiter = delimiter(body)?;
-    let is_kept = |part: &&[u8]| read_part(part).is_none_or(|(other, _)| other != name.as_bytes());
-    Some(parts(body, delimiter).filter(is_kept).collect::<Vec<_>>().join(delimiter))
+    let edited = parts(body, delimiter).filter_map(|part| {
+        let field = read_part(part).map(|(name, _)| name);
+        let Some((_, text)) = edits.iter().find(|(name, _)| Some(name.as_bytes()) == field) else {
+            return Some(Cow::Borrowed(part));
+        };
+        let headers = &part[..memmem::find(part, b"\r\n\r\n").unwrap_or(0)];
+        Some([headers, b"\r\n\r\n", (*text)?.as_bytes(), b"\r\n"].concat().into())
+    });
+    Some(edited.collect::<Vec<_>>().join(delimiter))
 }
 
 /// A form may begin with lines of other text, and no line of JSON begins like this.

@@ -18,7 +18,6 @@ use weir_types::{Api, Name, PromptShape, Route};
 use crate::json::{Fault, Json, Read, Text};
 pub use degrade::degrade_request;
 pub use edit::edit_members;
-pub use form::remove_form_field;
 use prompt::PromptParts;
 pub use question::last_user_text;
 use usage_edit::UsageEdit;
@@ -28,6 +27,8 @@ use usage_edit::UsageEdit;
 pub struct RequestFields {
     pub route: Route,
     pub model: Option<Name>,
+    /// The name that was asked for, if `model` has been put in its place.
+    pub alias: Option<Name>,
     pub streamed: bool,
     /// The limit for each choice.
     pub max_tokens: Option<u32>,
@@ -62,6 +63,7 @@ impl RequestFields {
         Self {
             route,
             model: None,
+            alias: None,
             streamed: false,
             max_tokens: None,
             choices: 1,
@@ -78,6 +80,14 @@ impl RequestFields {
             prompt,
             usage_edit: None,
         }
+    }
+
+    /// The body that was read, with each field of an edit's name set to that text, or removed for `None`.
+    /// These fields then describe the new body.
+    pub fn edit(&mut self, body: &[u8], edits: &[(&str, Option<&str>)]) -> Option<Bytes> {
+        let edited = edit_members(body, edits).or_else(|| form::edit_form(body, edits))?;
+        *self = Self { alias: self.alias.take(), ..read_request(self.route, &edited).ok()? };
+        Some(edited.into())
     }
 
     /// The body that was read, edited to ask for usage, as slices to send in order.

@@ -67,6 +67,8 @@ impl Sender<'_> {
             ("gateway", Some(self.gateway)),
             ("class", alert.subject.class.as_deref()),
             ("backend", alert.subject.backend.as_deref()),
+            ("tenant", alert.subject.tenant.as_deref()),
+            ("key", alert.subject.key.as_deref()),
         ];
         let more = self.settings.labels.iter().map(|(name, value)| (name.as_str(), Some(value.as_str())));
         let description = finding.map(|finding| inert(&advice(finding)));

@@ -7,7 +7,9 @@ use std::future::poll_fn;
 use std::io;
 use std::mem::take;
 use std::net::IpAddr;
+use std::os::fd::OwnedFd;
 use std::pin::pin;
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -51,9 +53,18 @@ const TOO_MANY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\
 type BoxError = Box<dyn Error + Send + Sync>;
 
 pub struct Listener<F> {
-    pub socket: TcpListener,
+    pub socket: Arc<TcpListener>,
     /// Asked for each connection.
     pub terms: F,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    Open,
+    /// It accepts no more. Connections of HTTP/1 stay, since a client could be about to use one.
+    Leaving,
+    /// Each connection closes when its requests have ended.
+    Closing,
 }
 
 pub struct Terms {
@@ -63,9 +74,17 @@ pub struct Terms {
     pub write_timeout: Duration,
 }
 
-pub async fn bind(address: &str) -> io::Result<TcpListener> {
+/// Takes the `inherited` socket if that is at this address.
+pub async fn bind(address: &str, inherited: Option<OwnedFd>) -> io::Result<TcpListener> {
     let addresses = lookup_host(address).await?;
     let address = addresses.min_by_key(|address| address.is_ipv6()).ok_or(io::ErrorKind::AddrNotAvailable)?;
+    if let Some(socket) = inherited.map(std::net::TcpListener::from)
+        && socket
+            .local_addr()
+            .is_ok_and(|at| at.ip() == address.ip() && [0, at.port()].contains(&address.port()))
+    {
+        return TcpListener::from_std(socket);
+    }
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     // Connections inherit it. A sandbox that lacks it only notices a slow reader's progress later.
@@ -76,8 +95,8 @@ pub async fn bind(address: &str) -> io::Result<TcpListener> {
 }
 
 impl<F: Fn() -> Terms> Listener<F> {
-    /// Once `closing` is true it accepts no more, and ends when the open requests have. Dropping it cuts them.
-    pub async fn serve<S, B>(self, service_for: impl Fn(IpAddr) -> S, mut closing: watch::Receiver<bool>)
+    /// After `Phase::Open` it ends when its connections have. Dropping it cuts them.
+    pub async fn serve<S, B>(self, service_for: impl Fn(IpAddr) -> S, mut closing: watch::Receiver<Phase>)
     where
         S: Service<Request<Incoming>, Response = Response<B>> + Send + 'static,
         S::Future: Send + 'static,
@@ -129,7 +148,7 @@ async fn serve_connection<S, B>(
     tls: Option<TlsAcceptor>,
     write_timeout: Duration,
     service: S,
-    mut closing: watch::Receiver<bool>,
+    mut closing: watch::Receiver<Phase>,
 ) where
     S: Service<Request<Incoming>, Response = Response<B>> + Send + 'static,
     S::Future: Send + 'static,
@@ -142,7 +161,7 @@ async fn serve_connection<S, B>(
             Ok(Ok(opened)) => opened,
             _ => return,
         },
-        _ = closing.changed() => return,
+        () = async { _ = closing.wait_for(|phase| *phase == Phase::Closing).await } => return,
     };
     let io = TokioIo::new(ClientSocket::new(socket, write_timeout));
     if is_http2 {
@@ -155,22 +174,22 @@ async fn serve_connection<S, B>(
             .max_pending_accept_reset_streams(MAX_STREAMS as usize)
             .max_send_buf_size(64 << 10)
             .serve_connection(io, service);
-        Box::pin(run(connection, closing)).await;
+        Box::pin(run(connection, closing, Phase::Leaving)).await;
     } else {
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(HEADER_TIMEOUT)
             .max_buf_size(MAX_HEADER_BYTES as usize)
             .serve_connection(io, service);
-        Box::pin(run(connection, closing)).await;
+        Box::pin(run(connection, closing, Phase::Closing)).await;
     }
 }
 
 /// A connection's error is its client's leaving, which the calls on it record.
-async fn run(connection: impl GracefulConnection, mut closing: watch::Receiver<bool>) {
+async fn run(connection: impl GracefulConnection, mut closing: watch::Receiver<Phase>, from: Phase) {
     let mut connection = pin!(connection);
     let seen = closing.clone();
-    let mut closed = pin!(unconstrained(closing.wait_for(|closing| *closing)));
+    let mut closed = pin!(unconstrained(closing.wait_for(|phase| *phase >= from)));
     let mut is_first_poll = true;
     // Each stream event wakes this task, and polling `closed` takes a lock. It keeps the waker of its
     // first poll, which tokio must therefore not put off.

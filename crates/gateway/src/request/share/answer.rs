@@ -9,13 +9,14 @@ use std::task::Waker;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use weir_sched::sharing::{Alias, Ask, Key, Question};
+use weir_sched::sharing::{Alias, Ask, Key};
 use weir_sched::{Account, CallId};
 use weir_types::{CacheUse, Moment, Name, Reason, Usage};
 use weir_wire::{Mergeable, ReplySummary};
 
 use super::buffered::Buffered;
 use super::recording::{Author, Recording};
+use super::semantic::Asked;
 use crate::call::{Call, Data, Ending, Event, Progress, Source, Stop};
 use crate::clock::wake;
 use crate::current::Current;
@@ -79,7 +80,7 @@ pub(super) struct Shared {
 pub struct Listing {
     pub digest: Key,
     pub aliases: Vec<Alias>,
-    pub question: Option<Question>,
+    pub question: Option<Asked>,
 }
 
 pub(super) struct Reader {

@@ -1,13 +1,14 @@
 //! The batch window for embeddings. A small request waits here for others like it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use weir_config::Config;
-use weir_sched::batching::{self, Batches};
+use weir_sched::batching::{self, Batches, WindowSize};
 use weir_sched::{Attempt, sharing};
-use weir_types::Route;
+use weir_types::{Moment, Name, Record, Route};
 use weir_wire::{EmbeddingSettings, Mergeable};
 
 use super::answer::{Answer, Context, Part, Reader, Role};
@@ -20,6 +21,9 @@ use crate::request::limit::{Upload, Work};
 /// A larger request gains nothing from company.
 const MAX_BODY_BYTES: usize = 16 << 10;
 
+/// Any further models share one size of window.
+const MAX_MODELS: usize = 100;
+
 /// With the patience in it, so that no caller's haste gets another refused.
 type Key = (sharing::Key, Option<Duration>, EmbeddingSettings);
 
@@ -27,12 +31,31 @@ pub struct Batcher {
     context: Arc<Context>,
     open: Mutex<Batches<Key, Reader>>,
     pub counts: Arc<BatchCounts>,
+    pub sizes: Arc<WindowSizes>,
+}
+
+/// By model.
+#[derive(Default)]
+pub struct WindowSizes(Mutex<HashMap<Option<Name>, WindowSize>>);
+
+impl WindowSizes {
+    pub fn handle_end(&self, record: &Record, arrived: Moment, ended: Moment) {
+        if record.route == Route::Embeddings && record.is_whole() {
+            self.with(&record.model, |size| size.handle_answer(ended, arrived));
+        }
+    }
+
+    fn with<T>(&self, model: &Option<Name>, act: impl FnOnce(&mut WindowSize) -> T) -> T {
+        let mut sizes = self.0.lock();
+        let has_room = sizes.len() < MAX_MODELS || sizes.contains_key(model);
+        act(sizes.entry(model.clone().filter(|_| has_room)).or_default())
+    }
 }
 
 impl Batcher {
     pub(super) fn new(config: &Config, context: Arc<Context>) -> Self {
         let open = Mutex::new(Batches::new(config.embeddings.batch_inputs as usize));
-        Self { context, open, counts: Arc::default() }
+        Self { context, open, counts: Arc::default(), sizes: Arc::default() }
     }
 
     /// Gives the work back if it is to go by itself.
@@ -70,7 +93,9 @@ impl Batcher {
         if arrival.route != Route::Embeddings || body.len() > MAX_BODY_BYTES {
             return None;
         }
-        let window = batching::window(config, &arrival.class, arrival.patience)?;
+        let longest = batching::window(config, &arrival.class, arrival.patience)?;
+        let window =
+            Some(self.sizes.with(&arrival.model, |size| size.of(longest))).filter(|it| !it.is_zero())?;
         let inputs =
             Mergeable::read(body).filter(|inputs| inputs.count < config.embeddings.batch_inputs as usize)?;
         // A retry goes alone, where its tenant's budget sees it.

@@ -19,11 +19,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use weir_config::Config;
-use weir_sched::sharing::{Ask, Directive, Occupancy, Question, Repeats, Table, Verdict};
+use weir_sched::sharing::{Ask, Directive, Occupancy, Repeats, Table, Verdict};
 use weir_types::{CacheUse, Moment, Reason};
 
 use self::answer::{Answer, Context, Listing, Reader, Role, Shared};
 use self::batching::Batcher;
+pub use self::batching::WindowSizes;
 use self::buffered::Buffered;
 use self::key::Scope;
 use self::merged::BatchCounts;
@@ -31,7 +32,7 @@ use self::permit::Kind;
 pub use self::permit::{Fresh, Permit};
 use self::recording::Author;
 pub use self::semantic::Lookup as SemanticLookup;
-use self::semantic::{Query, SemanticCache};
+use self::semantic::{Asked, Query, SemanticCache};
 use self::table::Answers;
 use super::degrade::degrade;
 use super::limit::Work;
@@ -53,7 +54,7 @@ pub struct Sharing {
 /// What a request that finds no answer to read does next.
 enum Otherwise {
     /// It has one made that others may join, and that the semantic cache may keep under this question.
-    Lead(Option<Question>),
+    Lead(Option<Asked>),
     GoOn,
 }
 
@@ -241,6 +242,10 @@ impl Sharing {
 
     pub fn batches(&self) -> &BatchCounts {
         &self.batcher.counts
+    }
+
+    pub fn window_sizes(&self) -> Arc<WindowSizes> {
+        self.batcher.sizes.clone()
     }
 
     pub fn tidy(&self, now: Moment) {

@@ -1,4 +1,5 @@
-//! The semantic cache's endpoint. Whatever goes wrong with it, the request goes on without.
+//! The semantic cache's endpoints: embeddings find a candidate, and an entailment model may check it. Whatever goes
+//! wrong with either, the request goes on without.
 
 use std::io;
 use std::sync::Arc;
@@ -6,10 +7,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::Deserialize;
-use serde_json::json;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
-use weir_config::{Config, Semantic};
+use weir_config::{Config, KeySource, Semantic};
 use weir_sched::sharing::{Breaker, Directive, Key, Occupancy, Question, SimilarAnswers, details};
 use weir_types::{Moment, Name};
 use weir_wire::{RequestFields, last_user_text};
@@ -28,12 +30,14 @@ const MAX_REPLY_BYTES: usize = 1 << 20;
 pub struct SemanticCache {
     settings: Semantic,
     origin: Arc<Origin>,
+    checker: Option<Arc<Origin>>,
     places: Semaphore,
     state: Mutex<State>,
 }
 
 struct State {
-    answers: SimilarAnswers<Arc<Cached>>,
+    /// Each with the text of its question, if there is a check.
+    answers: SimilarAnswers<(Arc<Cached>, Arc<str>)>,
     breaker: Breaker,
     lookups: [u64; Lookup::ALL.len()],
 }
@@ -58,6 +62,18 @@ pub struct Query {
     context: Key,
 }
 
+/// What an engine's answer is to be kept under.
+pub struct Asked {
+    question: Question,
+    text: Arc<str>,
+}
+
+#[derive(Deserialize)]
+struct Prediction {
+    label: String,
+    score: f32,
+}
+
 #[derive(Deserialize)]
 struct Embeddings {
     data: [Embedding; 1],
@@ -71,13 +87,18 @@ struct Embedding {
 impl SemanticCache {
     pub fn new(config: &Config, connector: &Connector) -> Result<Option<Self>, StartError> {
         let Some(settings) = config.sharing.semantic.clone() else { return Ok(None) };
-        let api_key = first_key(settings.api_key.as_ref())?;
-        let reach =
-            Reach { address: None, api_key, connect_timeout: settings.timeout, connector: connector.clone() };
-        let origin = Origin::new(&settings.url, reach);
+        let origin = |url: &str, key: &Option<KeySource>| -> Result<_, StartError> {
+            let (api_key, connector) = (first_key(key.as_ref())?, connector.clone());
+            Ok(Origin::new(
+                url,
+                Reach { address: None, api_key, connect_timeout: settings.timeout, connector },
+            ))
+        };
+        let checker = settings.check.as_ref().map(|check| origin(&check.url, &check.api_key)).transpose()?;
+        let origin = origin(&settings.url, &settings.api_key)?;
         let answers = SimilarAnswers::new(&config.sharing, settings.threshold);
         let state = Mutex::new(State { answers, breaker: Breaker::default(), lookups: Default::default() });
-        Ok(Some(Self { settings, origin, places: Semaphore::new(MAX_AT_ONCE), state }))
+        Ok(Some(Self { settings, origin, checker, places: Semaphore::new(MAX_AT_ONCE), state }))
     }
 
     /// `None` for a request that this cache is not for.
@@ -106,66 +127,79 @@ impl SemanticCache {
         clock: Clock,
         query: Query,
         directive: Directive,
-    ) -> Result<Arc<Cached>, Option<Question>> {
+    ) -> Result<Arc<Cached>, Option<Asked>> {
         let place = self.places.try_acquire().ok().filter(|_| self.state.lock().breaker.allows(clock.now()));
         let Some(_place) = place else {
             self.state.lock().lookups[Lookup::Skipped as usize] += 1;
             return Err(None);
         };
-        let question = timeout(self.settings.timeout, self.embed(query))
+        let searched = timeout(self.settings.timeout, self.search(clock, query, directive))
             .await
-            .unwrap_or_else(|_| Err(io::Error::other("it took longer than sharing.semantic.timeout")));
+            .unwrap_or_else(|_| Err(io::Error::other("a look-up took longer than sharing.semantic.timeout")));
 
         let (mut state, now) = (self.state.lock(), clock.now());
         let was_tripped = state.breaker.is_tripped();
-        state.breaker.handle_result(now, question.is_ok());
-        match (&question, was_tripped, state.breaker.is_tripped()) {
+        state.breaker.handle_result(now, searched.is_ok());
+        match (&searched, was_tripped, state.breaker.is_tripped()) {
             (Err(error), false, true) => {
-                tracing::warn!(
-                    "going on without the semantic cache, as {} fails: {error}",
-                    self.settings.url
-                );
+                tracing::warn!("going on without the semantic cache: {error}");
             }
             (Ok(_), true, _) => tracing::info!("the semantic cache's endpoint answers again"),
             _ => {}
         }
-        let (lookup, found) = match question {
+        let (lookup, found) = match searched {
             Err(_) => (Lookup::Failed, Err(None)),
-            Ok(question) if directive != Directive::Any => return Err(Some(question)),
-            Ok(question) => match state.answers.find(now, &question) {
-                Some(cached) => (Lookup::Hit, Ok(cached)),
-                None => (Lookup::Miss, Err(Some(question))),
-            },
+            Ok((asked, _)) if directive != Directive::Any => return Err(Some(asked)),
+            Ok((_, Some(cached))) => (Lookup::Hit, Ok(cached)),
+            Ok((asked, None)) => (Lookup::Miss, Err(Some(asked))),
         };
         state.lookups[lookup as usize] += 1;
         found
     }
 
-    /// An error never quotes the endpoint's answer, which may quote the prompt.
-    async fn embed(&self, Query { text, context }: Query) -> io::Result<Question> {
+    async fn search(
+        &self,
+        clock: Clock,
+        query: Query,
+        directive: Directive,
+    ) -> io::Result<(Asked, Option<Arc<Cached>>)> {
+        let question = self.embed(&query).await.map_err(|error| failed(&self.settings.url, error))?;
+        let nearest =
+            (directive == Directive::Any).then(|| self.state.lock().answers.find(clock.now(), &question));
+        let Some((check, checker)) = self.settings.check.as_ref().zip(self.checker.as_ref()) else {
+            return Ok((
+                Asked { question, text: Arc::default() },
+                nearest.flatten().map(|(cached, _)| cached),
+            ));
+        };
+        let mut found = None;
+        if let Some((cached, known)) = nearest.flatten() {
+            let doubt = contradiction(checker, &known, &query.text)
+                .await
+                .map_err(|error| failed(&check.url, error))?;
+            found = (1.0 - doubt >= check.threshold).then_some(cached);
+        }
+        Ok((Asked { question, text: query.text.into() }, found))
+    }
+
+    async fn embed(&self, Query { text, context }: &Query) -> io::Result<Question> {
         let mut request = json!({"input": [text], "encoding_format": "float"});
         if let Some(model) = &self.settings.model {
             request["model"] = json!(model);
         }
-        let request = Outbound::post_json("/v1/embeddings", request.to_string().into());
-        let (head, reply) = self.origin.send(&request).await.map_err(io::Error::other)?;
-        let body = reply.read_whole(MAX_REPLY_BYTES).await?;
-        if !head.status.is_success() {
-            return Err(io::Error::other(format!("it answers {}", head.status)));
-        }
-        let read = serde_json::from_slice(&body).ok();
-        read.and_then(|Embeddings { data: [first] }| Question::new(context, &first.embedding))
+        let read = post(&self.origin, "/v1/embeddings", request).await?;
+        read.and_then(|Embeddings { data: [first] }| Question::new(*context, &first.embedding))
             .ok_or_else(|| io::Error::other("its answer holds no embedding"))
     }
 
-    pub(super) fn keep(&self, question: Question, cached: Arc<Cached>) {
-        let (now, bytes) = (cached.made_at, cached.size_bytes());
-        self.state.lock().answers.keep(now, question, cached, bytes);
+    pub(super) fn keep(&self, Asked { question, text }: Asked, cached: Arc<Cached>) {
+        let (now, bytes) = (cached.made_at, cached.size_bytes() + text.len());
+        self.state.lock().answers.keep(now, question, (cached, text), bytes);
     }
 
     pub(super) fn tidy(&self, now: Moment) {
         self.state.lock().answers.occupancy(now);
-        self.origin.close_stale_sockets();
+        self.checker.iter().chain([&self.origin]).for_each(|origin| origin.close_stale_sockets());
     }
 
     /// Its contents, and its lookups by [`Lookup`].
@@ -173,4 +207,33 @@ impl SemanticCache {
         let mut state = self.state.lock();
         (state.answers.occupancy(now), state.lookups)
     }
+}
+
+/// The higher of the two probabilities that one text contradicts the other, from the `/predict` of Text Embeddings Inference.
+async fn contradiction(checker: &Arc<Origin>, one: &str, other: &str) -> io::Result<f32> {
+    let read = post(checker, "/predict", json!({"inputs": [[one, other], [other, one]]})).await?;
+    let score = |labels: Vec<Prediction>| {
+        Some(labels.iter().find(|it| it.label.eq_ignore_ascii_case("contradiction"))?.score)
+    };
+    read.and_then(|[forth, back]: [_; 2]| Some(score(forth)?.max(score(back)?)))
+        .ok_or_else(|| io::Error::other("its answer has no label named contradiction"))
+}
+
+/// An error never quotes the endpoint's answer, which may quote the prompt.
+async fn post<T: DeserializeOwned>(
+    origin: &Arc<Origin>,
+    path: &'static str,
+    body: Value,
+) -> io::Result<Option<T>> {
+    let (head, reply) =
+        origin.send(&Outbound::post_json(path, body.to_string().into())).await.map_err(io::Error::other)?;
+    let body = reply.read_whole(MAX_REPLY_BYTES).await?;
+    if !head.status.is_success() {
+        return Err(io::Error::other(format!("it answers {}", head.status)));
+    }
+    Ok(serde_json::from_slice(&body).ok())
+}
+
+fn failed(url: &str, error: io::Error) -> io::Error {
+    io::Error::other(format!("{url} fails: {error}"))
 }

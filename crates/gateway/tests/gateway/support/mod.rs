@@ -151,7 +151,7 @@ impl Weir {
 
     /// `config` must list the backends.
     pub fn reload(&self, config: &str) -> bool {
-        self.handle.reloader().reload(Config::parse(config, &Overrides::default()))
+        self.handle.reloader().reload(Config::parse(config, &Overrides::default())).is_ok()
     }
 
     pub async fn act(&self, action: Value) -> Answer {

@@ -38,6 +38,9 @@ pub fn merge(server: &ClickHouse, runs: &[Run], merger: &mut Merger<'_>, budget:
     let (database, detail, runs) =
         (&server.database, question.detail() as u8, runs.collect::<Vec<_>>().join(" OR "));
     let mut cells = format!("{database}.rollups WHERE detail = {detail} AND ({runs})");
+    if question.skips_usage {
+        cells += " AND NOT JSONExtractBool(series, 'in_usage')";
+    }
     // This only saves work. The merger decides what passes.
     for (dimension, values) in question.filters.iter().filter(|(dimension, _)| !dimension.is_length()) {
         let values = values.iter().chain(&[OTHER]).map(|value| text(value)).collect::<Vec<_>>().join(", ");

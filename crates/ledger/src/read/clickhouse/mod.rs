@@ -14,13 +14,14 @@ use self::condition::{condition, during};
 use super::rollups::Merger;
 use super::source::{Budget, Rows, Source, halvings};
 use super::{Listing, Order, SqlQuery, SqlResult};
+use crate::clickhouse::shipment::UsageRow;
 use crate::clickhouse::{text, time};
 use crate::error::Result;
 use crate::rollup::cover::{Run, Tier};
 use crate::selection::before;
 use crate::store::head::Head;
 use crate::store::keys::Level;
-use crate::{ClickHouse, Error, Range};
+use crate::{Billed, ClickHouse, Error, Payer, Range};
 
 /// ClickHouse tests this many rows in the time that SQLite takes for one.
 const SPEED: u64 = 20;
@@ -75,13 +76,14 @@ impl Source for Database {
         Ok(self.head.clone())
     }
 
-    fn record(&self, id: &str) -> Result<Option<Record>> {
+    fn record(&self, id: &str, among: &Rows) -> Result<Option<Record>> {
         let newest = "ORDER BY arrived_at DESC, number DESC LIMIT 1";
         let by = [("id", id), ("uid", id), ("trace_id", &id.to_ascii_lowercase())].map(|(column, id)| {
             format!(
-                "(SELECT * FROM {}.requests WHERE {column} = {} {newest})",
+                "(SELECT * FROM {}.requests WHERE {column} = {} AND {} {newest})",
                 self.server.database,
-                text(id)
+                text(id),
+                condition(among)
             )
         });
         Ok(self.server.all(&format!("SELECT * FROM ({}) {newest}", by.join(" UNION ALL ")))?.pop())
@@ -159,6 +161,23 @@ impl Source for Database {
 
     fn gaps_reach_rollups(&self) -> bool {
         true
+    }
+
+    fn usage(&self, range: Range, tenant: Option<&str>) -> Result<Vec<(Payer, Billed)>> {
+        let (database, from, to) = (&self.server.database, range.from.as_second(), range.to.as_second());
+        let table =
+            format!("system.tables WHERE database = {} AND name = 'usage'", text(database.trim_matches('`')));
+        if self.server.value::<u64>("count()", &table)? == 0 {
+            return Ok(Vec::new());
+        }
+        let sums = Billed::COUNTS.iter().chain(&["cost"]).map(|name| format!("sum(usage.{name}) AS {name}"));
+        let lines: Vec<UsageRow> = self.server.all(&format!(
+            "SELECT tenant, key, model, {} FROM {database}.usage FINAL WHERE start >= {from} AND start < {to}{}
+             GROUP BY tenant, key, model",
+            sums.collect::<Vec<_>>().join(", "),
+            tenant.map(|tenant| format!(" AND tenant = {}", text(tenant))).unwrap_or_default()
+        ))?;
+        Ok(lines.into_iter().map(|line| (line.payer, line.billed)).collect())
     }
 
     fn samples(&self, range: Range, backend: Option<&str>, limit: u32) -> Result<Vec<EngineSample>> {

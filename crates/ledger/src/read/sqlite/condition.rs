@@ -35,6 +35,8 @@ impl Condition {
         let column = match dimension {
             Dimension::OutputLength => "output_tokens".into(),
             Dimension::PromptLength => "prompt_tokens".into(),
+            // `row_keys` has a column of this name too.
+            Dimension::Key => "requests.key".into(),
             Dimension::Tag(name) => {
                 self.values.push(format!("$.{}", serde_json::Value::from(name.as_str())).into());
                 "(tags ->> ?)".into()

@@ -13,17 +13,18 @@ use std::path::Path;
 use rusqlite::{Connection, OptionalExtension, params_from_iter};
 use weir_types::{EngineSample, Name, Record, ServiceEvent};
 
+use self::condition::Condition;
 use super::rollups::Merger;
 use super::source::{Budget, Rows, Source};
 use super::{Listing, Order, SqlQuery, SqlResult};
-use crate::Range;
 use crate::error::Result;
 use crate::rollup::cover::{Run, Tier};
 use crate::store::columns::Column;
 use crate::store::head::{self, Head};
 use crate::store::keys::Level;
 use crate::store::rows::{self, SELECT};
-use crate::store::{gaps, open, rollups};
+use crate::store::{gaps, open, rollups, usage};
+use crate::{Billed, Payer, Range};
 
 /// One read transaction.
 pub struct File(Connection);
@@ -41,17 +42,21 @@ impl Source for File {
         head::read(&self.0)
     }
 
-    fn record(&self, id: &str) -> Result<Option<Record>> {
+    fn record(&self, id: &str, among: &Rows) -> Result<Option<Record>> {
         // A client may send one id with every request, so only the last rows that have it are compared.
         let [by_id, by_uid, by_trace] = ["id = ?1", "uid = ?1 AND uid <> id", "trace_id = lower(?1)"].map(|test| {
             format!("SELECT * FROM (SELECT number FROM requests WHERE {test} ORDER BY number DESC LIMIT 10000)")
         });
+        let among = Condition::new(among);
+        // The plus keeps SQLite from going by the index of times.
         let sql = format!(
-            "{} WHERE number IN ({by_id} UNION ALL {by_uid} UNION ALL {by_trace})
+            "{} WHERE number IN ({by_id} UNION ALL {by_uid} UNION ALL {by_trace}) AND {}
              ORDER BY +arrived_at DESC, number DESC LIMIT 1",
-            *SELECT
+            *SELECT,
+            among.sql.replace("arrived_at", "+arrived_at")
         );
-        Ok(self.0.query_row(&sql, [id], rows::record).optional()?)
+        let values = [id.to_owned().into()].into_iter().chain(among.values);
+        Ok(self.0.query_row(&sql, params_from_iter(values), rows::record).optional()?)
     }
 
     fn list(&self, rows: &Rows, order: Order, limit: usize, budget: Budget) -> Result<Listing> {
@@ -106,6 +111,10 @@ impl Source for File {
 
     fn gaps_reach_rollups(&self) -> bool {
         false
+    }
+
+    fn usage(&self, range: Range, tenant: Option<&str>) -> Result<Vec<(Payer, Billed)>> {
+        usage::read(&self.0, range, tenant)
     }
 
     fn samples(&self, range: Range, backend: Option<&str>, limit: u32) -> Result<Vec<EngineSample>> {

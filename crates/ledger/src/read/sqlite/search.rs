@@ -67,7 +67,7 @@ pub fn first(
     let sql = format!(
         "SELECT at, row, CASE WHEN {} THEN CAST(coalesce({}, -1) AS INTEGER) END
              FROM row_keys CROSS JOIN requests ON number = row
-             WHERE key = ? AND level = ? AND at >= ? AND at < ? ORDER BY at {}",
+             WHERE row_keys.key = ? AND level = ? AND at >= ? AND at < ? ORDER BY at {}",
         condition.sql,
         order.rank_sql(),
         if order == Order::Oldest { "ASC" } else { "DESC" }

@@ -10,7 +10,12 @@ fn without_thread(options: Options) -> (Writer, Ledger) {
     let shared = Arc::new(Shared::new(options));
     (
         Writer::open(Arc::clone(&shared)),
-        Ledger(Arc::new(Handle { shared, access_log: None, workers: Default::default() })),
+        Ledger(Arc::new(Handle {
+            shared,
+            access_log: None,
+            writer: Default::default(),
+            log_writer: Default::default(),
+        })),
     )
 }
 

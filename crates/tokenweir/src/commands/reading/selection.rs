@@ -27,6 +27,9 @@ pub struct SelectionArgs {
     /// Short for --where tenant=NAME
     #[arg(long, value_name = "NAME")]
     tenant: Option<String>,
+    /// Short for --where key=NAME
+    #[arg(long, value_name = "NAME")]
+    key: Option<String>,
     /// Short for --where user=NAME
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
@@ -51,6 +54,7 @@ impl SelectionArgs {
     pub fn selection(self) -> Result<Selection, WrongUsage> {
         let short = [
             (Dimension::Tenant, self.tenant),
+            (Dimension::Key, self.key),
             (Dimension::User, self.user),
             (Dimension::Session, self.session),
             (Dimension::Class, self.class),

@@ -1,17 +1,20 @@
 //! Gathers small requests for a short time, so that an engine gets them as one.
 
+mod size;
+
 use std::hash::Hash;
 use std::time::Duration;
 
 use weir_config::Config;
 use weir_types::Moment;
 
+pub use self::size::WindowSize;
 use crate::Map;
 
 /// The most of any time limit that may be spent waiting for company.
 const SHARE_OF_A_LIMIT: u32 = 10;
 
-/// How long a request of this class may wait for others; `None` if it goes at once.
+/// The longest that a request of this class may wait for others; `None` if it goes at once.
 pub fn window(config: &Config, class: &str, patience: Option<Duration>) -> Option<Duration> {
     let window = config.embeddings.batch_window.filter(|_| !config.observes(class))?;
     let (class, timeouts) = (config.classes.get(class)?, config.timeouts);

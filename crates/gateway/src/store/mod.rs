@@ -1,20 +1,25 @@
 //! The one store of what must outlive a restart, `kill -9` included. Its methods block.
 
+mod journal;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
+use weir_accounts::Entry;
 use weir_config::SavedChange;
 use weir_types::Name;
 
+use self::journal::Journal;
 use crate::data_dir;
 use crate::error::StartError;
 
 const STATE_FILE: &str = "state.json";
+const ACCOUNTS_FILE: &str = "accounts.jsonl";
 const SECRET_FILE: &str = "hash.key";
 
 pub type Secret = [u8; 32];
@@ -46,7 +51,11 @@ pub struct Store {
     state: Mutex<State>,
     /// Held while it writes, so that a reader of the state does not wait for the disk.
     writing: Mutex<()>,
-    error: Mutex<Option<String>>,
+    accounts: Mutex<Journal>,
+    /// Of the state, and of the accounts.
+    errors: Mutex<[Option<String>; 2]>,
+    /// Another process has the directory. A write holds it for reading.
+    is_released: RwLock<bool>,
 }
 
 pub fn random_secret() -> Result<Secret, StartError> {
@@ -57,7 +66,8 @@ pub fn random_secret() -> Result<Secret, StartError> {
 
 impl Store {
     /// A state that cannot be read stops the start, since a paused tenant would otherwise be served.
-    pub fn open(directory: &Path) -> Result<Self, StartError> {
+    pub fn open(directory: &Path) -> Result<(Self, Vec<Entry>), StartError> {
+        let (accounts, entries) = Journal::open(directory, ACCOUNTS_FILE)?;
         let path = directory.join(STATE_FILE);
         let state = match fs::read(&path) {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
@@ -72,10 +82,12 @@ impl Store {
             secret: kept.map_or_else(random_secret, Ok)?,
             state: Mutex::new(state),
             writing: Mutex::new(()),
-            error: Mutex::new(None),
+            accounts: Mutex::new(accounts),
+            errors: Mutex::default(),
+            is_released: RwLock::new(false),
         };
         store.repair();
-        Ok(store)
+        Ok((store, entries))
     }
 
     pub fn read<T>(&self, look: impl FnOnce(&State) -> T) -> T {
@@ -96,13 +108,42 @@ impl Store {
 
     /// Writes again after a failure, or after a file has been removed.
     pub fn repair(&self) {
-        if self.error().is_some() || !self.directory.join(STATE_FILE).exists() || !self.has_secret() {
+        let has_failed = self.errors.lock()[0].is_some();
+        if has_failed || !self.directory.join(STATE_FILE).exists() || !self.has_secret() {
             self.save();
         }
     }
 
     pub fn error(&self) -> Option<String> {
-        self.error.lock().clone()
+        self.errors.lock().iter().flatten().next().cloned()
+    }
+
+    /// As [`Journal::append`]. After a failure, the next call writes everything.
+    pub fn append(&self, new: &[Entry], all: impl FnOnce() -> Vec<Entry>) {
+        let mut journal = self.accounts.lock();
+        if let Some(result) = self.in_directory(|_| journal.append(new, all)) {
+            self.note(1, &journal.path(), result);
+        }
+    }
+
+    /// Every write to the directory goes through here. `None` while another process has it.
+    pub fn in_directory<T>(&self, write: impl FnOnce(&Path) -> T) -> Option<T> {
+        let is_released = self.is_released.read();
+        (!*is_released).then(|| write(&self.directory))
+    }
+
+    pub fn release(&self) {
+        *self.is_released.write() = true;
+    }
+
+    pub fn is_released(&self) -> bool {
+        *self.is_released.read()
+    }
+
+    pub fn resume(&self) {
+        *self.is_released.write() = false;
+        self.accounts.lock().distrust();
+        self.save();
     }
 
     fn has_secret(&self) -> bool {
@@ -117,11 +158,17 @@ impl Store {
             }
             data_dir::replace(&self.directory, STATE_FILE, &self.read(serde_json::to_vec)?)
         };
-        let path = self.directory.join(STATE_FILE);
-        let error = write().err().map(|error| format!("cannot write {}: {error}", path.display()));
-        if let (None, Some(error)) = (std::mem::replace(&mut *self.error.lock(), error.clone()), error) {
+        if let Some(result) = self.in_directory(|_| write()) {
+            self.note(0, &self.directory.join(STATE_FILE), result);
+        }
+    }
+
+    fn note(&self, file: usize, path: &Path, result: io::Result<()>) {
+        let error = result.err().map(|error| format!("cannot write {}: {error}", path.display()));
+        if let (None, Some(error)) = (std::mem::replace(&mut self.errors.lock()[file], error.clone()), error)
+        {
             tracing::warn!(
-                "{error}; until it can be, a restart forgets operators' changes and tenants' debts"
+                "{error}; until it can be, a restart forgets operators' changes and what tenants have used"
             );
         }
     }
