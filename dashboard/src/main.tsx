@@ -4,13 +4,14 @@ import "./styles/shell.css";
 import "./styles/parts.css";
 import "./styles/chart.css";
 import "./styles/views.css";
+import "./styles/accounts.css";
 
-import { type ComponentChildren, type JSX, render } from "preact";
-import { useEffect, useErrorBoundary } from "preact/hooks";
+import { type JSX, render } from "preact";
+import { useEffect } from "preact/hooks";
 import type { Alerts } from "./api/insight";
 import type { Settings, Status } from "./api/live";
-import { HISTORY_MS, LIVE_MS, useApi } from "./api/poll";
-import { type Children, Empty } from "./parts/basics";
+import { HISTORY_MS, isStale, LIVE_MS, useApi } from "./api/poll";
+import { Guard } from "./parts/guard";
 import { Banners, Header } from "./parts/header";
 import { Toolbar } from "./parts/toolbar";
 import { Gateway } from "./state/gateway";
@@ -32,7 +33,7 @@ function App(): JSX.Element {
       <Header shown={view} />
       <Toolbar />
       <Banners />
-      <main class={`${view.name}-view`}>
+      <main class={`${view.name}-view`} data-stale={isStale(status) || undefined}>
         <h1 class="unseen">{t(view.label)}</h1>
         <Guard key={view.name}>
           <view.Page />
@@ -42,12 +43,6 @@ function App(): JSX.Element {
   );
 }
 
-/** A fault in one view leaves the others within reach. */
-function Guard({ children }: Children): ComponentChildren {
-  const [error] = useErrorBoundary(reportError);
-  return error ? <Empty>{t("This view failed: {message}", { message: String(error) })}</Empty> : children;
-}
-
 function followInPlace(event: MouseEvent): void {
   const link = (event.target as Element).closest("a")?.getAttribute("href");
   if (!link?.startsWith("?") || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
@@ -55,8 +50,9 @@ function followInPlace(event: MouseEvent): void {
   go(link);
 }
 
+/** Never at once: a drawing that removes a focused field fires its blur, whose handler may ask for another. */
 function show(): void {
-  render(<App />, document.getElementById("app") ?? document.body);
+  queueMicrotask(() => render(<App />, document.getElementById("app") ?? document.body));
 }
 
 applyPreferences();

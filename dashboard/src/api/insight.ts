@@ -41,6 +41,10 @@ export type Alert = {
   severity: Severity;
   class: string | null;
   backend: string | null;
+  tenant?: string | null;
+  key?: string | null;
+  /** "quiet", or the rule of the alert that explains it. */
+  held_back_by?: string;
   ending: string | null;
   started_at: string;
   resolved_at: string | null;
@@ -52,6 +56,7 @@ export type Alert = {
 
 export type Alerts = {
   firing: Alert[];
+  held_back?: Alert[];
   recent: Alert[];
   enabled: boolean;
   receivers: { kind: string; origin: string; error: string | null }[];

@@ -34,6 +34,7 @@ export type Gates = {
   speed_floor: number | null;
   kv_tokens_used: number;
   session_tokens: number;
+  max_concurrency?: number | null;
 };
 
 /** `value` is a bare flag, or names its subject beside the new settings. */
@@ -49,7 +50,7 @@ export type Status = {
   observe: boolean;
   draining: boolean;
   queues: Line[];
-  pools: { name: string; queued: number; in_flight: number }[];
+  pools: { name: string; queued: number; in_flight: number; concurrency?: number | null }[];
   backends: Gates[];
   changes: OperatorChange[];
   reload_error: string | null;
@@ -63,6 +64,9 @@ export type Engine = {
   version: string | null;
   models: string[] | null;
   healthy: boolean;
+  failing?: boolean;
+  ejected_for: string | null;
+  signals_age_ms: number | null;
   health_error: string | null;
   freshness: Freshness;
   metrics_error: string | null;
@@ -87,6 +91,7 @@ export type Settings = {
   logs_url: string | null;
   tenant_weights: Record<string, number>;
   first_request_at: string | null;
+  gateway_url?: string;
 };
 
 export type Session = {

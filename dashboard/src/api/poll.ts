@@ -1,6 +1,7 @@
-// Reads a route of the admin API, and keeps reading it without weighing on the gateway.
+// Reads a route, and keeps reading it without weighing on the gateway.
 
 import { useEffect, useState } from "preact/hooks";
+import { type Answer, ask, NO_ANSWER, NO_TOKEN } from "./ask";
 
 export const LIVE_MS = 2000;
 export const HISTORY_MS = 5000;
@@ -8,42 +9,31 @@ export const SELDOM_MS = 60_000;
 /** A rest of this many times an answer's duration bounds the gateway's time that one route takes. */
 const REST_FACTOR = 30;
 const LONGEST_REST_MS = 120_000;
-const PATIENCE_MS = 60_000;
+/** A frozen gateway keeps its connections open, so only silence shows it. With `LIVE_MS`, this is under 5 s. */
+const OVERDUE_MS = 2000;
 
-export const NO_ANSWER = 0;
-export const NO_TOKEN = 401;
+export type Loaded<T> = Answer<T> & {
+  /** The data answers an earlier question, and is shown dimmed until the new answer comes. */
+  outdated?: boolean;
+  /** A live figure is late. The read goes on, since the link may only be slow. */
+  overdue?: boolean;
+  /** Of the data, in seconds since 1970. */
+  readAt?: number;
+};
 
-/** `status` is HTTP's, or `NO_ANSWER`. */
-export type Failure = { status: number; message: string };
-/** `outdated` marks data that answers an earlier question, and is shown dimmed until the new answer comes. */
-export type Loaded<T> = { data?: T; failure?: Failure; outdated?: boolean };
+/** A new `revision` reads again at once. `key` is a developer's, for the gateway port. */
+type Options = { revision?: number; key?: string };
 
-/** Without the credentials that the page's own address may hold, which `fetch` refuses and a link must not carry. */
-export function address(relative: string): string {
-  return new URL(relative, location.origin + location.pathname).href;
+export function useApi<T>(path: string | null, everyMs: number, options?: Options): Loaded<T> {
+  return usePoll(path === null ? null : `api/v1/${path}`, everyMs, options);
 }
 
-async function read<T>(path: string, signal: AbortSignal): Promise<Loaded<T>> {
-  try {
-    const limit = AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]);
-    const response = await fetch(address(`api/v1/${path}`), { signal: limit, cache: "no-store" });
-    // A proxy in front may be the one that asks, and not in JSON.
-    if (response.status === NO_TOKEN && !response.headers.get("content-type")?.includes("json"))
-      return { failure: { status: NO_TOKEN, message: response.statusText } };
-    const body = await response.json();
-    return response.ok
-      ? { data: body }
-      : { failure: { status: response.status, message: body.error.message } };
-  } catch (error) {
-    return { failure: { status: NO_ANSWER, message: String(error) } };
-  }
-}
-
-export function useApi<T>(path: string | null, everyMs: number): Loaded<T> {
+export function usePoll<T>(path: string | null, everyMs: number, { revision, key }: Options = {}): Loaded<T> {
   const [state, setState] = useState<Loaded<T> & { path?: string }>({});
   useEffect(() => {
     if (path === null) return;
     const leaving = new AbortController();
+    const headers = key ? { authorization: `Bearer ${key}` } : undefined;
     let timer = 0;
     const poll = async (): Promise<void> => {
       if (document.hidden) {
@@ -51,10 +41,15 @@ export function useApi<T>(path: string | null, everyMs: number): Loaded<T> {
         return;
       }
       const start = performance.now();
-      const answer = await read<T>(path, leaving.signal);
+      if (everyMs === LIVE_MS)
+        timer = window.setTimeout(() => setState((old) => ({ ...old, overdue: true })), OVERDUE_MS);
+      const answer = await ask<T>(path, { signal: leaving.signal, headers });
       if (leaving.signal.aborted) return;
+      clearTimeout(timer);
       const isLost = answer.failure?.status === NO_ANSWER;
-      setState((old) => ({ data: isLost && old.path === path ? old.data : undefined, ...answer, path }));
+      setState((old) =>
+        isLost && old.path === path ? { ...old, ...answer } : { ...answer, path, readAt: Date.now() / 1e3 },
+      );
       // Each further try would bring up the browser's prompt again.
       if (answer.failure?.status === NO_TOKEN) return;
       const restMs = Math.min(REST_FACTOR * (performance.now() - start), LONGEST_REST_MS);
@@ -66,6 +61,11 @@ export function useApi<T>(path: string | null, everyMs: number): Loaded<T> {
       leaving.abort();
       clearTimeout(timer);
     };
-  }, [path, everyMs]);
-  return state.path === path ? state : { data: state.data, outdated: true };
+  }, [path, everyMs, revision, key]);
+  return state.path === path ? state : { data: state.data, outdated: true, overdue: state.overdue };
+}
+
+/** Whether what it holds can no longer be taken for the present. */
+export function isStale({ failure, overdue }: Loaded<unknown>): boolean {
+  return overdue === true || failure?.status === NO_ANSWER;
 }

@@ -6,12 +6,15 @@ export const PHASES = ["receive", "prepare", "queue", "engine_wait", "prefill", 
 export type Phase = (typeof PHASES)[number];
 export type Range = { from: string; to: string };
 
+export type Blamed = { tenant: string; share: number; requests: number; mean_prompt_tokens: number };
+
 export type RequestRecord = Record<`${Phase}_ms`, number> & {
   uid: string;
   id: string;
   trace_id: string | null;
   arrived_at: string;
   tenant: string;
+  key: string | null;
   user: string | null;
   class: string;
   pool: string | null;
@@ -23,6 +26,7 @@ export type RequestRecord = Record<`${Phase}_ms`, number> & {
   route: string;
   streamed: boolean;
   model: string | null;
+  requested_model: string | null;
   backend: string | null;
   outcome: string | null;
   reason: string | null;
@@ -41,14 +45,37 @@ export type RequestRecord = Record<`${Phase}_ms`, number> & {
   tpot_ms: number | null;
   max_gap_ms: number | null;
   held_by: string | null;
-  blame: { tenant: string; share: number; requests: number; mean_prompt_tokens: number }[];
-  place_in_line?: number;
+  engine_wait_known?: boolean;
+  blame: Blamed[];
+  decode_lost_ms?: number | null;
+  decode_blame?: Blamed[];
+  place_in_line?: number | null;
   cache: string | null;
   joined_to: string | null;
   degraded: boolean;
   weight: number;
 };
 
+/** The part of a record that its own caller sees too. */
+export type Timed = Omit<
+  RequestRecord,
+  | "trace_id"
+  | "user"
+  | "pool"
+  | "tags"
+  | "attempt"
+  | "backend"
+  | "blame"
+  | "decode_blame"
+  | "joined_to"
+  | "weight"
+>;
+
+export function isEngineWaitKnown(record: Timed): boolean {
+  return record.engine_wait_known !== false;
+}
+
+export type Caused = { tenant: string; waited_ms: number };
 export type RequestList = { requests: RequestRecord[]; partial?: boolean; cut_by_retention?: boolean };
 export type Percentiles = Record<"count" | "mean" | "p50" | "p95" | "p99" | "max", number>;
 export type Latencies = Record<"ttft_ms" | "tpot_ms" | "total_ms", Percentiles | null>;
@@ -87,7 +114,8 @@ export type Stats = Latencies & {
   phases_ms: Partial<Record<Phase, Percentiles>>;
   prompt_length: Percentiles | null;
   output_length: Percentiles | null;
-  waited_behind: { tenant: string; waited_ms: number }[];
+  waited_behind: Caused[];
+  slowed_by?: Caused[];
 };
 
 export type Group = Stats & { key: Record<string, string | null> };

@@ -30,7 +30,13 @@ export function eventLabel(event: ServiceEvent): string {
 
 /** An alert about the whole gateway passes every filter. */
 export function isChosen(alert: Alert): boolean {
-  return (["class", "backend"] as const).every((by) => alert[by] === null || passes(by, alert[by]));
+  return (["class", "backend", "tenant", "key"] as const).every(
+    (by) => alert[by] == null || passes(by, alert[by]),
+  );
+}
+
+export function subjectOf({ class: serviceClass, backend, tenant, key }: Alert): string {
+  return [serviceClass ?? backend ?? tenant, key].filter(Boolean).join(" · ");
 }
 
 export function useMarks(): Mark[] {
@@ -41,7 +47,7 @@ export function useMarks(): Mark[] {
       kind: "alert",
       from: seconds(alert.started_at),
       to: alert.resolved_at ? seconds(alert.resolved_at) : Number.POSITIVE_INFINITY,
-      label: [term("rule", alert.rule), alert.class ?? alert.backend].filter(Boolean).join(" · "),
+      label: [term("rule", alert.rule), subjectOf(alert)].filter(Boolean).join(" · "),
     }),
   );
   const ofEvents = events

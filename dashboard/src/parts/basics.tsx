@@ -1,7 +1,8 @@
 // The small pieces that every view is made of.
 
 import type { ComponentChildren, JSX } from "preact";
-import { type Failure, type Loaded, NO_ANSWER, NO_TOKEN } from "../api/poll";
+import { type Failure, NO_ANSWER, NO_TOKEN } from "../api/ask";
+import type { Loaded } from "../api/poll";
 import { type Change, href } from "../state/place";
 import { t, valueText } from "../words";
 
@@ -121,7 +122,7 @@ export function Await<T>({
   );
 }
 
-function explained({ status, message }: Failure): string {
+export function explained({ status, message }: Failure): string {
   if (status === NO_ANSWER) return t("The gateway did not answer.");
   return status === NO_TOKEN
     ? t("This needs an admin token.")

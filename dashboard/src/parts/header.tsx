@@ -1,13 +1,13 @@
 import type { JSX } from "preact";
 import { useContext } from "preact/hooks";
+import { NO_ANSWER, NO_TOKEN } from "../api/ask";
 import type { OperatorChange } from "../api/live";
-import { NO_ANSWER, NO_TOKEN } from "../api/poll";
 import { Gateway } from "../state/gateway";
 import { go, href } from "../state/place";
-import { isChinese, prefer, preferences } from "../state/preferences";
 import { VIEWS, type View } from "../views";
 import { t, term } from "../words";
-import { count } from "../words/format";
+import { clock, count } from "../words/format";
+import { Preferences } from "./preferences";
 
 export function Header({ shown }: { shown: View }): JSX.Element {
   const { status, alerts } = useContext(Gateway);
@@ -15,7 +15,6 @@ export function Header({ shown }: { shown: View }): JSX.Element {
     queue: status.data?.queued,
     alerts: alerts.data?.firing.length,
   };
-  const isDark = preferences.theme === "dark";
   const search = (event: Event) => {
     event.preventDefault();
     const id = String(new FormData(event.currentTarget as HTMLFormElement).get("id")).trim();
@@ -45,30 +44,24 @@ export function Header({ shown }: { shown: View }): JSX.Element {
           />
         </form>
       </search>
-      <button
-        type="button"
-        lang={isChinese() ? "en" : "zh-Hans"}
-        onClick={() => prefer("language", isChinese() ? "en" : "zh")}
-      >
-        {isChinese() ? "EN" : "中文"}
-      </button>
-      <button
-        type="button"
-        class="theme"
-        aria-label={t("Dark theme")}
-        aria-pressed={isDark}
-        onClick={() => prefer("theme", isDark ? "light" : "dark")}
-      />
+      <Preferences />
     </header>
   );
 }
 
 /** What is wrong with the gateway itself, which every view must say. */
 export function Banners(): JSX.Element {
-  const { data, failure } = useContext(Gateway).status;
+  const { data, failure, overdue, readAt } = useContext(Gateway).status;
   if (failure?.status === NO_TOKEN) return <SignIn cause={failure.message} />;
   const ledger = data?.ledger;
   const texts = [
+    overdue &&
+      !failure &&
+      (readAt
+        ? t("The gateway has not answered since {time}. It may be frozen, and these figures are from then.", {
+            time: clock(readAt),
+          })
+        : t("The gateway did not answer.")),
     failure &&
       (failure.status === NO_ANSWER
         ? t("Disconnected from the gateway. These are the last figures that it gave; retrying.")

@@ -1,9 +1,9 @@
 // How one request is shown wherever it is listed.
 
 import type { JSX } from "preact";
-import { PHASES, type RequestRecord } from "../api/records";
+import { isEngineWaitKnown, PHASES, type RequestRecord, type Timed } from "../api/records";
 import { t, term } from "../words";
-import { count, duration, estimated } from "../words/format";
+import { count, duration, estimated, UNKNOWN } from "../words/format";
 import { Badge } from "./basics";
 
 /** As a filter spells it, where empty text is "none". */
@@ -14,9 +14,10 @@ export function valueIn(record: RequestRecord, dimension: string): string {
   return String(Object.entries(fields).find(([key]) => key === name)?.[1] ?? "");
 }
 
-export function Outcome({ record }: { record: RequestRecord }): JSX.Element {
-  const { outcome, reason, within_objective, backend } = record;
-  if (outcome === null) return <Badge tone="notice">{term("signal", backend ? "running" : "waiting")}</Badge>;
+export function Outcome({ record }: { record: Timed }): JSX.Element {
+  const { outcome, reason, within_objective, place_in_line } = record;
+  if (outcome === null)
+    return <Badge tone="notice">{term("signal", place_in_line == null ? "running" : "waiting")}</Badge>;
   if (outcome === "complete" && within_objective === false)
     return <Badge tone="warning">{t("Too slow")}</Badge>;
   const isMild = ["truncated", "client_gone", "invalid"].includes(outcome);
@@ -27,15 +28,15 @@ export function Outcome({ record }: { record: RequestRecord }): JSX.Element {
   );
 }
 
-export function tokens(record: RequestRecord, which: "prompt_tokens" | "output_tokens"): string {
+export function tokens(record: Timed, which: "prompt_tokens" | "output_tokens"): string {
   return estimated(count(record[which]), record.tokens_source === "estimated");
 }
 
 /** Its phases end to end, on a scale that the whole list shares. */
-export function PhaseBar({ record, longestMs }: { record: RequestRecord; longestMs: number }): JSX.Element {
+export function PhaseBar({ record, longestMs }: { record: Timed; longestMs: number }): JSX.Element {
   return (
     <span class="phases">
-      {PHASES.map((phase) => (
+      {PHASES.filter((phase) => phase !== "engine_wait" || isEngineWaitKnown(record)).map((phase) => (
         <i
           key={phase}
           title={`${term("phase", phase)} ${duration(record[`${phase}_ms`])}`}
@@ -47,4 +48,16 @@ export function PhaseBar({ record, longestMs }: { record: RequestRecord; longest
       ))}
     </span>
   );
+}
+
+/** Even an estimate of 0 is marked, or it would pass for the engine's word that nothing was cached. */
+export function cachedTokens({ cached_tokens, estimated_cached_tokens }: Timed): string {
+  return estimated_cached_tokens === null ? count(cached_tokens) : `~${count(estimated_cached_tokens)}`;
+}
+
+/** In both queues. Where the engine's part is unknown, ours is only the least that it can have been. */
+export function waited(record: Timed): string {
+  if (!isEngineWaitKnown(record)) return record.queue_ms >= 1 ? `≥${duration(record.queue_ms)}` : UNKNOWN;
+  const isEstimate = record.split_source === "estimated" && record.engine_wait_ms + record.prefill_ms > 0;
+  return estimated(duration(record.queue_ms + record.engine_wait_ms), isEstimate);
 }

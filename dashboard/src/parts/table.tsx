@@ -1,4 +1,8 @@
 import type { ComponentChildren, JSX } from "preact";
+import { t } from "../words";
+import { count } from "../words/format";
+
+const MOST_ROWS = 100;
 
 /** A `minor` column gives way where room is short. */
 export type Column<Row> = {
@@ -14,9 +18,24 @@ type Props<Row> = {
   chosen?: (row: Row) => boolean;
   /** On a phone each row becomes a card, where no column could give way. */
   cards?: boolean;
+  /** Further rows are only counted. */
+  most?: number;
 };
 
-export function Table<Row>({ rows, columns, id, chosen, cards }: Props<Row>): JSX.Element {
+/** Says so if a list was cut. */
+export function Shown({ most, total }: { most: number; total: number }): JSX.Element | null {
+  if (total <= most) return null;
+  return (
+    <p class="note cut">
+      {t("The first {shown} of {total}. Narrow the list to see others.", {
+        shown: count(most),
+        total: count(total),
+      })}
+    </p>
+  );
+}
+
+export function Table<Row>({ rows, columns, id, chosen, cards, most = MOST_ROWS }: Props<Row>): JSX.Element {
   return (
     <div class={cards ? "table as-cards" : "table"}>
       <table>
@@ -30,7 +49,7 @@ export function Table<Row>({ rows, columns, id, chosen, cards }: Props<Row>): JS
           </tr>
         </thead>
         <tbody>
-          {rows.map((row) => (
+          {rows.slice(0, most).map((row) => (
             <tr key={id(row)} aria-current={chosen?.(row) || undefined}>
               {columns.map(({ label, kind, cell }) => (
                 <td key={label} class={kind} data-label={label}>
@@ -41,6 +60,7 @@ export function Table<Row>({ rows, columns, id, chosen, cards }: Props<Row>): JS
           ))}
         </tbody>
       </table>
+      <Shown most={most} total={rows.length} />
     </div>
   );
 }

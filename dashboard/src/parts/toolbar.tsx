@@ -2,7 +2,8 @@
 
 import type { JSX } from "preact";
 import { useContext, useEffect, useRef, useState } from "preact/hooks";
-import { address, SELDOM_MS, useApi } from "../api/poll";
+import { address } from "../api/ask";
+import { isStale, SELDOM_MS, useApi } from "../api/poll";
 import type { RequestList } from "../api/records";
 import { Gateway } from "../state/gateway";
 import {
@@ -34,7 +35,8 @@ const SPANS: Record<string, Phrase> = {
 
 export function Toolbar(): JSX.Element {
   const [form, setForm] = useState<"range" | "filter" | null>(null);
-  const { data, failure } = useContext(Gateway).status;
+  const { status } = useContext(Gateway);
+  const { data, failure } = status;
   const [from, to] = askedRange();
   const { since = "" } = during();
   const span = endsNow() && Object.hasOwn(SPANS, since) ? since : "";
@@ -76,7 +78,7 @@ export function Toolbar(): JSX.Element {
       <span class="spacer" />
       {data?.observe && <Badge tone="notice">{t("Observing only")}</Badge>}
       <span class="note minor">
-        {data && !failure && endsNow() && <i class="pulse" />}
+        {data && !failure && !isStale(status) && endsNow() && <i class="pulse" />}
         {[data?.gateway, zone()].filter(Boolean).join(" · ")}
       </span>
       <label class="switch">
@@ -169,7 +171,7 @@ function FilterForm({ close }: { close: () => void }): JSX.Element {
         value={dimension}
         onChange={(event) => setDimension(event.currentTarget.value)}
       >
-        {[...DIMENSIONS.slice(0, 6), ...tags, "tag", ...DIMENSIONS.slice(6)].map((name) => (
+        {[...DIMENSIONS.slice(0, 7), ...tags, "tag", ...DIMENSIONS.slice(7)].map((name) => (
           <option key={name} value={name}>
             {term("dimension", name)}
           </option>

@@ -7,10 +7,10 @@ import type { Range } from "../api/records";
 export type Change = Record<string, string | null>;
 
 export const DIMENSIONS = [
-  ...["tenant", "model", "user", "session", "class", "backend", "outcome"],
+  ...["tenant", "key", "model", "user", "session", "class", "backend", "outcome"],
   ...["reason", "held_by", "pool", "route", "streamed", "status", "finish_reason", "cache", "degraded"],
   ...["gateway", "engine_version", "repeated", "attempt", "retry", "tokens_source"],
-  ...["output_length", "prompt_length"],
+  ...["output_length", "prompt_length", "requested_model"],
 ];
 const DEFAULT_SPAN = "15m";
 const OF_ONE_VIEW = ["id", "order", "at", "before_from", "before_to"];

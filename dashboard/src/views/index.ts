@@ -2,6 +2,7 @@ import { Compare } from "./compare";
 import { Doctor } from "./doctor";
 import { AlertsView } from "./doctor/alerts";
 import { EnginesView } from "./engines";
+import { KeysView } from "./keys";
 import { Overview } from "./overview";
 import { Queue } from "./queue";
 import { Requests } from "./requests";
@@ -17,6 +18,7 @@ export const VIEWS = [
   { name: "doctor", label: "Doctor", Page: Doctor },
   { name: "alerts", label: "Alerts", Page: AlertsView },
   { name: "compare", label: "Compare", Page: Compare },
+  { name: "keys", label: "Keys", Page: KeysView },
 ] as const;
 
 export type View = (typeof VIEWS)[number];

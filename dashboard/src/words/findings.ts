@@ -1,19 +1,28 @@
-// The doctor and compare write English. Their Chinese is made here, from a finding's id, variant and numbers.
+// The doctor and compare write English. Their Chinese is made here, from a finding's id, variant, numbers and sentences.
 
 import type { Comparison, Diagnosis, Finding } from "../api/insight";
 import { isChinese } from "../state/preferences";
-import { fill, term } from ".";
-import { amount, count, duration, percent } from "./format";
-import { FINDINGS, NUMBERS, REMEDIES, WARNINGS } from "./zh-findings";
+import { term } from ".";
+import { sentenceInChinese } from "./evidence";
+import { fill } from "./fill";
+import { count, duration } from "./format";
+import { FINDINGS, REMEDIES, WARNINGS } from "./zh-findings";
 
 function inChinese(finding: Finding): [string, string] | undefined {
   const texts = isChinese() ? FINDINGS[`${finding.id}.${finding.variant}`] : undefined;
-  const names = { tenant: finding.tenant, backend: finding.backend };
-  return texts && [fill(texts[0], names), texts[1]];
+  const { tenant, backend, numbers, next_step } = finding;
+  const values = {
+    tenant,
+    backend,
+    client_timeout_ms: duration(numbers.client_timeout_ms),
+    running: count(Math.trunc(numbers.running ?? Number.NaN)),
+  };
+  const cost = /The cost: .*/.exec(next_step)?.[0] ?? "";
+  return texts && [fill(texts[0], values), texts[1] + sentenceInChinese(cost)];
 }
 
 export function title(finding: Finding): string {
-  return inChinese(finding)?.[0] ?? (isChinese() ? term("finding", finding.id) : finding.title);
+  return inChinese(finding)?.[0] ?? finding.title;
 }
 
 export function nextStep(finding: Finding): string {
@@ -21,13 +30,7 @@ export function nextStep(finding: Finding): string {
 }
 
 export function evidence(finding: Finding): string[] {
-  if (!isChinese()) return finding.evidence;
-  const order = Object.keys(NUMBERS);
-  const numbers = Object.entries(finding.numbers).sort(([a], [b]) => order.indexOf(a) - order.indexOf(b));
-  return numbers.map(([name, value]) => {
-    const format = /_ms(_|$)/.test(name) ? duration : /_(share|usage)$/.test(name) ? percent : amount;
-    return `${NUMBERS[name] ?? name}：${format(value)}`;
-  });
+  return isChinese() ? finding.evidence.map(sentenceInChinese) : finding.evidence;
 }
 
 export function verdict(diagnosis: Diagnosis): string {

@@ -44,6 +44,10 @@ export const change = format((share) => {
   return share < -0.999 ? "−100%" : `${share < 0 ? "−" : "+"}${percent(Math.abs(share))}`;
 });
 export const money = format((value) => (value >= 100 ? count(value) : digits(value)));
+/** For a bill or a budget, where three digits would not add up. */
+export const cents = format((value) =>
+  value.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 }),
+);
 
 export function estimated(text: string, isEstimate: boolean): string {
   return isEstimate && text !== UNKNOWN && text !== "0" ? `~${text}` : text;
@@ -65,6 +69,11 @@ export function clock(time: number | string): string {
   const text = localTime(typeof time === "string" ? seconds(time) : time);
   const isToday = text.slice(0, 10) === localTime(Date.now() / 1e3).slice(0, 10);
   return text.slice(isToday ? 11 : 5).replace("T", " ");
+}
+
+/** With the year, for what may be far off. */
+export function dated(time: string): string {
+  return localTime(seconds(time)).slice(0, 16).replace("T", " ");
 }
 
 export function zone(): string {

@@ -1,14 +1,11 @@
 // The page's words in the reader's language. The English is the key, so the compiler finds a missing translation.
 
 import { isChinese } from "../state/preferences";
+import { fill } from "./fill";
 import { TERMS } from "./terms";
 import { ZH } from "./zh";
 
 export type Phrase = keyof typeof ZH;
-
-export function fill(template: string, values: Record<string, string | null>): string {
-  return template.replace(/\{(\w+)\}/g, (_, name: string) => values[name] ?? "");
-}
 
 export function t(phrase: Phrase, values: Record<string, string> = {}): string {
   return fill(isChinese() ? ZH[phrase] : phrase, values);

@@ -4,6 +4,8 @@ type Terms = Record<string, [string, string]>;
 
 const dimension: Terms = {
   tenant: ["Tenant", "租户"],
+  key: ["Key", "密钥"],
+  requested_model: ["Model asked for", "请求的模型名"],
   model: ["Model", "模型"],
   session: ["Session", "会话"],
   user: ["User", "用户"],
@@ -80,6 +82,8 @@ const reason: Terms = {
   retry_budget: ["Retry budget spent", "重试预算耗尽"],
   no_backend: ["No healthy backend", "没有健康的后端"],
   gateway_full: ["Gateway full", "网关已满"],
+  budget_exhausted: ["Budget spent", "预算已用完"],
+  model_not_allowed: ["Model not allowed for the key", "密钥无权使用该模型"],
   paused: ["Tenant paused", "租户已暂停"],
   shutting_down: ["Gateway shutting down", "网关正在关闭"],
   cancelled: ["Cancelled by an operator", "被运维人员取消"],
@@ -123,6 +127,61 @@ const gate: Terms = {
   no_backend: ["A healthy backend", "健康的后端"],
 };
 
+/** What would open each gate. */
+const opens: Terms = {
+  prefill_window: [
+    "It opens as those prompts are read. Shorter prompts, prefix caching or another replica would open it sooner.",
+    "这些输入处理完即放行。缩短输入、开启前缀缓存或增加副本可以加快。",
+  ],
+  pace: [
+    "It opens as running answers end. Add a replica, or lower the class's `min_tokens_per_second` or `gates.speed_floor` and accept slower streams.",
+    "运行中的回答结束即放行。可增加副本，或调低服务等级的 `min_tokens_per_second` 或 `gates.speed_floor`，代价是流速变慢。",
+  ],
+  slots: [
+    "It opens as running answers end. Raise the engine's limit (vLLM: `--max-num-seqs`), or add a replica.",
+    "运行中的回答结束即放行。可调高引擎的上限（vLLM：`--max-num-seqs`），或增加副本。",
+  ],
+  kv_cache: [
+    "It opens as running answers end. Give the cache more room (vLLM: `--kv-cache-dtype fp8`), shorten contexts, or add a replica.",
+    "运行中的回答结束即放行。可扩大缓存（vLLM：`--kv-cache-dtype fp8`）、缩短上下文，或增加副本。",
+  ],
+  cache_room: [
+    "It opens when another session gives up its place. Give the cache more room, or add a replica.",
+    "其他会话让出位置即放行。可扩大缓存，或增加副本。",
+  ],
+  engine_queue: [
+    "It opens when the engine has started what it holds. Look for traffic that bypasses the gateway, or add a replica.",
+    "引擎开始处理已积压的请求即放行。请排查绕过网关的流量，或增加副本。",
+  ],
+  max_concurrency: [
+    "It opens when a running request ends. Raise `max_concurrency`, or remove it and let the gates find the limit.",
+    "有请求结束即放行。可调高 `max_concurrency`，或去掉它，让闸门自行学习上限。",
+  ],
+  pool: [
+    "It opens when a request of that pool ends. Raise the pool's `concurrency`, or set `lend = true` on the others.",
+    "该资源池有请求结束即放行。可调高它的 `concurrency`，或在其他资源池上设置 `lend = true`。",
+  ],
+  tenant_concurrency: [
+    "It opens when one of that tenant's requests ends. Raise its limit with `tokenweir control throttle TENANT --max-concurrency N`; replicas would not help.",
+    "该租户有请求结束即放行。可用 `tokenweir control throttle TENANT --max-concurrency N` 调高上限；增加副本无效。",
+  ],
+  priority: [
+    "It opens when the more urgent classes have no request waiting. Give this work a more urgent class, or add a replica.",
+    "更紧急的服务等级不再排队即放行。可提高这些请求的服务等级，或增加副本。",
+  ],
+  no_backend: [
+    "It opens when a backend is healthy and not drained. The Engines view says what is wrong with each.",
+    "有健康且未排空的后端即放行。各后端的问题见“引擎”视图。",
+  ],
+};
+
+const unit: Terms = { tokens: ["tokens", "token"], cost: ["cost", "费用"] };
+const period: Terms = { day: ["day", "天"], week: ["week", "周"], month: ["month", "月"] };
+const spent: Terms = {
+  refuse: ["requests are refused", "拒绝请求"],
+  batch: ["requests go on as batch", "请求降为 batch 等级"],
+};
+
 const signal: Terms = {
   running: ["Running", "运行中"],
   waiting: ["Waiting", "等待中"],
@@ -139,6 +198,9 @@ const state: Terms = {
   critical: ["Critical", "严重"],
   warning: ["Warning", "警告"],
   notice: ["Notice", "提示"],
+  active: ["Active", "有效"],
+  expired: ["Expired", "已过期"],
+  revoked: ["Revoked", "已吊销"],
   stale: ["Metrics are stale", "指标已过期"],
   missing: ["No metrics", "没有指标"],
   recovered: ["Recovered", "已恢复"],
@@ -172,7 +234,7 @@ const event: Terms = {
   restarted: ["Restarted", "重启"],
   changed: ["Upgraded or changed", "升级或变更"],
   ejected: ["Ejected", "被摘除"],
-  recovered: ["Recovered", "已恢复"],
+  recovered: ["Back in rotation", "重新接收请求"],
   note: ["Note", "备注"],
   config: ["Gateway started or reloaded", "网关启动或重载"],
   action: ["Operator's action", "运维操作"],
@@ -197,6 +259,7 @@ const rule: Terms = {
   degraded: ["Degraded mode", "降级模式"],
   backend_lost: ["Backend lost", "后端失联"],
   scrape_lost: ["Metrics lost", "指标丢失"],
+  budget: ["Budget running out", "预算即将用完"],
   ledger_failing: ["Ledger failing", "账本写入失败"],
 };
 
@@ -242,6 +305,10 @@ export const TERMS = {
   reason,
   held,
   gate,
+  opens,
+  unit,
+  period,
+  spent,
   signal,
   state,
   ledger,

@@ -11,12 +11,12 @@ const MORE_ROOM =
   "增加副本，或扩大缓存（vLLM：--kv-cache-dtype fp8、--kv-offloading-size；SGLang：--enable-hierarchical-cache）。";
 const HEAD_OF_LINE: [string, string] = [
   "短请求被少数长请求堵在后面",
-  `为长请求单设资源池，代价是长请求的吞吐下降。资源池按估计长度划分，请让调用方设置 max_tokens。${OBSERVE}`,
+  `为长请求单设资源池。资源池按估计长度划分，请让调用方设置 max_tokens。${OBSERVE}`,
 ];
 const STORM = "重试使负载成倍增加，服务无法恢复";
-const CALLERS_LEAVE = "调用方在网关超时之前就放弃了";
+const CALLERS_LEAVE = "调用方在 {client_timeout_ms} 后就放弃了，早于网关的任何超时";
 
-/** By id and variant: the title and the next step. */
+/** By id and variant: the title, which may name the finding's tenant, backend and numbers, and the next step. */
 export const FINDINGS: Record<string, [string, string]> = {
   "queue_bound.no_backend": [
     "没有健康的后端，请求只能等待",
@@ -63,11 +63,11 @@ export const FINDINGS: Record<string, [string, string]> = {
   "kv_pressure.preempting": ["KV 缓存已满，引擎为腾出空间而丢弃已做的工作", KV],
   "kv_pressure.full": ["KV 缓存已满，能同时运行的请求很少", KV],
   "small_batches.max_concurrency": [
-    "网关的 max_concurrency 限制了批次，而引擎仍有余力",
+    "网关的 max_concurrency 把批次限制在 {running}，而引擎仍有余力",
     "调高或去掉 max_concurrency，让闸门自行学习上限。",
   ],
   "small_batches.sequence_limit": [
-    "引擎的序列数上限限制了批次，而它仍有余力",
+    "引擎的序列数上限把批次限制在 {running}，而它仍有余力",
     "把上限加倍后再对比（vLLM：--max-num-seqs；SGLang：--max-running-requests；llama.cpp：--parallel）。",
   ],
   "small_batches.token_budget": [
@@ -141,72 +141,6 @@ export const FINDINGS: Record<string, [string, string]> = {
     "回答被引擎自身的长度上限截断",
     "调高引擎的上下文长度（vLLM：--max-model-len；llama.cpp：--ctx-size），或缩短输入。",
   ],
-};
-
-/** In the order in which they are shown. */
-export const NUMBERS: Record<string, string> = {
-  request_share: "其请求占比",
-  token_share: "其 token 占比",
-  blame_share: "等待中因它而起的比例",
-  tenant_share: "该租户在增量中的占比",
-  longest_tenth_share: "最长的 10% 请求所占份额",
-  long_run_ms: "长请求的运行时间",
-  short_run_ms: "其余请求的运行时间",
-  places: "批次槽位",
-  pool_cost_share: "分池的吞吐代价上限",
-  client_timeout_ms: "调用方的超时",
-  retry_share: "重试占比",
-  retries_served_share: "重试的成功率",
-  attempts_per_call: "平均发送次数",
-  abandoned_share: "被放弃的比例",
-  wasted_share: "浪费的引擎时间",
-  bypass_requests: "绕过网关的并发请求",
-  bypass_share: "绕过网关的占比",
-  sessions: "会话数",
-  recomputed_tokens: "重读的 token（估计）",
-  recomputed_share: "重读占输入的比例",
-  wasted_time_share: "重读占用的引擎时间（估计）",
-  held_requests: "等待缓存空间的请求",
-  longest_wait_ms: "最长等待",
-  kv_usage: "KV 缓存占用",
-  running: "同时运行的请求",
-  mean_sequence_tokens: "平均序列长度",
-  preemptions: "抢占次数",
-  tokens_per_step: "每步 token 数",
-  output_tokens_per_second: "每秒输出 token",
-  max_tokens: "截断最多的 max_tokens",
-  sequence_tokens: "截断时的序列长度",
-  affected_requests: "受影响的请求",
-  affected_share: "受影响的比例",
-  tenant_affected_share: "该租户受影响的比例",
-  broken_after_200_requests: "已返回 200 后中断的请求",
-  tokens_before: "之前的平均 token 数",
-  tokens: "现在的平均 token 数",
-  total_ms_before: "之前的平均耗时",
-  total_ms: "现在的平均耗时",
-  requests_per_second_before: "之前的每秒请求",
-  requests_per_second: "现在的每秒请求",
-  wait_p50_ms: "等待 p50",
-  wait_p95_ms: "等待 p95",
-  wait_p99_ms: "等待 p99",
-  silent_ms: "无输出时长",
-  peer_wait_p95_ms: "其他后端的等待 p95",
-  refused_share: "因容量不足被拒绝的比例",
-  wait_share: "等待占总耗时",
-  layer_share: "等待发生在这一层的比例",
-  tokens_per_second_before: "之前的流速（token/秒）",
-  tokens_per_second: "流速中位数（token/秒）",
-  unloaded_tokens_per_second: "空载流速（token/秒）",
-  peer_tokens_per_second: "其他后端的流速（token/秒）",
-  load_ratio: "负载相对其他后端的倍数",
-  load_tokens_per_second_before: "之前的负载（token/秒）",
-  load_tokens_per_second: "现在的负载（token/秒）",
-  lost_ms: "平均损失的时间",
-  time_share: "耗时占比",
-  max_gap_ms: "最长停顿的中位数",
-  prompt_tokens: "平均输入 token",
-  long_prompt_tokens: "长输入的平均 token 数",
-  long_prefill_ms: "长输入的预填充时间",
 };
 
 const CAPACITY = "扩容，或用资源池把长短请求分开";

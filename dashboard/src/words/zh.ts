@@ -1,6 +1,10 @@
 // Simplified Chinese for each of the page's phrases.
 
+import { ZH_KEYS } from "./zh-keys";
+
 export const ZH = {
+  ...ZH_KEYS,
+
   // The shell
   Overview: "总览",
   Queue: "队列",
@@ -39,6 +43,14 @@ export const ZH = {
   "Show only {name}": "只看 {name}",
   Smooth: "平滑",
   "Copy link": "复制链接",
+  Copy: "复制",
+  "Selected: press Ctrl-C": "已选中，请按 Ctrl-C",
+  "Try again": "重试",
+  unknown: "未知",
+  "The first {shown} of {total}. Narrow the list to see others.":
+    "共 {total} 项，显示前 {shown} 项。缩小范围可查看其余。",
+  "The gateway has not answered since {time}. It may be frozen, and these figures are from then.":
+    "网关自 {time} 起没有响应，可能已卡死。以下是当时的数据。",
   Copied: "已复制",
   "Loading…": "加载中…",
   "The gateway did not answer.": "网关没有响应。",
@@ -83,6 +95,24 @@ export const ZH = {
   // Overview
   Verdict: "结论",
   "{share} of the waiting was behind tenant {name}.": "{share} 的等待由租户 {name} 造成。",
+  "{share} of the slowing came from tenant {name}.": "{share} 的减速由租户 {name} 造成。",
+  "In all traffic": "全部流量中",
+  "load of all traffic": "全部流量的负载",
+  "{count} down or failing": "{count} 个不可用或持续失败",
+  "Slowing caused": "造成的减速",
+  "No request has come yet": "尚未收到任何请求",
+  "No engine answers. Start it, or correct `--upstream`.": "没有引擎响应。请启动引擎，或更正 `--upstream`。",
+  "Send a request through the gateway. It shows here within seconds.":
+    "通过网关发送一个请求，几秒后即可在此看到。",
+  "A first request": "第一个请求",
+  "A first request, if the gateway is at its default address. It prints its own at its start.":
+    "第一个请求（假定网关使用默认地址，实际地址见其启动时的输出）",
+  "Give your clients `{url}/v1` as their base URL, in place of the engine's.":
+    "把客户端的 base URL 从引擎地址改为 `{url}/v1`。",
+  "To tell callers apart, have them send `x-weir-tenant`, or give each a key. Once there are keys, every request needs one.":
+    "要区分调用方，请让它们发送 `x-weir-tenant`，或各发一个密钥。一旦有了密钥，每个请求都必须携带。",
+  "To see an incident on simulated engines first, run `tokenweir demo`.":
+    "想先在模拟引擎上看一次故障，请运行 `tokenweir demo`。",
   "Evidence and next step": "证据与建议",
   "Worst requests": "最差的请求",
   "At fault": "问题所在",
@@ -121,6 +151,14 @@ export const ZH = {
   Answers: "回答数",
 
   // Queue
+  "What holds the line": "队列受限于什么",
+  "{count} waiting, because {cause}.": "{count} 个请求在等待，原因是{cause}。",
+  "{count} running": "{count} 个运行中",
+  "{count} more wait in smaller lines.": "另有 {count} 个请求在较短的队列中等待。",
+  "{count} waiting, all newer than the open requests that were last read.":
+    "{count} 个请求在等待，都晚于上次读取到的未结束请求。",
+  "None of the oldest match the filters, so these are from all traffic.":
+    "最早的请求都不符合筛选条件，以下来自全部流量。",
   "Who waits": "谁在等待",
   "now: {queued} waiting, {running} in the engines": "现在：{queued} 个等待，{running} 个在引擎中",
   "Nobody is waiting in our queue.": "网关队列中没有请求在等待。",
@@ -147,6 +185,9 @@ export const ZH = {
   // Engines
   State: "状态",
   Healthy: "健康",
+  "Failing every request": "请求全部失败",
+  "was {value}": "此前为 {value}",
+  "Last read {time} ago": "上次读取于 {time} 前",
   Draining: "排空中",
   Down: "不可用",
   "No engine was sampled in this range.": "此范围内没有引擎采样。",
@@ -185,6 +226,14 @@ export const ZH = {
   Measure: "指标",
   "This one": "本请求",
   "Who it waited behind": "它在等谁",
+  "Nobody in our queue. In the engine's, it is unknown.": "在网关队列中没有等待；引擎队列中的情况未知。",
+  "It took {total}. Its wait inside the engine is unknown, and is counted as prefill and decode.":
+    "共耗时 {total}。它在引擎内的等待未知，已计入预填充和解码。",
+  "Who slowed its decoding": "谁拖慢了它的解码",
+  "Slowed by": "被谁拖慢",
+  "{time} lost": "损失 {time}",
+  "Its decoding lost about {time}, {share} of it to tenant {name}.":
+    "解码损失约 {time}，其中 {share} 由租户 {name} 造成。",
   "Nobody.": "没有等待任何租户。",
   "{count} in the engine, with about {tokens} prompt tokens each":
     "{count} 个请求在引擎中，每个约 {tokens} 输入 token",
@@ -205,6 +254,10 @@ export const ZH = {
   "Example {number}": "示例 {number}",
   "Tenant {name}": "租户 {name}",
   "Next step": "建议",
+  "Held back": "暂缓发送",
+  "in breach, but not sent": "已越限，但未发送",
+  "Held back by a quiet period": "因静默期而暂缓",
+  "Held back by: {rule}": "因“{rule}”而暂缓",
   Firing: "正在告警",
   "No alert is firing.": "当前没有告警。",
   "Alerts are turned off in the config.": "告警已在配置中关闭。",

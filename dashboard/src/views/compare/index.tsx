@@ -57,7 +57,13 @@ function Sides({ isHalved }: { isHalved: boolean }): JSX.Element {
     const range = between(from - days * 86_400, to - days * 86_400);
     return { ...cleared, ...between(from, to), before_from: range.from ?? null, before_to: range.to ?? null };
   };
-  const split = (time: string) => time && go(href({ ...cleared, at: new Date(time).toISOString() }));
+  const shown = at ? localTime(seconds(at)) : "";
+  // Enter is followed by a blur, and the field leaves out seconds of 0, so this compares times with the address.
+  const split = (time: string) => {
+    const current = seconds(localTime(seconds(param("at") ?? "")));
+    if (Number.isFinite(seconds(time)) && seconds(time) !== current)
+      go(href({ ...cleared, at: new Date(time).toISOString() }));
+  };
   return (
     <div class="fields wide">
       <span class="note">{t("Compare this range with")}</span>
@@ -88,10 +94,8 @@ function Sides({ isHalved }: { isHalved: boolean }): JSX.Element {
           key={at}
           type="datetime-local"
           step="1"
-          defaultValue={at ? localTime(seconds(at)) : ""}
-          onBlur={(event) =>
-            event.currentTarget.value !== event.currentTarget.defaultValue && split(event.currentTarget.value)
-          }
+          defaultValue={shown}
+          onBlur={(event) => split(event.currentTarget.value)}
           onKeyDown={(event) => event.key === "Enter" && split(event.currentTarget.value)}
         />
       </label>

@@ -1,7 +1,7 @@
 import type { JSX } from "preact";
 import { useContext } from "preact/hooks";
 import type { Alert } from "../../api/insight";
-import { isChosen } from "../../chart/marks";
+import { isChosen, subjectOf } from "../../chart/marks";
 import { Await, Badge, Empty, Link, Panel } from "../../parts/basics";
 import { Table } from "../../parts/table";
 import { Gateway } from "../../state/gateway";
@@ -27,7 +27,7 @@ const UNITS: Record<string, Format> = {
 export function AlertsView(): JSX.Element {
   return (
     <Await loaded={useContext(Gateway).alerts}>
-      {({ firing, recent, enabled, receivers }) => (
+      {({ firing, held_back = [], recent, enabled, receivers }) => (
         <>
           {receivers.map(
             ({ origin, error }) =>
@@ -43,6 +43,11 @@ export function AlertsView(): JSX.Element {
               none={enabled ? t("No alert is firing.") : t("Alerts are turned off in the config.")}
             />
           </Panel>
+          {held_back.length > 0 && (
+            <Panel title={t("Held back")} note={t("in breach, but not sent")} wide>
+              <AlertTable alerts={held_back} none="" />
+            </Panel>
+          )}
           <Panel title={t("Ended in this range")} wide>
             <AlertTable alerts={recent} none={t("No alert ended in this range.")} />
           </Panel>
@@ -61,8 +66,19 @@ function figures({ figures, detail }: Alert): JSX.Element {
       <span class="note">
         {term("state", figures.trigger)} {format(figures.limit)}
       </span>
+      {detail && <span class="note below wrap">{detail}</span>}
     </>
   );
+}
+
+function remark({ rule, ending, held_back_by: cause }: Alert): string | null {
+  if (cause)
+    return cause === "quiet"
+      ? t("Held back by a quiet period")
+      : t("Held back by: {rule}", { rule: term("rule", cause) });
+  // A backend is tried again after a pause, whether or not it has mended.
+  if (rule === "backend_lost" && ending === "recovered") return term("event", "recovered");
+  return ending && term("state", ending);
 }
 
 function period(alert: Alert): [number, number] {
@@ -76,6 +92,7 @@ function linked(alert: Alert): Change {
     to: null,
     view: "requests",
     ...Object.fromEntries(new URLSearchParams(alert.link.split("?")[1])),
+    ...(alert.rule === "budget" ? { view: "keys" } : {}),
   };
 }
 
@@ -93,7 +110,7 @@ function AlertTable({ alerts, none }: { alerts: Alert[]; none: string }): JSX.El
           cell: ({ severity }) => <Badge tone={severity}>{term("state", severity)}</Badge>,
         },
         { label: t("Alert"), cell: (alert) => <Link to={linked(alert)}>{term("rule", alert.rule)}</Link> },
-        { label: t("About"), cell: (alert) => <span class="name">{alert.class ?? alert.backend}</span> },
+        { label: t("About"), cell: (alert) => <span class="name">{subjectOf(alert)}</span> },
         { label: t("Worst"), cell: figures },
         { label: t("Began"), cell: (alert) => clock(alert.started_at) },
         {
@@ -102,8 +119,7 @@ function AlertTable({ alerts, none }: { alerts: Alert[]; none: string }): JSX.El
             const [from, to] = period(alert);
             return (
               <>
-                {duration(Math.round(to - from) * 1e3)}{" "}
-                <span class="note">{alert.ending && term("state", alert.ending)}</span>
+                {duration(Math.round(to - from) * 1e3)} <span class="note">{remark(alert)}</span>
               </>
             );
           },

@@ -1,13 +1,13 @@
 import type { JSX } from "preact";
 import { useContext } from "preact/hooks";
 import type { Diagnosis, Finding } from "../../api/insight";
-import type { Loaded } from "../../api/poll";
-import type { Report } from "../../api/records";
+import { type Loaded, useApi } from "../../api/poll";
+import type { Caused, Report } from "../../api/records";
 import { Await, Badge, Link, Prose } from "../../parts/basics";
 import { Gateway } from "../../state/gateway";
-import { type Change, endsNow } from "../../state/place";
-import { t, term } from "../../words";
-import { evidence, verdict } from "../../words/findings";
+import { type Change, endsNow, filters, param, refreshMs, timed } from "../../state/place";
+import { type Phrase, t, term } from "../../words";
+import { evidence, title, verdict } from "../../words/findings";
 import { clock, percent, sum } from "../../words/format";
 
 const REQUESTS_OF: Record<string, Change> = {
@@ -27,14 +27,30 @@ export function requestsOf(finding?: Finding): Change {
 
 type Props = { loaded: Loaded<Diagnosis>; leadsOn?: boolean; report?: Report };
 
-/** Whose work most of the waiting was behind, if one tenant's was. */
-function Culprit({ report }: { report: Report }): JSX.Element | null {
-  const [first] = report.waited_behind;
-  const share = (first?.waited_ms ?? 0) / sum(report.waited_behind.map(({ waited_ms }) => waited_ms));
-  if (!first || !(share > 0.5) || report.waited_behind.length < 2) return null;
+/** Whose work cost most of the time, if one tenant's did. */
+function Culprit({ caused, phrase }: { caused: Caused[]; phrase: Phrase }): JSX.Element | null {
+  const [first] = caused;
+  const share = (first?.waited_ms ?? 0) / sum(caused.map(({ waited_ms }) => waited_ms));
+  // A lone tenant is no news, unless it is not the one that was chosen.
+  const isNews = caused.length > 1 || (filters().length > 0 && first?.tenant !== param("tenant"));
+  if (!first || !(share > 0.5) || !isNews) return null;
   return (
-    <Link to={{ tenant: first.tenant }} class="culprit">
-      {t("{share} of the waiting was behind tenant {name}.", { share: percent(share), name: first.tenant })}
+    <Link to={{ tenant: first.tenant, key: null }} class="culprit">
+      {t(phrase, { share: percent(share), name: first.tenant })}
+    </Link>
+  );
+}
+
+/** That the chosen requests show no fault must not read as if the service had none. */
+function Elsewhere(): JSX.Element | null {
+  const first = useApi<Diagnosis>(timed("doctor"), refreshMs()).data?.findings[0];
+  if (!first) return null;
+  return (
+    <Link
+      to={{ view: "doctor", ...Object.fromEntries(filters().map(([name]) => [name, null])) }}
+      class="culprit"
+    >
+      <Badge tone={first.severity}>{t("In all traffic")}</Badge> {title(first)}
     </Link>
   );
 }
@@ -58,8 +74,20 @@ export function Verdict({ loaded, leadsOn, report }: Props): JSX.Element {
                 {leadsOn && first && ` · ${evidence(first)[0] ?? ""}`}
                 {first && diagnosis.estimated_cache && ` · ${t("Cached prompt tokens are estimated.")}`}
                 {diagnosis.sampled && ` · ${t("Estimated from a sample.")}`}{" "}
-                {report && first && "wait_p95_ms" in first.numbers && <Culprit report={report} />}
+                {report && first && "wait_p95_ms" in first.numbers && (
+                  <Culprit
+                    caused={report.waited_behind}
+                    phrase="{share} of the waiting was behind tenant {name}."
+                  />
+                )}
+                {report?.slowed_by && first && "tokens_per_second" in first.numbers && (
+                  <Culprit
+                    caused={report.slowed_by}
+                    phrase="{share} of the slowing came from tenant {name}."
+                  />
+                )}
               </p>
+              {!first && filters().length > 0 && <Elsewhere />}
             </div>
             {leadsOn && (
               <p class="actions">

@@ -11,6 +11,7 @@ import { Gateway } from "../../state/gateway";
 import { param, passes, refreshMs, timed } from "../../state/place";
 import { t, term } from "../../words";
 import { amount, duration, percent, seconds } from "../../words/format";
+import { Health, isHeard } from "./health";
 import { SIGNALS, Staleness, signal } from "./signals";
 
 const COLOURS = 6;
@@ -26,6 +27,11 @@ export function EnginesView(): JSX.Element {
     model === null ||
     (live.data?.engines.find((engine) => engine.name === name)?.models?.includes(model) ?? true);
   const isChosen = (name: string) => passes("backend", name) && serves(name);
+  const silentSince = (name: string) => {
+    const engine = live.data?.engines.find((each) => each.name === name);
+    const ageMs = engine && !isHeard(engine) ? engine.signals_age_ms : null;
+    return ageMs !== null && live.readAt ? live.readAt - ageMs / 1e3 : Number.POSITIVE_INFINITY;
+  };
   const skew = live.data?.token_skew;
   return (
     <>
@@ -42,7 +48,9 @@ export function EnginesView(): JSX.Element {
           {({ engines }) => <Present engines={engines.filter(({ name }) => isChosen(name))} />}
         </Await>
       </Panel>
-      <Await loaded={samples}>{(data) => <Past samples={data} marks={marks} isChosen={isChosen} />}</Await>
+      <Await loaded={samples}>
+        {(data) => <Past samples={data} marks={marks} isChosen={isChosen} silentSince={silentSince} />}
+      </Await>
     </>
   );
 }
@@ -54,8 +62,16 @@ function Present({ engines }: { engines: Engine[] }): JSX.Element {
     ([name, format]): Column<Engine> => ({
       label: term("signal", name),
       kind: "number",
-      cell: ({ signals, ours, bypass_requests }) =>
-        signal(new Map(Object.entries({ ...signals, ...ours, bypass_requests })).get(name), format),
+      cell: (engine) => {
+        const { signals, ours, bypass_requests } = engine;
+        const value = new Map(Object.entries({ ...signals, ...ours, bypass_requests })).get(name);
+        // What we have sent it is our own count, and stays true.
+        return value == null || name in ours || isHeard(engine) ? (
+          signal(value, format)
+        ) : (
+          <span class="absent">{t("was {value}", { value: format(value) })}</span>
+        );
+      },
     }),
   );
   const identity = (engine: Engine) => (
@@ -68,10 +84,16 @@ function Present({ engines }: { engines: Engine[] }): JSX.Element {
   );
   const state = (engine: Engine) => (
     <>
-      <Badge tone={engine.healthy ? "good" : "critical"}>{engine.healthy ? t("Healthy") : t("Down")}</Badge>{" "}
+      <Health engine={engine} />{" "}
       {draining.some(({ name }) => name === engine.name) && <Badge tone="notice">{t("Draining")}</Badge>}{" "}
       <Staleness freshness={engine.freshness} />
-      <span class="note below wrap">{engine.health_error ?? engine.metrics_error}</span>
+      <span class="note below wrap">
+        {engine.health_error ??
+          (engine.ejected_for ? term("reason", engine.ejected_for) : engine.metrics_error)}
+      </span>
+      {!isHeard(engine) && engine.signals_age_ms !== null && (
+        <span class="note below">{t("Last read {time} ago", { time: duration(engine.signals_age_ms) })}</span>
+      )}
     </>
   );
   return (
@@ -93,11 +115,12 @@ function valuesOf(
   line: Timeline,
   name: string,
   figure: "mean" | "max",
+  heldUntil: number,
 ): Values {
   const byStart = new Map(steps.map((step) => [seconds(step.at), step]));
   let last: (typeof steps)[number] | undefined;
   return line.starts.map((start) => {
-    last = byStart.get(start) ?? last;
+    last = byStart.get(start) ?? (start < heldUntil ? last : undefined);
     return last && start - seconds(last.at) <= HELD_SECONDS ? (last.figures[name]?.[figure] ?? null) : null;
   });
 }
@@ -106,10 +129,12 @@ function Past({
   samples,
   marks,
   isChosen,
+  silentSince,
 }: {
   samples: Samples;
   marks: Mark[];
   isChosen: (name: string) => boolean;
+  silentSince: (name: string) => number;
 }): JSX.Element {
   const line = timeline(samples.range, samples.step_seconds);
   const backends = Object.entries(samples.backends)
@@ -132,7 +157,13 @@ function Past({
           gap={t("no signal")}
           series={backends.map(({ steps, ...style }) => ({
             ...style,
-            values: valuesOf(steps, line, name, /_per_|_rate/.test(name) ? "mean" : "max"),
+            values: valuesOf(
+              steps,
+              line,
+              name,
+              /_per_|_rate/.test(name) ? "mean" : "max",
+              silentSince(style.label),
+            ),
           }))}
         />
       ))}

@@ -8,6 +8,7 @@ import { Await, Empty } from "../../parts/basics";
 import { refreshMs, selected } from "../../state/place";
 import { t } from "../../words";
 import { Verdict } from "../doctor/verdict";
+import { FirstSteps, useIsUnused } from "./first-steps";
 import { Layers } from "./layers";
 import { ByLength, Tenants } from "./tables";
 import { Trends } from "./trends";
@@ -17,6 +18,14 @@ export function Overview(): JSX.Element {
   const history = useHistory();
   const tenants = useApi<Report>(selected("report", { by: "tenant", limit: "50" }), refreshMs());
   const marks = useMarks();
+  const isUnused = useIsUnused() && !history.data?.requests;
+  if (isUnused)
+    return (
+      <>
+        <Verdict loaded={diagnosis} leadsOn />
+        <FirstSteps />
+      </>
+    );
   return (
     <>
       <Verdict loaded={diagnosis} leadsOn report={history.data} />

@@ -5,12 +5,13 @@ import { useContext } from "preact/hooks";
 import type { Finding } from "../../api/insight";
 import type { Engines, Status } from "../../api/live";
 import { LIVE_MS, useApi } from "../../api/poll";
-import type { Phase, Report } from "../../api/records";
+import type { Percentiles, Phase, Report } from "../../api/records";
 import { Badge, Link } from "../../parts/basics";
 import { Gateway } from "../../state/gateway";
-import { endsNow, filters } from "../../state/place";
+import { endsNow, filters, refreshMs, timed } from "../../state/place";
 import { type Phrase, t } from "../../words";
-import { amount, duration, estimated, seconds, sum } from "../../words/format";
+import { amount, count, duration, estimated, seconds, sum } from "../../words/format";
+import { isHeard } from "../engines/health";
 
 type Load = { requests?: number; tokens?: number };
 type Layer = { name: string; title: Phrase; view: string; phase: Phase; time: Phrase };
@@ -26,7 +27,7 @@ function present(status: Status, { engines }: Engines): Load[] {
   const up = engines.filter((engine) => engine.healthy);
   const signal = (name: "waiting" | "running") =>
     up.length > 0
-      ? sum(up.map(({ freshness, signals }) => (freshness === "fresh" ? signals[name] : null) ?? Number.NaN))
+      ? sum(up.map((engine) => (isHeard(engine) ? engine.signals[name] : null) ?? Number.NaN))
       : undefined;
   const unread = sum(status.backends.map((backend) => backend.unacknowledged_tokens));
   const inFlight = sum(status.backends.map((backend) => backend.load.tokens_in_flight));
@@ -37,13 +38,20 @@ function present(status: Status, { engines }: Engines): Load[] {
   ];
 }
 
+/** The engines' wait is booked as 0 where nothing shows it. Only a first token, or the engine's own word, does. */
+function spentIn(report: Report, phase: Phase): Percentiles | undefined {
+  const spent = report.phases_ms[phase];
+  const isBlind = !report.ttft_ms && report.requests_with_estimated_split > 0;
+  return phase === "engine_wait" && isBlind && spent?.p95 === 0 ? undefined : spent;
+}
+
 /** By Little's law: the time that requests spent in a layer, over the length of the range. */
 function average(report: Report, span: number): Load[] {
   const length = (report.prompt_length?.mean ?? Number.NaN) + (report.output_length?.mean ?? 0);
   const layers: Phase[][] = [["queue"], ["engine_wait"], ["prefill", "decode"]];
   return layers.map((phases) => {
     const spent = phases
-      .map((phase) => report.phases_ms[phase])
+      .map((phase) => spentIn(report, phase))
       .map((ms) => (ms ? ms.mean * ms.count : Number.NaN));
     const requests = Math.round(sum(spent) / 10 / span) / 100;
     return { requests, tokens: Math.round(requests * length) };
@@ -51,8 +59,10 @@ function average(report: Report, span: number): Load[] {
 }
 
 export function Layers({ report, fault }: { report?: Report; fault?: Finding }): JSX.Element {
-  // The live counts know nothing of the past or of filters.
-  const isLive = endsNow() && filters().length === 0;
+  // A filter chooses whose times are shown. What fills the layers is everyone's work.
+  const [isLive, isFiltered] = [endsNow(), filters().length > 0];
+  const unfiltered = useApi<Report>(isFiltered && !isLive ? timed("report") : null, refreshMs()).data;
+  const whole = isFiltered ? unfiltered : report;
   const status = useContext(Gateway).status.data;
   const engines = useApi<Engines>(isLive ? "engines" : null, LIVE_MS).data;
   const span = report ? seconds(report.range.to) - seconds(report.range.from) : Number.NaN;
@@ -60,7 +70,9 @@ export function Layers({ report, fault }: { report?: Report; fault?: Finding }):
     requests: report?.requests_per_second ?? undefined,
     tokens: report && report.offered_prompt_tokens / span,
   };
-  const held = isLive ? status && engines && present(status, engines) : report && average(report, span);
+  const held = isLive ? status && engines && present(status, engines) : whole && average(whole, span);
+  const faulty =
+    (isLive && engines?.engines.filter(({ healthy, failing }) => !healthy || failing).length) || 0;
   const loads = [arrivals, ...(held ?? [])];
   return (
     <ol class="layers wide">
@@ -80,7 +92,7 @@ export function Layers({ report, fault }: { report?: Report; fault?: Finding }):
             ),
             isRate ? t("prompt tokens/s") : t("tokens"),
           ],
-          [estimated(duration(report?.phases_ms[phase]?.p95), isSplit), t(time)],
+          [estimated(duration(report && spentIn(report, phase)?.p95), isSplit), t(time)],
         ];
         return (
           <li key={name} class={severity && `fault ${severity}`} style={{ "--layer": `var(--${phase})` }}>
@@ -88,6 +100,10 @@ export function Layers({ report, fault }: { report?: Report; fault?: Finding }):
               <h2>
                 {t(title)}
                 {severity && <Badge tone={severity}>{t("At fault")}</Badge>}
+                {name === "running_batch" && faulty > 0 && (
+                  <Badge tone="critical">{t("{count} down or failing", { count: count(faulty) })}</Badge>
+                )}
+                {isFiltered && !isRate && <span class="note">{t("load of all traffic")}</span>}
               </h2>
               {figures.map(([value, label]) => (
                 <p key={label}>

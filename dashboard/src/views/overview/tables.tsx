@@ -11,17 +11,26 @@ const MOST_TENANTS = 8;
 const RANKINGS = { caused: "Waiting caused", tokens: "Tokens", cost: "Cost" } as const;
 
 /** Under a filter, a tenant can have caused waiting and yet have no request among those chosen. */
-type Tenant = { name: string; group?: Group; caused: number; tokens?: number; cost?: number | null };
+type Tenant = {
+  name: string;
+  group?: Group;
+  caused: number;
+  slowed: number;
+  tokens?: number;
+  cost?: number | null;
+};
 
 function tenantsOf(report: Report): Tenant[] {
   const caused = new Map(report.waited_behind.map(({ tenant, waited_ms }) => [tenant, waited_ms]));
+  const slowed = new Map(report.slowed_by?.map(({ tenant, waited_ms }) => [tenant, waited_ms]));
   const groups = new Map(report.groups.map((group) => [group.key.tenant ?? "", group]));
-  return [...new Set([...groups.keys(), ...caused.keys()])].map((name) => {
+  return [...new Set([...groups.keys(), ...caused.keys(), ...slowed.keys()])].map((name) => {
     const group = groups.get(name);
     return {
       name,
       group,
       caused: caused.get(name) ?? 0,
+      slowed: slowed.get(name) ?? 0,
       tokens: group && group.prompt_tokens + group.output_tokens,
       cost: group?.cost,
     };
@@ -43,7 +52,9 @@ export function Tenants({ loaded }: { loaded: Loaded<Report> }): JSX.Element {
     <Panel title={t("Top tenants")} note={choice}>
       <Await loaded={loaded}>
         {(report) => {
-          const tenants = tenantsOf(report).sort((a, b) => (b[by] ?? 0) - (a[by] ?? 0));
+          const tenants = tenantsOf(report).sort(
+            (a, b) => (b[by] ?? 0) - (a[by] ?? 0) || b.slowed - a.slowed,
+          );
           const total = sum(tenants.map((tenant) => tenant[by] ?? 0));
           const mark = (text: string, group?: Group) =>
             estimated(text, report.sampled || Boolean(group?.requests_with_estimated_tokens));
@@ -66,6 +77,15 @@ export function Tenants({ loaded }: { loaded: Loaded<Report> }): JSX.Element {
                   kind: "number",
                   cell: ({ caused }) => estimated(duration(caused), report.sampled),
                 },
+                ...(report.slowed_by?.length
+                  ? [
+                      {
+                        label: t("Slowing caused"),
+                        kind: "number" as const,
+                        cell: ({ slowed }: Tenant) => estimated(duration(slowed), true),
+                      },
+                    ]
+                  : []),
                 {
                   label: t("Tokens"),
                   kind: "number",

@@ -59,7 +59,7 @@ export function BackendGates({ gates }: { gates: Gates }): JSX.Element {
   const rate = learned.prefill_tokens_per_second;
   return (
     <Panel title={t("Gates of {name}", { name: gates.name })} note={state}>
-      <div class="gauges">
+      <div class="gauges" data-stale={!gates.healthy || undefined}>
         <Ceiling
           name="prefill_window"
           used={gates.unacknowledged_tokens}

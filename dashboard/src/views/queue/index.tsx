@@ -5,36 +5,36 @@ import { LIVE_MS, useApi } from "../../api/poll";
 import type { RequestList, RequestRecord } from "../../api/records";
 import { Await, Empty, Link, Meter, Narrow, Panel } from "../../parts/basics";
 import { tokens, valueIn } from "../../parts/record";
-import { Table } from "../../parts/table";
+import { Shown, Table } from "../../parts/table";
 import { Gateway } from "../../state/gateway";
-import { filters, passes } from "../../state/place";
+import { filters, param, passes } from "../../state/place";
 import { t, term } from "../../words";
-import { amount, count, duration, estimated, UNKNOWN } from "../../words/format";
+import { amount, count, duration, estimated, sum, UNKNOWN } from "../../words/format";
 import { BackendGates } from "./gates";
+import { Holds } from "./holds";
 import { Shares } from "./shares";
 
 const ID_CHARACTERS = 13;
 const MOST_LISTED = 10;
+const MOST_LINES = 15;
+const MOST_BACKENDS = 12;
 
 export function Queue(): JSX.Element {
   return (
     <Await loaded={useContext(Gateway).status}>
       {(status) => (
         <>
+          <Holds status={status} />
           <Lines status={status} />
-          <div class="cards wide">
-            {status.backends
-              .filter(({ name }) => passes("backend", name))
-              .map((gates) => (
-                <BackendGates key={gates.name} gates={gates} />
-              ))}
-          </div>
+          <Backends status={status} />
           <Shares />
-          <Longest isIdle={status.queued === 0} />
+          <Longest queued={status.queued} />
           {status.pools.length > 0 && (
             <Panel title={t("Pools")} note={t("now")}>
               <Table
-                rows={status.pools.filter(({ name }) => passes("pool", name))}
+                rows={status.pools}
+                most={MOST_LINES}
+                chosen={({ name }) => name === param("pool")}
                 id={({ name }) => name}
                 columns={[
                   { label: term("dimension", "pool"), cell: ({ name }) => <Narrow by="pool" name={name} /> },
@@ -54,6 +54,18 @@ export function Queue(): JSX.Element {
   );
 }
 
+function Backends({ status }: { status: Status }): JSX.Element {
+  const backends = status.backends.filter(({ name }) => passes("backend", name));
+  return (
+    <div class="cards wide">
+      {backends.slice(0, MOST_BACKENDS).map((gates) => (
+        <BackendGates key={gates.name} gates={gates} />
+      ))}
+      <Shown most={MOST_BACKENDS} total={backends.length} />
+    </div>
+  );
+}
+
 function waitsFor({ held_by }: Line | RequestRecord): JSX.Element {
   return held_by ? (
     <span title={term("held", held_by)}>{term("gate", held_by)}</span>
@@ -63,7 +75,13 @@ function waitsFor({ held_by }: Line | RequestRecord): JSX.Element {
 }
 
 function Lines({ status }: { status: Status }): JSX.Element {
-  const lines = status.queues.filter((line) => passes("tenant", line.tenant) && passes("class", line.class));
+  const isChosen = (line: Line) =>
+    (param("tenant") ?? param("class")) !== null &&
+    passes("tenant", line.tenant) &&
+    passes("class", line.class);
+  // The chosen wait behind the others, so a filter only brings them to the top.
+  const lines = [...status.queues].sort((a, b) => Number(isChosen(b)) - Number(isChosen(a)));
+  const unlisted = status.queued - sum(lines.map((line) => line.queued));
   const most = Math.max(...lines.map((line) => line.tokens));
   const note = t("now: {queued} waiting, {running} in the engines", {
     queued: count(status.queued),
@@ -71,13 +89,13 @@ function Lines({ status }: { status: Status }): JSX.Element {
   });
   return (
     <Panel title={t("Who waits")} note={note} wide>
-      {lines.length === 0 ? (
-        <Empty>
-          {status.queued > 0 ? t("Nothing matches the filters.") : t("Nobody is waiting in our queue.")}
-        </Empty>
+      {status.queued === 0 ? (
+        <Empty>{t("Nobody is waiting in our queue.")}</Empty>
       ) : (
         <Table
           rows={lines}
+          most={MOST_LINES}
+          chosen={isChosen}
           id={(line) => JSON.stringify([line.class, line.tenant])}
           columns={[
             { label: term("dimension", "tenant"), cell: (line) => <Narrow by="tenant" name={line.tenant} /> },
@@ -98,6 +116,9 @@ function Lines({ status }: { status: Status }): JSX.Element {
           ]}
         />
       )}
+      {unlisted > 0 && (
+        <p class="note basis">{t("{count} more wait in smaller lines.", { count: count(unlisted) })}</p>
+      )}
     </Panel>
   );
 }
@@ -111,47 +132,62 @@ function matches(record: RequestRecord): boolean {
   });
 }
 
-function Longest({ isIdle }: { isIdle: boolean }): JSX.Element {
+function Longest({ queued }: { queued: number }): JSX.Element {
+  const isIdle = queued === 0;
   // Each open request takes the scheduler's lock for a moment, so this one is read at the pace of history.
   const open = useApi<RequestList>(isIdle ? null : "open", 2 * LIVE_MS);
   return (
     <Panel title={t("Waiting longest")} note={t("now")}>
       <Await loaded={isIdle ? { data: { requests: [] } } : open}>
         {({ requests }) => {
-          const rows = requests.filter((record) => record.place_in_line !== undefined && matches(record));
+          const waiting = requests.filter((record) => record.place_in_line != null);
+          const chosen = waiting.filter(matches);
+          // The gateway lists only its oldest open requests, so an empty list does not mean an empty queue.
+          const rows = chosen.length > 0 ? chosen : waiting;
           if (rows.length === 0)
             return (
               <Empty>
-                {isIdle ? t("Nobody is waiting in our queue.") : t("Nothing matches the filters.")}
+                {isIdle
+                  ? t("Nobody is waiting in our queue.")
+                  : t("{count} waiting, all newer than the open requests that were last read.", {
+                      count: count(queued),
+                    })}
               </Empty>
             );
           return (
-            <Table
-              rows={rows.slice(0, MOST_LISTED)}
-              id={(record) => record.uid}
-              columns={[
-                {
-                  label: t("Request"),
-                  cell: (record) => (
-                    <Link to={{ view: "requests", id: record.uid }} class="name id" title={record.id}>
-                      {tail(record.id)}
-                    </Link>
-                  ),
-                },
-                {
-                  label: term("dimension", "tenant"),
-                  cell: (record) => <Narrow by="tenant" name={record.tenant} />,
-                },
-                {
-                  label: t("Prompt"),
-                  kind: "number minor",
-                  cell: (record) => tokens(record, "prompt_tokens"),
-                },
-                { label: t("Ahead"), kind: "number minor", cell: (record) => count(record.place_in_line) },
-                { label: t("Waited"), kind: "number", cell: (record) => duration(record.queue_ms) },
-                { label: t("Waits for"), cell: waitsFor },
-              ]}
-            />
+            <>
+              {chosen.length === 0 && (
+                <p class="note">
+                  {t("None of the oldest match the filters, so these are from all traffic.")}
+                </p>
+              )}
+              <Table
+                rows={rows.slice(0, MOST_LISTED)}
+                id={(record) => record.uid}
+                columns={[
+                  {
+                    label: t("Request"),
+                    cell: (record) => (
+                      <Link to={{ view: "requests", id: record.uid }} class="name id" title={record.id}>
+                        {tail(record.id)}
+                      </Link>
+                    ),
+                  },
+                  {
+                    label: term("dimension", "tenant"),
+                    cell: (record) => <Narrow by="tenant" name={record.tenant} />,
+                  },
+                  {
+                    label: t("Prompt"),
+                    kind: "number minor",
+                    cell: (record) => tokens(record, "prompt_tokens"),
+                  },
+                  { label: t("Ahead"), kind: "number minor", cell: (record) => count(record.place_in_line) },
+                  { label: t("Waited"), kind: "number", cell: (record) => duration(record.queue_ms) },
+                  { label: t("Waits for"), cell: waitsFor },
+                ]}
+              />
+            </>
           );
         }}
       </Await>

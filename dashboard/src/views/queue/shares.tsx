@@ -15,8 +15,11 @@ const MOST_LISTED = 10;
 
 export function Shares(): JSX.Element {
   const weights = new Map(Object.entries(useContext(Gateway).settings.data?.tenant_weights ?? {}));
-  // A share means nothing without the other tenants, so that one filter only picks the row.
-  const loaded = useApi<Report>(selected("report", { by: "tenant", tenant: null }), refreshMs());
+  // A share means nothing without the other tenants, so the filters on who is calling only pick the row.
+  const loaded = useApi<Report>(
+    selected("report", { by: "tenant", tenant: null, key: null, user: null, session: null }),
+    refreshMs(),
+  );
   return (
     <Panel title={t("Share against weight")} note={t("of engine tokens in this range")}>
       <Await loaded={loaded}>

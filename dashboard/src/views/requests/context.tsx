@@ -2,7 +2,7 @@ import type { JSX } from "preact";
 import type { ServiceEvent } from "../../api/live";
 import type { Why } from "../../api/records";
 import { Facts, Link, Narrow } from "../../parts/basics";
-import { tokens, valueIn } from "../../parts/record";
+import { cachedTokens, tokens, valueIn } from "../../parts/record";
 import { between } from "../../state/place";
 import { t, term } from "../../words";
 import { clock, count, duration, estimated, money, seconds } from "../../words/format";
@@ -10,7 +10,20 @@ import { SIGNALS, Staleness, signal } from "../engines/signals";
 import { readAgain } from "../sessions/turns";
 
 const AROUND_SECONDS = 60;
-const NAMED = ["tenant", "class", "user", "model", "backend", "pool", "route", "status", "reason", "cache"];
+const NAMED = [
+  "tenant",
+  "key",
+  "class",
+  "user",
+  "requested_model",
+  "model",
+  "backend",
+  "pool",
+  "route",
+  "status",
+  "reason",
+  "cache",
+];
 
 export function EngineState({ why }: { why: Why }): JSX.Element {
   const arrived = seconds(why.arrived_at);
@@ -101,9 +114,4 @@ export function Identity({ why }: { why: Why }): JSX.Element {
       />
     </section>
   );
-}
-
-/** Even an estimate of 0 is marked, or it would pass for the engine's word that nothing was cached. */
-function cachedTokens({ cached_tokens, estimated_cached_tokens }: Why): string {
-  return estimated_cached_tokens === null ? count(cached_tokens) : `~${count(estimated_cached_tokens)}`;
 }

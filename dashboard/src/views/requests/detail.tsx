@@ -6,16 +6,17 @@ import { LIVE_MS, SELDOM_MS, useApi } from "../../api/poll";
 import type { Why } from "../../api/records";
 import { Await, Empty, Link } from "../../parts/basics";
 import { Outcome } from "../../parts/record";
+import { Waterfall } from "../../parts/waterfall";
 import { Gateway } from "../../state/gateway";
 import { go, href } from "../../state/place";
-import { sentences, t, term } from "../../words";
-import { count, duration, estimated, percent, seconds } from "../../words/format";
+import { sentences, t } from "../../words";
+import { duration, percent, seconds } from "../../words/format";
+import { waitingStory } from "../../words/story";
 import { EngineState, Identity } from "./context";
-import { Blame, Peers, Waterfall } from "./timing";
+import { Blame, Peers } from "./timing";
 
 /** Logs are written a little before and after the request, on clocks that differ. */
 const LINK_MARGIN_SECONDS = 60;
-const SLIGHT_WAIT_MS = 100;
 
 export function Detail({ id }: { id: string }): JSX.Element {
   const [hasEnded, setEnded] = useState(true);
@@ -57,7 +58,7 @@ export function Detail({ id }: { id: string }): JSX.Element {
             <>
               <p class="story wide">{story(why)}</p>
               <div>
-                <Waterfall why={why} />
+                <Waterfall record={why} marked={why.marked_phases} />
                 <Peers why={why} />
               </div>
               <div>
@@ -74,26 +75,19 @@ export function Detail({ id }: { id: string }): JSX.Element {
 }
 
 function story(why: Why): string {
-  const waitMs = why.queue_ms + why.engine_wait_ms;
-  const [blamed] = why.blame;
-  const total = duration(why.total_ms);
-  const wait = estimated(duration(waitMs), why.split_source === "estimated" && why.engine_wait_ms > 0);
-  const hasWaited = waitMs >= Math.min(SLIGHT_WAIT_MS, why.total_ms / 20) && waitMs > 0;
+  const [[blamed], [slower] = []] = [why.blame, why.decode_blame];
   return sentences([
-    why.place_in_line !== undefined &&
-      t("It is still in line, with {count} ahead.", { count: count(why.place_in_line) }),
-    !hasWaited && t("It took {total}, with hardly any waiting.", { total }),
-    hasWaited && t("It waited {wait} of {total}.", { wait, total }),
-    hasWaited &&
-      why.held_by &&
-      t("Our queue held it for {wait}, because {cause}.", {
-        wait: duration(why.queue_ms),
-        cause: term("held", why.held_by),
-      }),
+    waitingStory(why),
     blamed &&
       t("{share} of the engine's work meanwhile was for tenant {name}.", {
         share: percent(blamed.share),
         name: blamed.tenant,
+      }),
+    slower &&
+      t("Its decoding lost about {time}, {share} of it to tenant {name}.", {
+        time: duration(why.decode_lost_ms),
+        share: percent(slower.share),
+        name: slower.tenant,
       }),
   ]);
 }

@@ -1,14 +1,14 @@
 import type { JSX } from "preact";
 import { useApi } from "../../api/poll";
-import { PHASES, type RequestList, type RequestRecord } from "../../api/records";
+import { type Blamed, PHASES, type RequestList, type RequestRecord } from "../../api/records";
 import { HistoryCharts, LatencyChart, useHistory } from "../../chart/history";
 import { useMarks } from "../../chart/marks";
 import { Await, Empty, Link, Panel } from "../../parts/basics";
-import { Outcome, PhaseBar, tokens } from "../../parts/record";
+import { Outcome, PhaseBar, tokens, waited } from "../../parts/record";
 import { Table } from "../../parts/table";
 import { go, href, param, refreshMs, selected } from "../../state/place";
 import { t, term } from "../../words";
-import { clock, duration, estimated, percent, UNKNOWN } from "../../words/format";
+import { clock, duration, percent, UNKNOWN } from "../../words/format";
 import { Detail } from "./detail";
 
 const ORDERS = {
@@ -71,7 +71,7 @@ function Spikes(): JSX.Element {
   );
 }
 
-function behind({ blame: [first] }: RequestRecord): JSX.Element | string {
+function foremost([first]: Blamed[]): JSX.Element | string {
   return first ? (
     <>
       <span class="name">{first.tenant}</span> <span class="note">{percent(first.share)}</span>
@@ -120,13 +120,18 @@ function List({ requests, id }: { requests: RequestRecord[]; id: string | null }
           {
             label: t("Waited"),
             kind: "number minor",
-            cell: (record) =>
-              estimated(
-                duration(record.queue_ms + record.engine_wait_ms),
-                record.split_source === "estimated" && record.engine_wait_ms > 0,
-              ),
+            cell: waited,
           },
-          { label: t("Behind"), kind: "minor", cell: behind },
+          { label: t("Behind"), kind: "minor", cell: (record) => foremost(record.blame) },
+          ...(requests.some((record) => record.decode_blame?.length)
+            ? [
+                {
+                  label: t("Slowed by"),
+                  kind: "minor" as const,
+                  cell: (record: RequestRecord) => foremost(record.decode_blame ?? []),
+                },
+              ]
+            : []),
           { label: t("Prompt"), kind: "number minor", cell: (record) => tokens(record, "prompt_tokens") },
           { label: t("Output"), kind: "number minor", cell: (record) => tokens(record, "output_tokens") },
           { label: term("dimension", "outcome"), cell: (record) => <Outcome record={record} /> },

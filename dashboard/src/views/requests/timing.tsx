@@ -1,44 +1,9 @@
 import type { JSX } from "preact";
-import { PHASES, type Why } from "../../api/records";
+import { type Blamed, isEngineWaitKnown, type Why } from "../../api/records";
 import { Link, Meter } from "../../parts/basics";
 import { Table } from "../../parts/table";
 import { t, term } from "../../words";
-import { count, duration, estimated, percent, sum } from "../../words/format";
-
-const IN_ENGINE = ["engine_wait", "prefill", "decode"];
-
-export function Waterfall({ why }: { why: Why }): JSX.Element {
-  const times = PHASES.map((phase) => why[`${phase}_ms`]);
-  const share = (ms: number) => ms / (why.total_ms || 1);
-  return (
-    <section aria-label={t("Where the time goes")}>
-      <h3>{t("Where the time goes")}</h3>
-      <ol class="waterfall">
-        {PHASES.map((phase, index) => {
-          const ms = why[`${phase}_ms`];
-          const bar = {
-            marginLeft: `${100 * share(sum(times.slice(0, index)))}%`,
-            width: `${100 * share(ms)}%`,
-            background: `var(--${phase})`,
-          };
-          return (
-            <li key={phase} class={why.marked_phases.includes(phase) ? "heavy" : undefined}>
-              <span>{term("phase", phase)}</span>
-              <span class="track">{ms > 0 && <i style={bar} />}</span>
-              <span class="number">
-                {estimated(
-                  duration(ms),
-                  why.split_source === "estimated" && IN_ENGINE.includes(phase) && ms > 0,
-                )}
-              </span>
-              <span class="number note">{percent(share(ms))}</span>
-            </li>
-          );
-        })}
-      </ol>
-    </section>
-  );
-}
+import { count, duration, estimated, percent } from "../../words/format";
 
 export function Peers({ why }: { why: Why }): JSX.Element {
   const { peers } = why;
@@ -68,17 +33,43 @@ export function Peers({ why }: { why: Why }): JSX.Element {
 }
 
 export function Blame({ why }: { why: Why }): JSX.Element {
+  const { blame, decode_blame: slowers = [], decode_lost_ms: lostMs } = why;
   return (
-    <section aria-label={t("Who it waited behind")}>
-      <h3>{t("Who it waited behind")}</h3>
-      {why.blame.length === 0 && <p class="note">{t("Nobody.")}</p>}
-      {why.blame.map(({ tenant, share, requests, mean_prompt_tokens }) => (
+    <>
+      <section aria-label={t("Who it waited behind")}>
+        <h3>{t("Who it waited behind")}</h3>
+        {blame.length === 0 && (
+          <p class="note">
+            {isEngineWaitKnown(why)
+              ? t("Nobody.")
+              : t("Nobody in our queue. In the engine's, it is unknown.")}
+          </p>
+        )}
+        <Shares blame={blame} colour="queue" />
+      </section>
+      {slowers.length > 0 && (
+        <section aria-label={t("Who slowed its decoding")}>
+          <h3>
+            {t("Who slowed its decoding")}
+            <span class="note">{t("{time} lost", { time: estimated(duration(lostMs), true) })}</span>
+          </h3>
+          <Shares blame={slowers} colour="decode" />
+        </section>
+      )}
+    </>
+  );
+}
+
+function Shares({ blame, colour }: { blame: Blamed[]; colour: string }): JSX.Element {
+  return (
+    <>
+      {blame.map(({ tenant, share, requests, mean_prompt_tokens }) => (
         <div key={tenant} class="gauge">
-          <Link to={{ view: "overview", tenant, class: null, outcome: null }} class="name">
+          <Link to={{ view: "overview", tenant, key: null, class: null, outcome: null }} class="name">
             {tenant}
           </Link>
           <b>{percent(share)}</b>
-          <Meter share={share} colour="queue" />
+          <Meter share={share} colour={colour} />
           <span class="note">
             {t("{count} in the engine, with about {tokens} prompt tokens each", {
               count: count(requests),
@@ -87,6 +78,6 @@ export function Blame({ why }: { why: Why }): JSX.Element {
           </span>
         </div>
       ))}
-    </section>
+    </>
   );
 }
