@@ -1,19 +1,13 @@
 // A gateway of its own for each test, in front of an engine that the test controls.
 
 import { expect } from "@playwright/test";
-import type { RequestList } from "../src/api/records";
-import { settled, test, VIEWS } from "./fixtures";
-import type { Tokenweir } from "./servers";
-
-async function recorded(gateway: Tokenweir, count: number): Promise<void> {
-  await expect.poll(async () => (await gateway.api<RequestList>("requests")).requests.length).toBe(count);
-}
+import { recorded, settled, test, VIEWS } from "./fixtures";
 
 test("empty, mistaken and disconnected states say what is happening", async ({ page, gateway }) => {
   const response = await page.goto(gateway.admin);
   expect(response?.headers()["content-security-policy"]).toMatch(/^default-src 'none'; script-src 'self';/);
   await expect(page.getByRole("region", { name: "Verdict" })).toContainText("No data");
-  await expect(page.getByText("No request has ended in this range")).toBeVisible();
+  await expect(page.getByText("No request has come yet")).toBeVisible();
   for (const view of VIEWS) {
     await page.locator(`nav a[href*=${view}]`).click();
     await settled(page);

@@ -1,7 +1,8 @@
-import { test as base, expect, type Page } from "@playwright/test";
+import { test as base, expect, type Locator, type Page } from "@playwright/test";
+import type { RequestList } from "../src/api/records";
 import { bareEngine, Tokenweir } from "./servers";
 
-export const VIEWS = ["overview", "queue", "engines", "requests", "doctor", "alerts", "compare"];
+export const VIEWS = ["overview", "queue", "engines", "requests", "doctor", "alerts", "compare", "keys"];
 
 const CONFIG = `
 max_concurrency = 1
@@ -50,6 +51,31 @@ export const test = base.extend<{ gateway: Tokenweir }, { demo: Tokenweir }>({
 export async function settled(page: Page): Promise<void> {
   await expect(page.getByRole("main")).toBeVisible();
   await expect(page.locator("[aria-busy=true]")).toHaveCount(0);
+}
+
+export function panel(page: Page, name: string): Locator {
+  return page.getByRole("region", { name, exact: true });
+}
+
+export async function recorded(gateway: Tokenweir, count: number): Promise<void> {
+  await expect.poll(async () => (await gateway.api<RequestList>("requests")).requests.length).toBe(count);
+}
+
+/** Changes the gateway's real answers, for states that take long to bring about. */
+export async function amend<T>(page: Page, route: RegExp, change: (answer: T) => object): Promise<void> {
+  await page.route(route, async (asked) => {
+    const answer = await asked
+      .fetch()
+      .then((response) => response.json())
+      .catch(() => null);
+    await (answer ? asked.fulfill({ json: { ...answer, ...change(answer) } }) : asked.abort()).catch(
+      () => {},
+    );
+  });
+}
+
+export function numbersIn(text: string): string[] {
+  return (text.match(/\d+(?:[.,:]\d+)*/g) ?? []).sort();
 }
 
 const UNITS: Record<string, number> = { s: 1e3, min: 6e4, k: 1e3, M: 1e6, "%": 0.01 };

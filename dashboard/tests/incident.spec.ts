@@ -1,9 +1,9 @@
 // The demo's incident, as an operator would follow it. Each figure on the page is checked against the API.
 
-import { expect, type Page } from "@playwright/test";
+import { expect } from "@playwright/test";
 import type { Comparison, Diagnosis } from "../src/api/insight";
 import type { Report, RequestList, Why } from "../src/api/records";
-import { expectShown, settled, test, VIEWS } from "./fixtures";
+import { expectShown, numbersIn, panel, settled, test, VIEWS } from "./fixtures";
 import type { Tokenweir } from "./servers";
 
 /** The query of the link that the demo prints, once no request of its range is still running. */
@@ -17,10 +17,6 @@ async function incident(demo: Tokenweir): Promise<string> {
     expect(await demo.api("status")).toMatchObject({ ledger: { backlog: 0 } });
   }).toPass();
   return query;
-}
-
-function panel(page: Page, name: string) {
-  return page.getByRole("region", { name, exact: true });
 }
 
 test("the overview's figures are the API's", async ({ page, demo }) => {
@@ -126,6 +122,19 @@ test("the doctor's evidence links to a request, and compare shows the API's figu
   const check = workload.checks.find(({ name }) => name === "mean_prompt_tokens");
   expectShown(before, check?.before);
   expectShown(after, check?.after);
+});
+
+test("the Chinese findings have every number of the English", async ({ page, demo }) => {
+  await page.goto(`${demo.admin}/?view=doctor&${await incident(demo)}`);
+  await settled(page);
+  const texts = page.locator(".finding :is(h2, .points li)");
+  const english = await texts.allInnerTexts();
+  expect(english.length).toBeGreaterThan(2);
+  await page.getByRole("button", { name: "中文" }).click();
+  await expect(panel(page, "结论")).toBeVisible();
+  const chinese = await texts.allInnerTexts();
+  expect(chinese.map(numbersIn)).toEqual(english.map(numbersIn));
+  expect(chinese.filter((text) => english.includes(text))).toEqual([]);
 });
 
 test("every view fits a phone, in Chinese and in the dark", async ({ page, demo }) => {

@@ -22,10 +22,11 @@ async function listen(server: Server): Promise<string> {
   return `127.0.0.1:${(server.address() as AddressInfo).port}`;
 }
 
-/** It has no metrics, and never answers a request that says "hang". */
-export async function bareEngine(): Promise<[string, Server]> {
+/** It has no metrics but those given, and never answers a request that says "hang". */
+export async function bareEngine(metrics?: string): Promise<[string, Server]> {
   const server = createServer(async (request, response) => {
     if ((await text(request).catch(() => "hang")).includes("hang")) return;
+    if (metrics && request.url === "/metrics") return void response.end(metrics);
     const answer = {
       choices: [{ message: { content: "a" }, finish_reason: "stop" }],
       usage: { prompt_tokens: 7, completion_tokens: 3 },
@@ -69,6 +70,21 @@ export class Tokenweir {
   reload(config: string): void {
     writeFileSync(join(this.folder, "config.toml"), config);
     this.child?.kill("SIGHUP");
+  }
+
+  signal(name: NodeJS.Signals): void {
+    this.child?.kill(name);
+  }
+
+  async makeKey(terms: object): Promise<string> {
+    const [method, headers] = ["POST", { "content-type": "application/json" }];
+    const response = await fetch(`${this.admin}/api/v1/keys`, {
+      method,
+      headers,
+      body: JSON.stringify(terms),
+    });
+    expect(response.status).toBe(200);
+    return (await response.json()).key;
   }
 
   run(...command: string[]): void {

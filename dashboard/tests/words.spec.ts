@@ -3,10 +3,12 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "@playwright/test";
+import { sentenceInChinese } from "../src/words/evidence";
 import { TERMS } from "../src/words/terms";
 import { ZH } from "../src/words/zh";
-import { FINDINGS, NUMBERS } from "../src/words/zh-findings";
-import { test } from "./fixtures";
+import { EVIDENCE } from "../src/words/zh-evidence";
+import { FINDINGS } from "../src/words/zh-findings";
+import { numbersIn, test } from "./fixtures";
 
 const DOCTOR = join(import.meta.dirname, "../../crates/insight/src/doctor");
 
@@ -17,19 +19,44 @@ function found(files: string[], pattern: RegExp): string[] {
   return words;
 }
 
-test("each of the doctor's findings and numbers has its Chinese", () => {
+test("each of the doctor's findings has its Chinese", () => {
   const ids = found(["diagnosis.rs"], /^ {8}\w+ = "(\w+)",$(?=[\s\S]*Worst first\.\n {4}Severity)/gm).filter(
     (id) => !/^(no_data|healthy|findings)$/.test(id),
   );
   expect(
     ids.filter((id) => !TERMS.finding[id] || !Object.keys(FINDINGS).some((key) => key.startsWith(`${id}.`))),
   ).toEqual([]);
+});
+
+/** The first string of each `.shows(`, which is a sentence of evidence with `{}` for its figures. */
+function sentencesOfTheChecks(): string[] {
   const checks = readdirSync(join(DOCTOR, "checks")).map((file) => `checks/${file}`);
-  const numbers = found(
-    [...checks, "draft.rs"],
-    /(?:&\[|\), |\[\n +|\),\n +)\("(\w+_(?:ms|share|second|before|requests))",/g,
+  return found([...checks, "draft.rs"], /(?:\.shows\(|let sentence =)\s*(?:format!\(\s*)?"([^"]+)"/g);
+}
+
+test("each sentence of the doctor's evidence has its Chinese", () => {
+  const isWorded = (sentence: string) =>
+    Object.keys(EVIDENCE).some((pattern) =>
+      sentence.split(/\{[^}]*\}/).every((piece) => pattern.includes(piece)),
+    );
+  expect(sentencesOfTheChecks().filter((sentence) => !isWorded(sentence))).toEqual([]);
+});
+
+test("no number or name of the evidence is missing from its Chinese", () => {
+  for (const pattern of Object.keys(EVIDENCE)) {
+    const english = pattern.replace(/\{~?(\d)\}/g, "7$1.5");
+    const chinese = sentenceInChinese(english);
+    expect(chinese, english).toMatch(/\p{Script=Han}|，/u);
+    expect(numbersIn(chinese), english).toEqual(numbersIn(english));
+  }
+  expect(
+    sentenceInChinese(
+      "Waiting took 91% of all their time, 100% of it in our queue, mostly because its pool was full.",
+    ),
+  ).toBe("等待占总耗时的 91%，其中 100% 发生在网关队列，主要原因是所在资源池已满。");
+  expect(sentenceInChinese("At 10:00:01 UTC, gpu:8000: ejected: {1}")).toBe(
+    "10:00:01 UTC，gpu:8000：ejected: {1}",
   );
-  expect(numbers.filter((name) => !NUMBERS[name])).toEqual([]);
 });
 
 test("a translation has the placeholders of its English", () => {
@@ -44,6 +71,7 @@ test("each of the API's fixed words has its English and Chinese", () => {
     ["outcome.rs", "Reason", TERMS.reason],
     ["outcome.rs", "HeldBy", TERMS.held],
     ["outcome.rs", "HeldBy", TERMS.gate],
+    ["outcome.rs", "HeldBy", TERMS.opens],
     ["signals.rs", "ServiceEventKind", TERMS.event],
     ["alert.rs", "AlertRule", TERMS.rule],
   ] as const;
