@@ -1,0 +1,1 @@
+"""The parts of stage_incidents.py."""
