@@ -142,11 +142,17 @@ def test_history_and_a_firing_alert_survive_a_restart(servers: Servers, engine: 
     fetch(f"{engine.url}/sim/faults", {"error_event_rate": 0.7})
     fired = traffic_until(gateway, "firing", "broken_streams")
     wait_for("the webhook", lambda: hook.received)
+
+    def worst() -> float:
+        (alert,) = (alert for alert in gateway.api("alerts")["firing"] if alert["id"] == fired["id"])
+        return alert["figures"]["worst"]
+
+    worst_before = worst()
     # A window that stays open for long keeps the alert from ending for lack of traffic.
     config = servers.folder / "alerts.toml"
     config.write_text(config.read_text().replace("500ms", "1s"))
     restart(gateway)
-    assert fired["id"] in [alert["id"] for alert in gateway.api("alerts")["firing"]]
+    assert worst() >= worst_before
 
     fetch(f"{engine.url}/sim/faults", {"error_event_rate": 0})
     ended = traffic_until(gateway, "recent", "broken_streams")

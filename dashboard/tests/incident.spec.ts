@@ -1,7 +1,7 @@
 // The demo's incident, as an operator would follow it. Each figure on the page is checked against the API.
 
 import { expect } from "@playwright/test";
-import type { Comparison, Diagnosis } from "../src/api/insight";
+import type { Comparison, Diagnosis, Plan } from "../src/api/insight";
 import type { Report, RequestList, Why } from "../src/api/records";
 import { expectShown, numbersIn, panel, settled, test, VIEWS } from "./fixtures";
 import type { Tokenweir } from "./servers";
@@ -150,4 +150,21 @@ test("every view fits a phone, in Chinese and in the dark", async ({ page, demo 
     await settled(page);
     expect(await page.evaluate(() => document.documentElement.scrollWidth), view).toBeLessThanOrEqual(375);
   }
+});
+
+test("the doctor's remedies and the count of replicas are the API's", async ({ page, demo }) => {
+  const range = await incident(demo);
+  const answered = page.waitForResponse(/v1\/remedies/, { timeout: 120_000 });
+  await page.goto(`${demo.admin}/?view=doctor&${range}`);
+  const { advice }: Diagnosis = await (await answered).json();
+  await expect(panel(page, "What would help")).toContainText(
+    advice?.remedies[0]?.text ?? advice?.declined ?? "No setting that was tried helps",
+  );
+
+  const planned = page.waitForResponse(/v1\/replicas/, { timeout: 120_000 });
+  await page.getByRole("button", { name: "2×" }).click();
+  const { sizing, fit }: Plan = await (await planned).json();
+  await expect(panel(page, "How many replicas?")).toContainText(
+    sizing ? `This range had ${fit.replicas}` : (fit.faults[0] ?? "a fault"),
+  );
 });

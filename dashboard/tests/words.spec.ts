@@ -42,6 +42,13 @@ test("each sentence of the doctor's evidence has its Chinese", () => {
   expect(sentencesOfTheChecks().filter((sentence) => !isWorded(sentence))).toEqual([]);
 });
 
+test("each change that the doctor advises has its Chinese", () => {
+  const advice = readFileSync(join(DOCTOR, "change.rs"), "utf8").split("fn advice")[1]?.split("fn lines")[0] ?? "";
+  const all = [...advice.matchAll(/"([A-Z][^"]+\.)"/g)].map(([, text]) => (text ?? "").replace(/\{\w+\}/g, "7"));
+  expect(all.length).toBeGreaterThan(8);
+  expect(all.filter((sentence) => sentenceInChinese(sentence) === sentence)).toEqual([]);
+});
+
 test("no number or name of the evidence is missing from its Chinese", () => {
   for (const pattern of Object.keys(EVIDENCE)) {
     const english = pattern.replace(/\{~?(\d)\}/g, "7$1.5");

@@ -35,6 +35,7 @@ def main() -> None:
     parser.add_argument("tokenizer", type=Path, help="a download of HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("profile", choices=GPUS)
     parser.add_argument("--vllm", default="vllm", help="the program, which must be a build for the CPU")
+    parser.add_argument("--slow-file", default="", help="while this file exists, each step takes 20%% longer")
     arguments, flags = parser.parse_known_args()
     if not shutil.which(arguments.vllm):
         parser.error(f"{arguments.vllm} is not installed")
@@ -44,6 +45,7 @@ def main() -> None:
     context = min(LONGEST_CONTEXT, gpu["kv_tokens"] - 1024)
     environment = {
         "TIMED_GPU": json.dumps(gpu),
+        "TIMED_SLOW_FILE": arguments.slow_file,
         "PYTHONPATH": str(HERE),
         "VLLM_TARGET_DEVICE": "cpu",
         "OMP_NUM_THREADS": "1",

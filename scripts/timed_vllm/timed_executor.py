@@ -21,6 +21,7 @@ from vllm.v1.executor.abstract import Executor
 from vllm.v1.kv_cache_interface import FullAttentionSpec
 from vllm.v1.outputs import ModelRunnerOutput
 
+SLOWNESS = 1.2
 WORDS = ["time", "year", "people", "way", "day", "thing", "life", "child", "world", "school", "state"]
 TOOL_CALL = '<tool_call>\n{"name": "run", "arguments": {"text": "', '"}}\n</tool_call>'
 
@@ -43,6 +44,7 @@ class TimedExecutor(Executor):  # type: ignore[misc]
         self.sequences: dict[str, Sequence] = {}
         self.noise = random.Random(1)
         self.step_ended = 0.0
+        self.slow_file = os.environ.get("TIMED_SLOW_FILE", "")
 
     def answer(self, prompt: list[int], options: dict[str, Any]) -> Iterator[int]:
         """`vllm_xargs` in the request may set `answer_tokens`, and `tool_call` to make the answer one."""
@@ -60,7 +62,8 @@ class TimedExecutor(Executor):  # type: ignore[misc]
         dense: float = (gpu["weights_s"] ** 3 + (tokens * gpu["token_s"]) ** 3) ** (1 / 3)
         cache_read = sum(held + new for new, held in work) * gpu["context_s"]
         attention = sum(new * (held + new / 2) for new, held in work if new > 1) * gpu["pair_s"]
-        return (gpu["fixed_s"] + dense + cache_read + attention) * self.noise.gauss(1, 0.02)
+        slowness = SLOWNESS if os.path.exists(self.slow_file) else 1
+        return (gpu["fixed_s"] + dense + cache_read + attention) * slowness * self.noise.gauss(1, 0.02)
 
     def execute_model(
         self, step: SchedulerOutput, non_block: bool = False

@@ -83,7 +83,9 @@ impl Failure {
         }
         let mut response = json_response(self.status, body.to_string().into());
         let headers = response.headers_mut();
-        if self.hint.map_or(self.budget.is_some(), |hint| !hint.should_retry) {
+        // Claude Code would otherwise retry a bad key for three minutes, in silence.
+        let is_final = self.budget.is_some() || self.reason == Reason::BadKey;
+        if self.hint.map_or(is_final, |hint| !hint.should_retry) {
             headers.insert("x-should-retry", HeaderValue::from_static("false"));
         }
         if let Some(hint) = self.hint {

@@ -7,6 +7,7 @@ pub mod doctor;
 pub mod probe;
 pub mod report;
 pub mod samples;
+mod settings;
 pub mod statement;
 pub mod text;
 pub mod whatif;

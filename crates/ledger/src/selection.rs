@@ -43,7 +43,7 @@ impl Range {
     }
 
     /// The part that lies in `other`, which is empty if they do not meet.
-    pub(crate) fn within(self, other: Self) -> Self {
+    pub fn within(self, other: Self) -> Self {
         let from = self.from.max(other.from).min(self.to);
         Self { from, to: self.to.min(other.to).max(from) }
     }

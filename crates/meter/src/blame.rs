@@ -1,4 +1,4 @@
-//! Whose tokens an engine worked on, over any recent stretch of time.
+//! Whose work took an engine's time, over any recent stretch of time.
 //!
 //! Work is tallied by tenant in time buckets of several widths. A question reads one width, and so a
 //! bounded number of buckets, however long the wait was and however many others waited.
@@ -15,14 +15,32 @@ const TENANTS_IN_BUCKET: usize = 16;
 const TENANTS_BLAMED: usize = 5;
 const SMALLEST_SHARE: f64 = 0.005;
 
-/// Tokens that an engine has worked through for one request.
+/// Time that an engine has spent on one request.
 #[derive(Debug, Clone, Copy)]
 pub struct Work<'a> {
     pub tenant: &'a Name,
-    pub tokens: f64,
+    pub time: EngineTime,
     pub prompt_tokens: u32,
     /// When work was last booked for this request, so that it is counted as one request.
     pub last_booked: Option<Moment>,
+}
+
+#[derive(Debug, Default, Clone, Copy)]
+pub struct EngineTime {
+    /// What it added to the steps that it was in. This slows the answers beside it.
+    pub added_seconds: f64,
+    /// Its part of those steps' fixed cost. This slows nobody, but it holds a place that others wait for.
+    pub shared_seconds: f64,
+}
+
+/// What a request suffered, which decides whose time counts.
+#[derive(Debug, Clone, Copy)]
+pub enum Harm {
+    Waiting,
+    /// Where the booked work explains less than was lost, the rest is blamed on nobody.
+    SlowDecoding {
+        lost_seconds: f64,
+    },
 }
 
 #[derive(Debug, Default)]
@@ -36,14 +54,14 @@ pub struct WorkLog {
 struct Bucket {
     start: Moment,
     last_booked: Moment,
-    tokens: f64,
+    time: EngineTime,
     tenants: Vec<Tally>,
 }
 
 #[derive(Debug, Default, Clone)]
 struct Tally {
     tenant: Name,
-    tokens: f64,
+    time: EngineTime,
     /// Requests that began in this bucket, and those that went on from before it.
     began: Requests,
     continued: Requests,
@@ -64,11 +82,11 @@ impl WorkLog {
         }
         let open = &mut self.open;
         open.last_booked = open.last_booked.max(now);
-        open.tokens += work.tokens;
+        open.time.add(work.time, 1.0);
         let is_continued = work.last_booked.is_some_and(|last| last < open.start);
         let (tally, _) = open.tally_of(work.tenant);
         let request = Requests { count: 1, prompt_tokens: work.prompt_tokens.into() };
-        tally.tokens += work.tokens;
+        tally.time.add(work.time, 1.0);
         if work.last_booked.is_none() {
             tally.began.add(request);
         } else if is_continued {
@@ -77,12 +95,13 @@ impl WorkLog {
     }
 
     /// The tenants that these engines worked for between `from` and `to`, largest share first.
-    /// `own` is what was booked in that time for the waiting request itself.
+    /// `own` is what was booked in that time for the harmed request itself.
     pub fn blame<'a>(
         logs: impl Iterator<Item = &'a Self>,
         from: Moment,
         to: Moment,
         own: Option<Work>,
+        harm: Harm,
     ) -> Vec<Blame> {
         let mut sum = Bucket::default();
         for log in logs {
@@ -98,12 +117,20 @@ impl WorkLog {
         if let Some(own) = own {
             sum.leave_out(own);
         }
+        let mut least_seconds = 0.0;
+        if let Harm::SlowDecoding { lost_seconds } = harm {
+            least_seconds = lost_seconds;
+            sum.time.shared_seconds = 0.0;
+            sum.tenants.iter_mut().for_each(|tally| tally.time.shared_seconds = 0.0);
+        }
         sum.keep_largest(TENANTS_BLAMED);
-        let blamed = sum.tenants.into_iter().filter(|tally| tally.began.count > 0 && tally.tokens > 0.0);
+        let whole_seconds = sum.time.seconds().max(least_seconds);
+        let blamed =
+            sum.tenants.into_iter().filter(|tally| tally.began.count > 0 && tally.time.seconds() > 0.0);
         blamed
-            .map(|Tally { tenant, tokens, began, .. }| Blame {
+            .map(|Tally { tenant, time, began, .. }| Blame {
                 tenant,
-                share: ((tokens / sum.tokens).min(1.0) * 1e3 + 1e-6).floor() / 1e3,
+                share: ((time.seconds() / whole_seconds).min(1.0) * 1e3 + 1e-6).floor() / 1e3,
                 requests: u32::try_from(began.count).unwrap_or(u32::MAX),
                 mean_prompt_tokens: u32::try_from(began.prompt_tokens / began.count).unwrap_or(u32::MAX),
             })
@@ -153,10 +180,10 @@ impl Bucket {
     /// Takes in a share of a later bucket.
     fn add(&mut self, later: &Self, share: f64) {
         self.last_booked = later.last_booked;
-        self.tokens += share * later.tokens;
+        self.time.add(later.time, share);
         for part in &later.tenants {
             let (tally, is_new) = self.tally_of(&part.tenant);
-            tally.tokens += share * part.tokens;
+            tally.time.add(part.time, share);
             tally.began.add(part.began);
             if is_new {
                 tally.continued = part.continued;
@@ -166,23 +193,37 @@ impl Bucket {
 
     fn leave_out(&mut self, own: Work) {
         let Some(tally) = self.tenants.iter_mut().find(|tally| tally.tenant == *own.tenant) else { return };
-        let tokens = own.tokens.min(tally.tokens);
-        tally.tokens -= tokens;
-        self.tokens -= tokens;
+        let time = EngineTime {
+            added_seconds: own.time.added_seconds.min(tally.time.added_seconds),
+            shared_seconds: own.time.shared_seconds.min(tally.time.shared_seconds),
+        };
+        tally.time.add(time, -1.0);
+        self.time.add(time, -1.0);
         tally.began.count = tally.began.count.saturating_sub(1);
         tally.began.prompt_tokens = tally.began.prompt_tokens.saturating_sub(own.prompt_tokens.into());
     }
 
     fn keep_largest(&mut self, count: usize) {
-        let least_tokens = SMALLEST_SHARE * self.tokens;
-        self.tenants.retain(|tally| tally.tokens >= least_tokens);
-        self.tenants.sort_by(|a, b| b.tokens.total_cmp(&a.tokens));
+        let least_seconds = SMALLEST_SHARE * self.time.seconds();
+        self.tenants.retain(|tally| tally.time.seconds() >= least_seconds);
+        self.tenants.sort_by(|a, b| b.time.seconds().total_cmp(&a.time.seconds()));
         self.tenants.truncate(count);
     }
 
     fn share_between(&self, from: Moment, to: Moment) -> f64 {
         let span = self.last_booked.seconds_since(self.start);
         if span == 0.0 { 1.0 } else { to.min(self.last_booked).seconds_since(from.max(self.start)) / span }
+    }
+}
+
+impl EngineTime {
+    pub fn add(&mut self, other: Self, times: f64) {
+        self.added_seconds += times * other.added_seconds;
+        self.shared_seconds += times * other.shared_seconds;
+    }
+
+    fn seconds(self) -> f64 {
+        self.added_seconds + self.shared_seconds
     }
 }
 

@@ -6,8 +6,8 @@ mod record;
 mod steps;
 mod stopwatch;
 
-pub use blame::{Work, WorkLog};
+pub use blame::{EngineTime, Harm, Work, WorkLog};
 pub use bypass::Bypass;
-pub use record::{judge, note_session, note_times};
+pub use record::{Slowing, judge, note_session, note_slowing, note_times};
 pub use steps::{FirstToken, StepLog};
 pub use stopwatch::{EngineSplit, Reading, Stopwatch};

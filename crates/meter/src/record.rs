@@ -1,13 +1,39 @@
 //! Completes a record, in the same way for the gateway and the simulator.
 
-use weir_types::{Moment, Objective, Outcome, Record, Session};
+use weir_types::{Blame, Moment, Objective, Outcome, Record, Session};
 
 use crate::{EngineSplit, Stopwatch};
+
+/// What the rest of the batch did to one answer's speed.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Slowing {
+    /// What its decoding would have taken with the engine to itself.
+    pub alone_seconds: f64,
+    pub blame: Vec<Blame>,
+}
+
+impl Slowing {
+    /// Less is the ordinary price of sharing a batch.
+    pub fn is_notable(alone_seconds: f64, lost_seconds: f64) -> bool {
+        lost_seconds >= (0.25 * alone_seconds).max(0.1)
+    }
+}
+
+/// Set the record's times first, since a slow reader's part is no part of its decoding.
+pub fn note_slowing(record: &mut Record, slowing: Option<Slowing>) {
+    let Some(Slowing { alone_seconds, blame }) = slowing.filter(|_| !record.work_saved) else { return };
+    let lost_ms = (record.phases.decode_ms - alone_seconds * 1e3).max(0.0).floor();
+    record.decode_lost_ms = Some(lost_ms);
+    if Slowing::is_notable(alone_seconds, lost_ms / 1e3) {
+        record.decode_blame = blame;
+    }
+}
 
 /// Set the record's output tokens first.
 pub fn note_times(record: &mut Record, stopwatch: &Stopwatch, now: Moment, split: EngineSplit) {
     let reading = stopwatch.read(now, split, record.output_tokens);
     (record.phases, record.total_ms, record.split_source) = (reading.phases, reading.total_ms, split.source);
+    record.engine_wait_known = Some(split.knows_wait);
     (record.ttft_ms, record.tpot_ms, record.max_gap_ms) =
         (reading.ttft_ms, reading.tpot_ms, reading.max_gap_ms);
 }

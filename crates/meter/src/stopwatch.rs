@@ -14,17 +14,28 @@ pub struct EngineSplit {
     /// Used only where no token was seen. `None` gives decode all that prefill leaves.
     pub decode: Option<Duration>,
     pub source: Source,
+    /// `false` where nothing showed when the engine began, so that its wait may hide in the other phases.
+    pub knows_wait: bool,
 }
 
 impl EngineSplit {
     /// For a call that never reached an engine.
-    pub const NONE: Self =
-        Self { prefill: Duration::ZERO, decode: Some(Duration::ZERO), source: Source::Estimated };
+    pub const NONE: Self = Self {
+        prefill: Duration::ZERO,
+        decode: Some(Duration::ZERO),
+        source: Source::Estimated,
+        knows_wait: true,
+    };
 
     /// Prefers what the engine reported.
     pub fn corrected_by(self, usage: &Usage) -> Self {
         match usage.prefill {
-            Some(prefill) => Self { prefill, decode: usage.decode.or(self.decode), source: Source::Reported },
+            Some(prefill) => Self {
+                prefill,
+                decode: usage.decode.or(self.decode),
+                source: Source::Reported,
+                knows_wait: true,
+            },
             None => self,
         }
     }

@@ -190,6 +190,7 @@ pub struct Account {
     pub split: EngineSplit,
     pub held_by: Option<HeldBy>,
     pub blame: Vec<Blame>,
+    pub slowing: Option<weir_meter::Slowing>,
     /// Only while it waits.
     pub place_in_line: Option<u32>,
     /// The wait in the queue that was expected when it arrived; `None` if it did not have to wait.

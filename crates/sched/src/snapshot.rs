@@ -94,6 +94,8 @@ pub struct BackendSnapshot {
     pub id: BackendId,
     pub name: Name,
     pub healthy: bool,
+    /// Its last few requests all ended in its own errors, whatever its health check says.
+    pub failing: bool,
     /// It gets no new requests, because it was told to drain or has been removed.
     pub draining: bool,
     pub load: OwnLoad,

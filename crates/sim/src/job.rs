@@ -12,6 +12,8 @@ pub struct Job {
     /// 0 for a request without decode, such as an embedding.
     pub output_tokens: u32,
     pub prefix: Prefix,
+    /// Leading tokens that the engine has cached from before the run began.
+    pub precached_tokens: u32,
 }
 
 /// The start of a prompt, in blocks. Prompts that have the same id at a place are the same up to that block's end.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::word::words;
-use crate::{HeldBy, Name, Outcome, Phases, Reason, Route, SessionSource};
+use crate::{HeldBy, Name, Outcome, Phase, Phases, Reason, Route, SessionSource};
 
 words! {
     /// Where a figure came from.
@@ -25,11 +25,11 @@ words! {
     }
 }
 
-/// One tenant's part in the work that the engine did while a request waited.
+/// One tenant's part in the work that the engine did while a request waited, or decoded slowly.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Blame {
     pub tenant: Name,
-    /// Of all prompt and output tokens worked on in that time.
+    /// Of the engine's time, by our model of it.
     pub share: f64,
     /// Its requests that were in the engine in that time.
     pub requests: u32,
@@ -106,6 +106,8 @@ pub struct Record {
     pub phases: Phases,
     pub total_ms: f64,
     pub split_source: Source,
+    /// `None` in rows from before format 3.
+    pub engine_wait_known: Option<bool>,
     pub ttft_ms: Option<f64>,
     pub tpot_ms: Option<f64>,
     pub max_gap_ms: Option<f64>,
@@ -113,6 +115,10 @@ pub struct Record {
 
     pub held_by: Option<HeldBy>,
     pub blame: Vec<Blame>,
+    /// An estimate of how much longer decoding took than it would have alone.
+    pub decode_lost_ms: Option<f64>,
+    #[serde(default)]
+    pub decode_blame: Vec<Blame>,
     /// Requests ahead of it. Only a request that is still waiting has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place_in_line: Option<u32>,
@@ -174,12 +180,15 @@ impl Record {
             phases: Phases::default(),
             total_ms: 0.0,
             split_source: Source::Estimated,
+            engine_wait_known: None,
             ttft_ms: None,
             tpot_ms: None,
             max_gap_ms: None,
             network_ms: None,
             held_by: None,
             blame: Vec::new(),
+            decode_lost_ms: None,
+            decode_blame: Vec::new(),
             place_in_line: None,
             cache: None,
             work_saved: false,
@@ -225,6 +234,29 @@ impl Record {
     /// Prompt and output tokens that the client received, and that no engine had to make again.
     pub fn saved_tokens(&self) -> (u64, u64) {
         if self.work_saved { self.received_tokens() } else { (0, 0) }
+    }
+
+    /// Prompt tokens that the engine did not have to read: as it reported, or else as we estimated.
+    pub fn likely_cached_tokens(&self) -> u32 {
+        self.cached_tokens.or(self.estimated_cached_tokens).unwrap_or(0).min(self.prompt_tokens.unwrap_or(0))
+    }
+
+    /// Those that belong in statistics: all that are known of a whole answer, and otherwise any time in our queue.
+    pub fn measured_phases(&self) -> impl Iterator<Item = (Phase, f64)> {
+        let is_measured = |phase: &Phase| match phase {
+            // One that was turned away at once never joined the queue.
+            Phase::Queue => self.is_whole() || self.backend.is_some() || self.phases.queue_ms >= 1.0,
+            Phase::EngineWait => self.is_whole() && self.engine_wait_known != Some(false),
+            _ => self.is_whole(),
+        };
+        Phase::ALL.into_iter().filter(is_measured).map(|phase| (phase, self.phases.get(phase)))
+    }
+
+    /// When its decoding began and ended, in seconds since 1970.
+    pub fn decode_span(&self) -> [f64; 2] {
+        let end_ms = self.total_ms - self.phases.deliver_ms;
+        let arrival = self.arrived_at.as_duration().as_secs_f64();
+        [self.ttft_ms.unwrap_or(end_ms - self.phases.decode_ms), end_ms].map(|ms| arrival + ms / 1e3)
     }
 
     /// A replayed answer comes all at once, and says nothing of an engine's speed.

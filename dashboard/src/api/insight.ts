@@ -29,10 +29,32 @@ export type Diagnosis = {
   findings: Finding[];
   phases: { phase: Phase; share: number; remedy: string }[];
   not_checked: { id: string; missing: string; backends: string[]; text: string }[];
+  harmed: { tenant: string; class: string }[];
+  advice: Advice | null;
   range: Range;
+  incident: Range | null;
   requests: number;
   sampled: boolean;
   estimated_cache: boolean;
+};
+
+export type Outlook = { within_objective_share: number; p95_total_ms: number | null };
+export type Remedy = {
+  text: string;
+  config: string | null;
+  predicted: Outlook;
+  side_effect: { tenant: string; finishes_later_ms: number; unanswered_share: number } | null;
+};
+export type Advice = { recorded: Outlook | null; remedies: Remedy[]; declined: string | null };
+
+export type Plan = {
+  fit: { good: boolean; faults: string[]; replicas: number; range: Range };
+  prediction: { extrapolations: string[] } | null;
+  sizing: {
+    target_share: number;
+    replicas: number | null;
+    tried: (Outlook & { replicas: number })[];
+  } | null;
 };
 
 export type Alert = {
@@ -73,6 +95,7 @@ export type Side = { range: Range; requests: number; sampled: boolean };
 export type Length = { min: number; max: number | null };
 
 export type Comparison = {
+  engine: Difference;
   workload: {
     matches: boolean;
     checks: { name: string; before: number | null; after: number | null; matches: boolean | null }[];

@@ -96,6 +96,8 @@ export type Stats = Latencies & {
   requests_per_second: number | null;
   output_tokens_per_second: number | null;
   prompt_tokens_per_second: number | null;
+  engine_output_tokens_per_second: number | null;
+  engine_prompt_tokens_per_second: number | null;
   prompt_tokens: number;
   output_tokens: number;
   offered_prompt_tokens: number;

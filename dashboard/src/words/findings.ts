@@ -17,8 +17,23 @@ function inChinese(finding: Finding): [string, string] | undefined {
     client_timeout_ms: duration(numbers.client_timeout_ms),
     running: count(Math.trunc(numbers.running ?? Number.NaN)),
   };
-  const cost = /The cost: .*/.exec(next_step)?.[0] ?? "";
-  return texts && [fill(texts[0], values), texts[1] + sentenceInChinese(cost)];
+  // The advised changes come before the variant's own step, and their cost after it.
+  const [changes, cost] = [false, true].map((isCost) =>
+    split(next_step)
+      .filter((sentence) => sentence.startsWith("The cost: ") === isCost && sentenceInChinese(sentence) !== sentence)
+      .map(sentenceInChinese)
+      .join(""),
+  );
+  return texts && [fill(texts[0], values), `${changes}${texts[1]}${cost}`];
+}
+
+function split(text: string): string[] {
+  return text.split(/(?<=\.) (?=[A-Z])/);
+}
+
+/** What a remedy says to do. */
+export function steps(text: string): string {
+  return isChinese() ? split(text).map(sentenceInChinese).join("") : text;
 }
 
 export function title(finding: Finding): string {

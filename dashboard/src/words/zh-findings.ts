@@ -1,17 +1,16 @@
 import type { Phase } from "../api/records";
 
-const OBSERVE = "在 --observe 下不生效。";
 const ENGINE_LOG = "查看引擎在这些时刻的日志：是否崩溃、内存不足或重启。";
 const ASK_CALLERS =
   "询问调用方当时改了什么：模板、检索内容、推理模式或 max_tokens。若属长期变化，请按每秒 token 数规划容量。";
 const BUDGET = "（vLLM：--max-num-batched-tokens；SGLang：--chunked-prefill-size；llama.cpp：--batch-size）";
 const KV =
-  "降低并发或上下文长度，或扩大缓存（vLLM：--kv-cache-dtype fp8、--gpu-memory-utilization）。不要调高序列数，那会更糟。";
+  "缩短上下文，或扩大缓存（vLLM：--kv-cache-dtype fp8、--gpu-memory-utilization）。不要调高序列数，那会更糟。";
 const MORE_ROOM =
   "增加副本，或扩大缓存（vLLM：--kv-cache-dtype fp8、--kv-offloading-size；SGLang：--enable-hierarchical-cache）。";
 const HEAD_OF_LINE: [string, string] = [
   "短请求被少数长请求堵在后面",
-  `为长请求单设资源池。资源池按估计长度划分，请让调用方设置 max_tokens。${OBSERVE}`,
+  "资源池按估计长度划分，请让调用方设置 max_tokens。",
 ];
 const STORM = "重试使负载成倍增加，服务无法恢复";
 const CALLERS_LEAVE = "调用方在 {client_timeout_ms} 后就放弃了，早于网关的任何超时";
@@ -24,7 +23,11 @@ export const FINDINGS: Record<string, [string, string]> = {
   ],
   "queue_bound.silent_engine": [
     "有后端占着请求，却没有任何输出",
-    "查看引擎日志；若已卡死请重启，此时它的健康检查仍可能通过。未使用 --observe 时，另一个副本可以接管。",
+    "查看引擎日志；若已卡死请重启，此时它的健康检查仍可能通过。另一个副本可以接管。",
+  ],
+  "queue_bound.replica_down": [
+    "有副本宕机，其余副本无法承担它的那份负载",
+    "恢复该副本；它的日志会说明停止的原因。若想下次不受影响，请多留一个副本。",
   ],
   "queue_bound.pool": [
     "资源池已满，请求只能等待",
@@ -33,11 +36,11 @@ export const FINDINGS: Record<string, [string, string]> = {
   "queue_bound.tenant_limit": ["租户已达自身的 max_concurrency，请求只能等待", "若并非有意限制，请调高它。"],
   "queue_bound.engine_queue": [
     "到达的工作量超出引擎能力，积压在引擎内部",
-    "扩容，所需数量可用 `tokenweir whatif` 估算。若网关带有 --observe，请去掉它，让紧急请求先行。",
+    "扩容，所需数量可用 `tokenweir whatif` 估算。",
   ],
   "queue_bound.our_queue": [
     "到达的工作量超出了引擎的能力",
-    "扩容，所需数量可用 `tokenweir whatif` 估算。在此之前，给不急的请求加上 `x-weir-class: batch`。",
+    "扩容，所需数量可用 `tokenweir whatif` 估算。",
   ],
   "head_of_line.slots": HEAD_OF_LINE,
   "head_of_line.prefill": HEAD_OF_LINE,
@@ -45,7 +48,7 @@ export const FINDINGS: Record<string, [string, string]> = {
   "workload_shift.answers": ["每秒请求数持平，但回答变长了", ASK_CALLERS],
   "noisy_tenant.crowds_out": [
     "租户 {tenant} 正在挤占其他租户",
-    `把它放入更低的服务等级并限制其并发，让它只用剩余的算力。${OBSERVE}`,
+    "询问该租户的负责人，这些工作能否分散进行。",
   ],
   "noisy_tenant.over_its_limit": [
     "租户 {tenant} 的流量超出了自身限额",
@@ -53,18 +56,18 @@ export const FINDINGS: Record<string, [string, string]> = {
   ],
   "repeated_prompts.exact": [
     "引擎在反复回答相同的请求",
-    `若可共用一个回答，请让调用方设置 temperature 0 并开启结果缓存。${OBSERVE}`,
+    "若可共用一个回答，请让调用方设置 temperature 0。若每次都要新的采样，则属正常。",
   ],
   "cache_thrash.evicting": [
     "会话互相挤出缓存，引擎反复重读它们的输入",
-    `若网关带有 --observe，请去掉它，让会话轮流使用缓存。${MORE_ROOM}`,
+    MORE_ROOM,
   ],
   "cache_thrash.taking_turns": ["活跃会话超出缓存容量，只能轮流使用", MORE_ROOM],
   "kv_pressure.preempting": ["KV 缓存已满，引擎为腾出空间而丢弃已做的工作", KV],
   "kv_pressure.full": ["KV 缓存已满，能同时运行的请求很少", KV],
   "small_batches.max_concurrency": [
     "网关的 max_concurrency 把批次限制在 {running}，而引擎仍有余力",
-    "调高或去掉 max_concurrency，让闸门自行学习上限。",
+    "若完全不设 max_concurrency，网关会自行找到引擎的上限。",
   ],
   "small_batches.sequence_limit": [
     "引擎的序列数上限把批次限制在 {running}，而它仍有余力",
@@ -76,13 +79,13 @@ export const FINDINGS: Record<string, [string, string]> = {
   ],
   "timeouts_inverted.while_waiting": [
     CALLERS_LEAVE,
-    `把 SDK 或前置代理的超时告诉网关，它便会及时拒绝，不再启动没人等的工作。${OBSERVE}`,
+    "缩短等待，或调高 SDK 或前置代理的超时。",
   ],
   "timeouts_inverted.while_answering": [
     CALLERS_LEAVE,
-    "回答所需的时间超过了调用方的超时。请调高它或改用流式，再把它告诉网关。",
+    "回答所需的时间超过了调用方的超时。请调高它或改用流式。",
   ],
-  "retry_storm.after_timeouts": [STORM, `让调用方少重试或多等待，并把它们的超时告诉网关。${OBSERVE}`],
+  "retry_storm.after_timeouts": [STORM, "让调用方少重试（SDK 的 max_retries）或多等待。"],
   "retry_storm.after_refusals": [STORM, "让调用方按 `retry-after` 等待，并减少重试次数。"],
   "slow_client.reading": [
     "客户端读取回答的速度低于引擎的生成速度",
@@ -110,7 +113,7 @@ export const FINDINGS: Record<string, [string, string]> = {
   ],
   "slow_decode.crowded": [
     "批次过满，生成速度不到正常的一半",
-    `扩容，或调高网关为流保证的最低速度。${OBSERVE}`,
+    "扩容可以解决，且无需排队。",
   ],
   "slow_decode.always": ["即使最快的回答也很慢", "提高单流速度：量化、投机解码、更小的模型或更快的显卡。"],
   "slow_decode.engine_slowed": [

@@ -18,6 +18,8 @@ pub struct Listed {
     firing: Vec<Alert>,
     /// Those that have ended and that touch the range.
     recent: Vec<Alert>,
+    /// Those in the range that were not sent.
+    held_back: Vec<Alert>,
     enabled: bool,
     receivers: Vec<Delivery>,
 }
@@ -25,8 +27,9 @@ pub struct Listed {
 pub async fn list(State(gateway): Shared, during: Result<Query<During>, QueryRejection>) -> Answer<Listed> {
     let Query(During { since, from, to }) = during?;
     let range = Selection { since, from, to, ..Selection::default() }.range(Timestamp::now())?;
-    let (firing, recent) =
-        gateway.alerts.list(|alert| alert.started_at < range.to && alert.resolved_at >= Some(range.from));
+    let [firing, recent, held_back] = gateway
+        .alerts
+        .list(|alert| alert.started_at < range.to && alert.resolved_at.is_none_or(|at| at >= range.from));
     let receivers = gateway.alerts.outlets.iter().map(|outlet| outlet.delivery()).collect();
-    Ok(Json(Listed { firing, recent, enabled: gateway.config().alerts.enabled, receivers }))
+    Ok(Json(Listed { firing, recent, held_back, enabled: gateway.config().alerts.enabled, receivers }))
 }

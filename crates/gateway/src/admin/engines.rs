@@ -37,6 +37,7 @@ fn describe(backend: &Backend, ours: &BackendSnapshot, now: Moment) -> Value {
         "engine": view.engine,
         "version": view.version,
         "healthy": ours.healthy && view.health == Some(Ok(())),
+        "failing": ours.failing,
         "draining": ours.draining,
         "health_error": view.health.as_ref().and_then(|health| health.as_ref().err()),
         "ejected_for": view.ejected_for,

@@ -13,6 +13,7 @@ mod keys;
 mod ledger;
 mod metrics;
 mod process;
+mod replays;
 mod samples;
 mod status;
 
@@ -45,6 +46,8 @@ pub fn router(gateway: Arc<Gateway>, is_exposed: bool) -> Router {
         .route("/api/v1/open", get(status::open))
         .route("/api/v1/sessions", get(status::sessions))
         .route("/api/v1/doctor", get(doctor::show))
+        .route("/api/v1/remedies", get(replays::remedies))
+        .route("/api/v1/replicas", get(replays::replicas))
         .route("/api/v1/engines", get(engines::list))
         .route("/api/v1/compare", get(compare::show))
         .route("/api/v1/events", get(events::list).post(events::add_note))

@@ -323,5 +323,6 @@ pub fn note_account(record: &mut Record, stopwatch: &Stopwatch, now: Moment, acc
         weir_meter::note_session(record, account.session);
         record.recomputed_tokens = account.recomputed_tokens.filter(|_| !record.work_saved);
         (record.held_by, record.blame) = (account.held_by, account.blame);
+        weir_meter::note_slowing(record, account.slowing);
     }
 }

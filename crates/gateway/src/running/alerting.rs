@@ -6,10 +6,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
-use weir_insight::alerts::{Alert, State};
+use weir_insight::alerts::{Alert, State, Watch};
 
 use super::observe;
-use crate::export::alerts::baselines;
+use crate::export::alerts::saved::{self, Saved};
 use crate::export::courier::FLUSH_TIME;
 use crate::gateway::Gateway;
 
@@ -34,7 +34,7 @@ pub async fn run(gateway: Arc<Gateway>, admin: SocketAddr) {
     let mut ticks = interval(settings.interval);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     ticks.tick().await;
-    let mut followed = config.clone();
+    let (mut followed, mut saved_news) = (config.clone(), Vec::new());
     for tick in 1_u64.. {
         ticks.tick().await;
         let mut watch = alerts.watch.lock().await;
@@ -58,31 +58,49 @@ pub async fn run(gateway: Arc<Gateway>, admin: SocketAddr) {
                 change.clone_from(diagnosed);
             }
         }
-        alerts.post(changes.iter().cloned().chain(firing));
+        alerts.post(changes.iter().cloned().chain(firing), watch.held_back().cloned().collect());
         for change in changes {
             gateway.events.note(change.to_event());
             alerts.outlets.iter().for_each(|outlet| outlet.offer(change.clone()));
         }
+        let state = to_save(&mut watch);
+        drop(watch);
+        let worst = |alert: &Alert| (alert.id.clone(), alert.resolved_at, alert.figures.map(|it| it.worst));
+        let news: Vec<_> = state.firing.iter().chain(&state.held_back).map(worst).collect();
+        if news != saved_news {
+            saved_news = news;
+            write(&gateway, state).await;
+        }
     }
 }
 
-/// Saves the baselines and gives the receivers a last chance, within a bound. [`run`] must still be running.
+/// Saves what a restart needs, and gives the receivers a last chance, within a bound. [`run`] must still be running.
 pub async fn close(gateway: &Gateway) {
     let (alerts, deadline) = (&gateway.alerts, Instant::now() + FLUSH_TIME);
     alerts.outlets.iter().for_each(|outlet| outlet.hurry());
-    save_baselines(gateway).await;
+    save(gateway).await;
     for outlet in &alerts.outlets {
         outlet.flush(deadline).await;
     }
 }
 
-pub async fn save_baselines(gateway: &Gateway) {
-    let save = async {
-        let (store, usual) = (gateway.store.clone(), gateway.alerts.watch.lock().await.baselines());
-        spawn_blocking(move || {
-            store.in_directory(|directory| baselines::write(directory, Timestamp::now(), usual))
-        })
-        .await
-    };
-    let _ = timeout(FLUSH_TIME, save).await;
+pub async fn save(gateway: &Gateway) {
+    if let Ok(mut watch) = timeout(FLUSH_TIME, gateway.alerts.watch.lock()).await {
+        write(gateway, to_save(&mut watch)).await;
+    }
+}
+
+fn to_save(watch: &mut Watch) -> Saved {
+    Saved {
+        at: Timestamp::now(),
+        baselines: watch.baselines(),
+        firing: watch.firing().map(|alert| alert.clone()).collect(),
+        held_back: watch.held_back().cloned().collect(),
+    }
+}
+
+async fn write(gateway: &Gateway, state: Saved) {
+    let store = gateway.store.clone();
+    let writing = spawn_blocking(move || store.in_directory(|directory| saved::write(directory, &state)));
+    let _ = timeout(FLUSH_TIME, writing).await;
 }

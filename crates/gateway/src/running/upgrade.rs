@@ -73,7 +73,7 @@ impl Handle {
         let outbox = gateway.accounts.subscribe();
         let (forward, mut records) = mpsc::channel(MAX_UNSENT_RECORDS);
         gateway.pipeline.recorder.successor.store(Some(forward.into()));
-        alerting::save_baselines(&gateway).await;
+        alerting::save(&gateway).await;
         upkeep::save_all(&gateway).await;
         let releasing = gateway.clone();
         let release = move || {

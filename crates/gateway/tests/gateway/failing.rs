@@ -93,3 +93,30 @@ async fn an_engine_that_sleeps_or_drains_gets_no_work_and_finishes_what_it_has()
         assert!(leaving.has_no_request());
     }
 }
+
+#[tokio::test]
+async fn an_engine_that_fails_every_request_has_not_recovered_until_it_answers_one() {
+    let mut engine = Engine::serving("m").await;
+    let weir = Weir::ready("", &[&engine]).await;
+    for round in 0..3 {
+        let sent = weir.chat(&round.to_string(), CHAT);
+        engine.next().await.reply(500, "{}").await;
+        sent.answer().await.text().await;
+    }
+    // Its health check passes all the while, and would have brought it back by now.
+    tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+    let is = |page: &serde_json::Value, failing: bool| {
+        page["engines"][0]["failing"] == failing && page["engines"][0]["healthy"] == !failing
+    };
+    weir.wait_for("/api/v1/engines", |page| is(page, true)).await;
+    let has = |page: &serde_json::Value, kind: &str| {
+        page["events"].as_array().unwrap().iter().any(|it| it["kind"] == kind)
+    };
+    weir.wait_for("/api/v1/events", |page| has(page, "ejected") && !has(page, "recovered")).await;
+
+    let sent = weir.chat("good", CHAT);
+    engine.next().await.reply(200, REPLY).await;
+    sent.answer().await.text().await;
+    weir.wait_for("/api/v1/engines", |page| is(page, false)).await;
+    weir.wait_for("/api/v1/events", |page| has(page, "recovered")).await;
+}

@@ -45,9 +45,9 @@ const CASES: [(&str, Workload, f64, f64, Speed); 9] = [
 ];
 
 impl Speed {
-    fn spells(self, seconds: f64, seed: u64) -> Vec<Fault> {
+    fn spells(self, seconds: f64, seed: u64, slowness: f64) -> Vec<Fault> {
         let (size, kept) = match self {
-            Self::Steady => return Vec::new(),
+            Self::Steady => (0.0, 0.0),
             Self::Wanders => (SPELL_DRIFT, 0.0),
             Self::Drifts => (SPELL_DRIFT / 2.0, 0.8),
         };
@@ -59,56 +59,50 @@ impl Speed {
         let spell = |(second, offset): (usize, f64)| Fault {
             at: Moment::from_seconds(second as f64),
             engine: 0,
-            kind: FaultKind::Speed(1.0 + offset),
+            kind: FaultKind::Speed((1.0 + offset) / slowness),
         };
         // The drift is under way when the run starts.
         (0..seconds as usize).step_by(SPELL_SECONDS).zip(offsets.skip(30)).map(spell).collect()
     }
 }
 
-pub fn run(first_seed: u64) -> anyhow::Result<()> {
+/// Plays the cases that have `only` in their name.
+pub fn run(first_seed: u64, only: &str) -> anyhow::Result<()> {
     let mut table = Table::new("<>");
     table.row([
         "simulated, of 100 pairs",
         "same: a difference claimed",
         "same: workload warning",
         "20% slower: found",
-        "50% slower: found",
+        "and within 5 points",
+        "40% more load: engine blamed",
     ]);
-    for (name, workload, rate, seconds, speed) in CASES {
-        let play = |seed: u64| {
-            let jobs = arrivals(workload, rate, seconds, seed);
+    for (name, workload, rate, seconds, speed) in CASES.into_iter().filter(|case| case.0.contains(only)) {
+        let play = |seed: u64, slowness: f64, load: f64| {
+            let jobs = arrivals(workload, rate * load, seconds, seed);
             let mut scenario = scenario(&[Profile { noise: 0.1, ..Profile::A100 }], jobs, seed);
-            scenario.faults = speed.spells(seconds, seed);
+            scenario.faults = speed.spells(seconds, seed, slowness);
             records(&scenario)
         };
-        let side = |records: &[Record], slowness: f64| {
+        let side = |records: &[Record]| {
             let to = Timestamp::UNIX_EPOCH + Duration::from_secs(seconds as u64);
             let mut side = Side::new(Range { from: Timestamp::UNIX_EPOCH, to });
-            for record in records {
-                let [ttft_ms, tpot_ms] = [record.ttft_ms, record.tpot_ms].map(|ms| Some(ms? * slowness));
-                side.add(&Record {
-                    ttft_ms,
-                    tpot_ms,
-                    total_ms: record.total_ms * slowness,
-                    ..record.clone()
-                });
-            }
+            records.iter().for_each(|record| side.add(record));
             side
         };
-        let mut counts = [0; 4];
-        let mut after = play(first_seed);
+        let mut counts = [0; 5];
+        let mut after = play(first_seed, 1.0, 1.0);
         for seed in first_seed + 1..=first_seed + PAIRS {
-            let before = std::mem::replace(&mut after, play(seed));
-            // A slower engine would also queue more, so its latency would grow by more than is asked about.
-            let [same, slower, much_slower] = [1.0, 1.2, 1.5].map(|slowness| {
-                Comparison::of([side(&before, 1.0), side(&after, slowness)], &[], &LengthEdges::default())
-            });
+            let before = std::mem::replace(&mut after, play(seed, 1.0, 1.0));
+            let [same, slower, busier] = [&after, &play(seed, 1.2, 1.0), &play(seed, 1.0, 1.4)]
+                .map(|after| Comparison::of([side(&before), side(after)], &[], &LengthEdges::default()));
+            let is_found = slower.verdict == Verdict::Worse && slower.engine.verdict == Verdict::Worse;
             let found = [
                 same.verdict != Verdict::NoClearDifference,
                 !same.workload.matches,
-                slower.verdict == Verdict::Worse,
-                much_slower.verdict == Verdict::Worse,
+                is_found,
+                is_found && slower.engine.change.is_some_and(|change| (change - 0.2).abs() <= 0.05),
+                busier.engine.verdict != Verdict::NoClearDifference,
             ];
             counts.iter_mut().zip(found).for_each(|(count, found)| *count += u32::from(found));
         }

@@ -31,7 +31,7 @@ fn join_turns(records: &mut [Record]) {
 pub fn run(directories: &[String]) -> anyhow::Result<()> {
     let mut runs = Vec::new();
     for directory in directories {
-        let (ledger, everything) = (Path::new(directory), Selection::default());
+        let (ledger, everything) = (weir_ledger::Reader::open(Path::new(directory))?, Selection::default());
         let (mut records, mut export) = (Vec::new(), String::new());
         each_record(&ledger, &everything, |record| {
             records.push(record.clone());

@@ -22,7 +22,11 @@ pub fn run() -> anyhow::Result<()> {
     );
 
     let (start, cpu_start) = (Instant::now(), cpu_seconds()?);
-    let recording = Recording::read(&directory.path(), &Selection::default(), Timestamp::now())?;
+    let recording = Recording::read(
+        &weir_ledger::Reader::open(directory.path())?,
+        &Selection::default(),
+        Timestamp::now(),
+    )?;
     let read = cpu_seconds()? - cpu_start;
     let question = Question { replicas: Replicas::Count(5), ..Question::default() };
     let answer = whatif(Subject::Ledger(&recording, None), &question)?;

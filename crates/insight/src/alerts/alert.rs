@@ -38,6 +38,9 @@ pub struct Alert {
     /// The doctor's top one.
     pub finding: Option<Finding>,
     pub link: String,
+    /// Why it was never sent: `quiet`, or the rule of a firing alert that explains it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_back_by: Option<Name>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! Turns verdicts into alerts: breaches in a row, the quiet period, and recovery.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +17,7 @@ use super::words;
 
 /// An alert that is only off its baseline for this long is about a lasting change, and no longer news.
 const NEW_NORMAL: Duration = Duration::from_hours(6);
+const MAX_HELD_BACK: usize = 100;
 
 /// Has one track for each rule and each class or backend of the config, and for each budget that is nearly spent, so it is bounded.
 pub struct Watch {
@@ -24,6 +25,8 @@ pub struct Watch {
     /// Where links point.
     base_url: String,
     tracks: BTreeMap<(AlertRule, Subject), Track>,
+    /// Those that were held back and are over, the latest first.
+    past_held_back: VecDeque<Alert>,
 }
 
 #[derive(Default)]
@@ -38,6 +41,8 @@ struct Track {
     /// When it fired, or was last past its fixed threshold.
     news_at: Moment,
     alert: Option<Alert>,
+    /// The one that would be firing, but for the quiet period or another alert.
+    held_back: Option<Alert>,
 }
 
 impl Watch {
@@ -47,7 +52,12 @@ impl Watch {
             ((alert.rule, alert.subject.clone()), Track { alert: Some(alert), ..Track::default() })
         };
         let tracks = firing.into_iter().map(track).collect();
-        let mut watch = Self { config: Arc::clone(&config), base_url: String::new(), tracks };
+        let mut watch = Self {
+            config: Arc::clone(&config),
+            base_url: String::new(),
+            tracks,
+            past_held_back: VecDeque::new(),
+        };
         watch.reconfigure(config, base_url);
         watch
     }
@@ -81,6 +91,16 @@ impl Watch {
         }
     }
 
+    /// Those that are in breach now come first.
+    pub fn held_back(&self) -> impl Iterator<Item = &Alert> {
+        self.tracks.values().filter_map(|track| track.held_back.as_ref()).chain(&self.past_held_back)
+    }
+
+    /// Takes what [`Self::held_back`] gave when the gateway stopped, at `at`.
+    pub fn recall_held_back(&mut self, alerts: Vec<Alert>, at: Timestamp) {
+        self.past_held_back = alerts.into_iter().take(MAX_HELD_BACK).map(|alert| ended(alert, at)).collect();
+    }
+
     pub fn firing(&mut self) -> impl Iterator<Item = &mut Alert> {
         self.tracks.values_mut().filter_map(|track| track.alert.as_mut())
     }
@@ -98,8 +118,16 @@ impl Watch {
         // A rule that outranks another comes before it.
         for ((rule, subject), track) in &mut self.tracks {
             let verdict = track.judge(*rule, subject, window, config);
-            let is_outranked = rules::outranked_by(*rule).is_some_and(|by| firing.contains(&(by, subject)));
-            let changed = track.follow(verdict, (*rule, subject), !is_outranked, now, at, config);
+            let outranked_by = rules::outranked_by(*rule).filter(|by| firing.contains(&(*by, subject)));
+            let is_over = matches!(verdict, Verdict::Clear | Verdict::NoData);
+            let changed = track.follow(verdict, (*rule, subject), outranked_by, now, at, config);
+            if let Some(alert) = &mut track.held_back {
+                (alert.summary, alert.link) = (words::summary(alert), alert.link_under(&self.base_url, at));
+            }
+            if let Some(alert) = track.held_back.take_if(|_| is_over) {
+                self.past_held_back.push_front(ended(alert, at));
+                self.past_held_back.truncate(MAX_HELD_BACK);
+            }
             let Some(alert) = &mut track.alert else { continue };
             (alert.summary, alert.link) = (words::summary(alert), alert.link_under(&self.base_url, at));
             changes.extend(changed.then(|| alert.clone()));
@@ -199,7 +227,7 @@ impl Track {
         &mut self,
         verdict: Verdict,
         (rule, subject): (AlertRule, &Subject),
-        may_fire: bool,
+        outranked_by: Option<AlertRule>,
         now: Moment,
         at: Timestamp,
         config: &Config,
@@ -218,8 +246,12 @@ impl Track {
         // Spending does not flicker.
         let is_due = self.streak >= settings.breaches || rule == AlertRule::Budget;
         let ending = match (verdict, &mut self.alert) {
-            (Verdict::Breach { figures, detail }, None) if is_due && may_fire && now >= self.quiet_until => {
-                self.alert = Some(Alert {
+            (Verdict::Breach { figures, detail }, None) if is_due => {
+                let before = self.held_back.take();
+                let figures =
+                    figures.map(|new| keeping_worst(rule, new, before.as_ref().and_then(|it| it.figures)));
+                let quiet = (now < self.quiet_until).then_some("quiet");
+                let alert = Alert {
                     id: format!("{rule}/{}/{}", subject.name(), at.as_millisecond()),
                     rule,
                     severity: settings.rule(rule).severity.unwrap_or(rules::severity(rule)),
@@ -234,7 +266,14 @@ impl Track {
                     summary: String::new(),
                     finding: None,
                     link: String::new(),
-                });
+                    held_back_by: outranked_by.map(AlertRule::as_str).or(quiet).map(Name::from),
+                };
+                if alert.held_back_by.is_some() {
+                    let (id, fired_at) = before.map_or((alert.id.clone(), at), |it| (it.id, it.fired_at));
+                    self.held_back = Some(Alert { id, fired_at, ..alert });
+                    return false;
+                }
+                self.alert = Some(alert);
                 (self.quiet_until, self.news_at) = (now + settings.quiet, now);
                 self.monitor.baseline.forget_build_up();
                 None
@@ -262,6 +301,10 @@ impl Track {
         (self.streak, self.streak_from) = (0, None);
         true
     }
+}
+
+fn ended(alert: Alert, at: Timestamp) -> Alert {
+    Alert { state: State::Resolved, resolved_at: alert.resolved_at.or(Some(at.max(alert.fired_at))), ..alert }
 }
 
 fn keeping_worst(rule: AlertRule, new: Figures, old: Option<Figures>) -> Figures {

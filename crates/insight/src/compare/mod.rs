@@ -1,6 +1,7 @@
-//! Two ranges of time side by side, starting with whether their workloads match.
+//! Two ranges of time side by side, with what the engine did kept apart from what the traffic did.
 
 mod changes;
+mod engine;
 mod estimate;
 mod latency;
 mod ranges;
@@ -32,6 +33,10 @@ const MAX_LISTED_EVENTS: usize = 50;
 /// Each field is described in `docs/compare.md`. Its `Display` is the page for a terminal.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Comparison {
+    /// The verdict with its size, in a sentence or two.
+    pub headline: String,
+    /// Of the time that the engine takes for the same work.
+    pub engine: Difference,
     pub workload: Workload,
     pub verdict: Verdict,
     pub warnings: Vec<Warning>,
@@ -65,6 +70,11 @@ pub fn compare(reader: &Reader, query: &CompareQuery, now: Timestamp) -> Result<
             let range = render::range(Range { to: range.to.min(now).max(range.from), ..range });
             return Err(Error::BadQuery(format!("the {name} range, {range}, has no requests{cause}")));
         }
+        if !selection.filters.is_empty() {
+            side.set_all_traffic(
+                &reader.excerpt(&Selection::between(range.from, range.to), now, MAX_ROWS_A_SIDE)?.1,
+            );
+        }
         Ok(side.resting_on(&basis))
     };
     let sides = [read("before", before)?, read("after", after)?];
@@ -78,10 +88,7 @@ impl Comparison {
         sides.iter_mut().for_each(Side::cut_into_blocks);
         let [before, after] = sides.each_ref().map(Side::coverage);
         let (latency, shares) = (latency::overall(&sides), latency::shares(&sides));
-        let differences = latency
-            .iter()
-            .map(|figure| &figure.difference)
-            .chain(shares.iter().map(|share| &share.difference));
+        let engine = engine::change(sides.each_ref().map(|side| (&side.stays, side.blocks)));
         let steps = changes::replay(history);
         let changes = changes::during(&steps, &before, &after);
         let listed = steps.iter().filter(|Step { event, .. }| {
@@ -92,7 +99,9 @@ impl Comparison {
         events.reverse();
         let mut comparison = Self {
             workload: Workload::of(&sides),
-            verdict: Verdict::of_all(differences.map(|difference| difference.verdict)),
+            headline: String::new(),
+            engine,
+            verdict: Verdict::TooFewRequests,
             warnings: Vec::new(),
             filters: BTreeMap::new(),
             event: None,
@@ -106,6 +115,27 @@ impl Comparison {
             after,
         };
         comparison.warnings = warnings::about(&comparison, &sides, &changes);
+        comparison.verdict = comparison.judge();
+        comparison.headline = comparison.conclusion();
         comparison
+    }
+
+    /// Where the engine's speed is known and the gateway is unchanged, latency moves with the luck of the queue,
+    /// which outlasts any block. So then only a change far beyond its interval counts.
+    fn counts(&self, difference: &Difference) -> bool {
+        let is_queue_luck = self.engine.change.is_some() && self.settings_changed.is_empty();
+        let reach = difference.change_high.zip(difference.change_low).map_or(0.0, |(high, low)| high - low);
+        let is_clear = matches!(difference.verdict, Verdict::Better | Verdict::Worse);
+        is_clear && (!is_queue_luck || difference.change.is_some_and(|change| change.abs() > reach))
+    }
+
+    fn judge(&self) -> Verdict {
+        let latency = self.latency.iter().map(|figure| &figure.difference);
+        let figures = latency.chain(self.shares.iter().map(|share| &share.difference));
+        let verdicts = figures.map(|difference| match difference.verdict {
+            Verdict::Better | Verdict::Worse if !self.counts(difference) => Verdict::NoClearDifference,
+            verdict => verdict,
+        });
+        Verdict::of_all(verdicts.chain([self.engine.verdict]))
     }
 }

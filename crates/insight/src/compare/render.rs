@@ -13,6 +13,7 @@ pub(super) fn range(range: Range) -> String {
 
 impl Display for Comparison {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}\n", self.headline)?;
         self.write_ranges(f)?;
         self.write_workload(f)?;
         self.write_changes(f)?;
@@ -22,7 +23,7 @@ impl Display for Comparison {
         for warning in &self.warnings {
             writeln!(f, "warning: {}", printable(&warning.text))?;
         }
-        writeln!(f, "Verdict: {}.", self.conclusion())
+        writeln!(f, "Verdict: {}.", self.verdict.label())
     }
 }
 
@@ -157,19 +158,42 @@ impl Comparison {
         write!(f, "{table}")
     }
 
-    fn conclusion(&self) -> String {
+    pub(super) fn conclusion(&self) -> String {
+        let Difference { change, change_low, change_high, verdict } = self.engine;
+        let engine = change.zip(change_low.zip(change_high)).map(|(change, (low, high))| {
+            let (size, interval) =
+                (format!("{:.0}%", 100.0 * change.abs()), format!("{} to {}", ratio(low), ratio(high)));
+            match verdict {
+                Verdict::Worse => {
+                    format!("The engine is slower: the same work takes {size} more time ({interval}).")
+                }
+                Verdict::Better => {
+                    format!("The engine is faster: the same work takes {size} less time ({interval}).")
+                }
+                _ => format!(
+                    "The engine's speed has not clearly changed ({interval} in time for the same work)."
+                ),
+            }
+        });
         let latency =
             self.latency.iter().map(|figure| (figure.label(), figure.difference, ratio as fn(f64) -> String));
         let shares =
             self.shares.iter().map(|share| (share.share.label().into(), share.difference, points as _));
         let clear: Vec<_> = latency
             .chain(shares)
-            .filter(|(_, difference, _)| matches!(difference.verdict, Verdict::Better | Verdict::Worse))
+            .filter(|(_, difference, _)| self.counts(difference))
             .map(|(label, difference, show)| format!("{label} {}", or_missing(difference.change, show)))
             .collect();
-        let detail = if clear.is_empty() { String::new() } else { format!(" ({})", clear.join(", ")) };
-        let caveat = if self.workload.matches { "" } else { ", but the workloads do not match" };
-        format!("{}{detail}{caveat}", self.verdict.label())
+        let callers = match (clear.is_empty(), &engine) {
+            (true, Some(_)) => None,
+            (true, None) => Some(format!("Latency: {}.", self.verdict.label())),
+            (false, _) => Some(format!("For callers: {}.", clear.join(", "))),
+        };
+        let differing = self.workload.checks.iter().filter(|check| check.matches == Some(false));
+        let differing = Vec::from_iter(differing.map(|check| check.name.label()));
+        let traffic =
+            (!differing.is_empty()).then(|| format!("The traffic differs in {}.", differing.join(", ")));
+        Vec::from_iter([engine, callers, traffic].into_iter().flatten()).join(" ")
     }
 }
 

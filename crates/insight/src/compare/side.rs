@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use weir_ledger::{Basis, Range};
 use weir_types::{Name, Outcome, Record};
 
+use super::engine::{self, Stays};
+
 const FEWEST_BLOCKS: usize = 5;
 pub(super) const MOST_BLOCKS: usize = 12;
 /// Requests that overlap in an engine slow each other, so a block must outlast several of them.
@@ -43,6 +45,8 @@ pub(super) struct Row {
 pub struct Side {
     pub(super) range: Range,
     pub(super) rows: Vec<Row>,
+    /// Of all the engines' requests, whatever the filters.
+    pub(super) stays: Stays,
     pub(super) blocks: usize,
     /// Whether even the fewest blocks are too short to be independent.
     pub(super) is_short: bool,
@@ -58,6 +62,7 @@ impl Side {
         Self {
             range,
             rows,
+            stays: Stays::new(),
             blocks: 1,
             is_short: false,
             backends,
@@ -73,6 +78,7 @@ impl Side {
             return;
         };
         self.backends.extend(record.backend.clone());
+        engine::add(&mut self.stays, record);
         self.rows.push(Row {
             arrived_at: record.arrived_at,
             block: 0,
@@ -87,6 +93,13 @@ impl Side {
             tpot_ms: record.tpot_ms,
             total_ms: record.total_ms,
         });
+    }
+
+    /// `all` takes the place of the chosen requests, on the backends that served those.
+    pub(super) fn set_all_traffic(&mut self, all: &[Record]) {
+        self.stays.clear();
+        all.iter().for_each(|record| engine::add(&mut self.stays, record));
+        self.stays.retain(|backend, _| self.backends.contains(backend));
     }
 
     pub(super) fn resting_on(self, basis: &Basis) -> Self {

@@ -36,7 +36,7 @@ pub(super) fn about(comparison: &Comparison, sides: &[Side; 2], changes: &[&Sett
     let differing: Vec<_> = differing.map(|check| check.name.label()).collect();
     if !differing.is_empty() {
         let text = format!(
-            "The workloads differ in {}. Lengths are matched, but load and cache hits cannot be, so a difference may come from the traffic.",
+            "The workloads differ in {}. Lengths are matched, but load and cache hits cannot be, so a difference in latency may come from the traffic. The engine's figure allows for that.",
             differing.join(", ")
         );
         warn(WarningKind::WorkloadDiffers, text);

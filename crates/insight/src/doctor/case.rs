@@ -1,39 +1,28 @@
 //! One range of the ledger, and the measures that several checks need.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
+use weir_config::Config;
 use weir_ledger::Range;
-use weir_types::{EngineSample, Freshness, Name, Outcome, Reason, Record, ServiceEvent};
+use weir_types::{EngineSample, Freshness, Name, Outcome, Reason, Record, ServiceEventKind};
 
 use super::Severity;
 use super::batch::Batch;
 use super::harm::{Pace, Unloaded, Waits};
+use super::material::Material;
 use super::onset::Onset;
-use super::rows::{Rows, highest, is_retry};
+use super::rows::{Rows, highest, is_retry, tenant};
 
-/// A shorter slow stretch of a range that is otherwise fine is a burst.
-const LASTING_SECONDS: f64 = 60.0;
-/// A class with fewer requests is judged only as part of the whole.
+/// A class or a tenant with fewer requests is judged only as part of the whole.
 const FEWEST_CLASS_ROWS: usize = 20;
-
-/// What was read, oldest first.
-pub struct Material {
-    pub range: Range,
-    /// The requests that were open at any time in the range.
-    pub rows: Vec<Record>,
-    /// Those that arrived before it.
-    pub earlier: Vec<Record>,
-    pub samples: Vec<EngineSample>,
-    pub events: Vec<ServiceEvent>,
-    /// Whether no filter hides work that shares an engine with these requests.
-    pub sees_all_load: bool,
-    pub is_cut_by_retention: bool,
-}
 
 pub struct Case<'a> {
     pub material: &'a Material,
     /// Without the invalid ones and those of a paused tenant, which say nothing of the service.
     pub rows: Rows<'a>,
+    /// Harm is measured on these, and causes are sought in all `rows`.
+    pub chosen: Rows<'a>,
     /// First attempts, in the range and before it.
     pub timeline: Rows<'a>,
     pub unloaded: Unloaded,
@@ -43,7 +32,7 @@ pub struct Case<'a> {
     pub waiting_class: Option<Name>,
     pub batch: Option<Batch>,
     pub onset: Option<Onset<'a>>,
-    /// Of the whole range, or of its slow stretch if that lasts.
+    /// Of the chosen requests, or of the one tenant whose slow answers they hide.
     pub pace: Option<Pace>,
 }
 
@@ -55,6 +44,7 @@ impl<'a> Case<'a> {
         };
         let from = material.range.from;
         let rows = Rows(valid(&material.rows).collect());
+        let chosen = Rows(valid(material.chosen()).collect());
         let arrivals =
             valid(&material.earlier).chain(valid(&material.rows).filter(|row| row.arrived_at >= from));
         let all = Rows(arrivals.collect());
@@ -62,20 +52,24 @@ impl<'a> Case<'a> {
         let timeline = all.only(|row| !is_retry(row));
         let onset = Onset::find(&timeline, from);
 
-        let (waits, waiting_class) = Waits::of(&rows).map(|waits| (Some(waits), None)).unwrap_or_else(|| {
-            let classes = rows.by(|row| Some(row.class.clone()));
-            let harmed = classes.iter().filter(|(_, rows)| rows.len() >= FEWEST_CLASS_ROWS).filter_map(
-                |(class, rows)| Waits::of(rows).map(|waits| (waits.p99_ms, (waits, class.clone()))),
-            );
-            highest(harmed.map(|(p99_ms, harmed)| (harmed, p99_ms))).map(|(harmed, _)| harmed).unzip()
-        });
-        let stretch =
-            onset.as_ref().map(|onset| &onset.after).filter(|after| after.seconds >= LASTING_SECONDS);
-        let slow_stretch =
-            stretch.and_then(|after| unloaded.pace(&after.rows.only(|row| row.arrived_at >= from)));
+        let (waits, waiting_class) =
+            Waits::of(&chosen).map(|waits| (Some(waits), None)).unwrap_or_else(|| {
+                let classes = chosen.by(|row| Some(row.class.clone()));
+                let harmed = classes.iter().filter(|(_, rows)| rows.len() >= FEWEST_CLASS_ROWS).filter_map(
+                    |(class, rows)| Waits::of(rows).map(|waits| (waits.p99_ms, (waits, class.clone()))),
+                );
+                highest(harmed.map(|(p99_ms, harmed)| (harmed, p99_ms))).map(|(harmed, _)| harmed).unzip()
+            });
+        let pace_of_tenant = || {
+            let tenants = chosen.by(tenant).into_values().filter(|rows| rows.len() >= FEWEST_CLASS_ROWS);
+            let harmed = tenants.filter_map(|rows| unloaded.pace(&rows).filter(Pace::is_harmed));
+            highest(harmed.map(|pace| (pace, pace.lost_ms))).map(|(pace, _)| pace)
+        };
+        let pace = unloaded.pace(&chosen);
         Self {
             batch: waits.as_ref().and_then(|waits| Batch::of(waits, &rows, &material.samples)),
-            pace: slow_stretch.filter(Pace::is_harmed).or_else(|| unloaded.pace(&rows)),
+            pace: pace.filter(Pace::is_harmed).or_else(pace_of_tenant).or(pace),
+            chosen,
             material,
             rows,
             timeline,
@@ -100,6 +94,45 @@ impl<'a> Case<'a> {
 
     pub fn severity(&self) -> Severity {
         self.harm().unwrap_or(Severity::Warning)
+    }
+
+    /// Those that were ejected for a third of the range or more, each with that share.
+    pub fn lost_backends(&self) -> BTreeMap<&'a Name, f64> {
+        let range = self.material.range;
+        let (mut since, mut seconds) = (BTreeMap::new(), BTreeMap::<_, f64>::new());
+        let mut note =
+            |name, from, to| *seconds.entry(name).or_default() += range.within(Range { from, to }).seconds();
+        for event in &self.material.events {
+            let Some(name) = &event.backend else { continue };
+            match event.kind {
+                ServiceEventKind::Ejected => drop(since.entry(name).or_insert(event.at)),
+                ServiceEventKind::Recovered | ServiceEventKind::Seen => {
+                    since.remove(name).into_iter().for_each(|from| note(name, from, event.at));
+                }
+                _ => {}
+            }
+        }
+        since.into_iter().for_each(|(name, from)| note(name, from, range.to));
+        let is_listed = |name: &Name| {
+            self.material
+                .config
+                .as_ref()
+                .is_none_or(|it| it.backends.iter().any(|it| it.name == *name && !it.drain))
+        };
+        let shares = seconds.into_iter().map(|(name, seconds)| (name, seconds / range.seconds()));
+        shares.filter(|(name, share)| *share >= 1.0 / 3.0 && is_listed(name)).collect()
+    }
+
+    /// Higher goes first.
+    pub fn priority(&self, class: &Name) -> i32 {
+        static BUILT_IN: LazyLock<Config> = LazyLock::new(Config::default);
+        self.material
+            .config
+            .as_ref()
+            .unwrap_or(&BUILT_IN)
+            .classes
+            .get(class)
+            .map_or(0, |class| class.priority)
     }
 
     /// Each backend's samples in which its metrics could be read.

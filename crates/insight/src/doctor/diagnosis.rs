@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use weir_ledger::{Dimension, Range};
 use weir_types::{Name, Phase, words};
 
+use super::{Advice, Change};
+
 /// Its `Display` is the text for a terminal.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Diagnosis {
@@ -15,10 +17,20 @@ pub struct Diagnosis {
     pub verdict: String,
     /// Worst first, and causes above their symptoms.
     pub findings: Vec<Finding>,
+    /// Whom slowness fell on, the most harmed first.
+    #[serde(default)]
+    pub harmed: Vec<Callers>,
+    /// Usual remedies that are set already, and so are not advised.
+    #[serde(default)]
+    pub in_force: Vec<Change>,
+    /// `None` until the incident has been replayed.
+    pub advice: Option<Advice>,
     /// Each phase that takes over a fifth of all requests' time, largest first.
     pub phases: Vec<HeavyPhase>,
     pub not_checked: Vec<NotChecked>,
     pub range: Range,
+    /// The part of it that the findings are about; `None` if that is all of it.
+    pub incident: Option<Range>,
     pub filters: BTreeMap<Dimension, String>,
     pub requests: u64,
     /// Whether the figures are estimates from a sample of the requests.
@@ -52,7 +64,16 @@ pub struct Finding {
     pub next_step: String,
     /// TOML for our config, where the next step is ours to set.
     pub config: Option<String>,
+    /// The same, one by one.
+    #[serde(default)]
+    pub changes: Vec<Change>,
     pub more_replicas: Helps,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Callers {
+    pub tenant: Name,
+    pub class: Name,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -129,5 +150,14 @@ words! {
         Yes = "yes",
         Partly = "partly",
         No = "no",
+    }
+}
+
+impl Finding {
+    /// The tenant whose work causes it, as against one that suffers from it.
+    pub fn culprit(&self) -> Option<&Name> {
+        use FindingId::*;
+        let is_cause = matches!(self.id, NoisyTenant | HeadOfLine | PrefillInterference | WorkloadShift);
+        self.tenant.as_ref().filter(|_| is_cause && self.severity != Severity::Notice)
     }
 }

@@ -1,9 +1,12 @@
 //! Builds a finding, and gives it its place among the others.
 
+use weir_config::Config;
 use weir_types::{Name, ServiceEventKind};
 
 use super::case::Case;
+use super::change::{Change, as_toml, still_to_make};
 use super::harm::{Pace, Waits};
+use super::material::LOOK_BACK;
 use super::{Finding, FindingId, Helps, Layer, Severity};
 use crate::text::{amount, counted, duration, percent, time};
 
@@ -58,6 +61,7 @@ impl Draft {
             examples: Vec::new(),
             next_step: String::new(),
             config: None,
+            changes: Vec::new(),
             more_replicas: Helps::No,
         };
         Self { rank: Rank::Apart, finding }
@@ -142,7 +146,8 @@ impl Draft {
     /// The last thing that happened to a backend, to the gateway, or that an operator did or noted.
     pub fn shows_last_event(self, case: &Case<'_>, backend: Option<&Name>) -> Self {
         let event = case.material.events.iter().rev().find(|event| {
-            !matches!(event.kind, ServiceEventKind::Seen | ServiceEventKind::Recovered)
+            event.at >= case.material.range.widened(LOOK_BACK).from
+                && !matches!(event.kind, ServiceEventKind::Seen | ServiceEventKind::Recovered)
                 && event.backend.as_ref().zip(backend).is_none_or(|(named, wanted)| named == wanted)
         });
         self.given(event, |draft, event| {
@@ -166,9 +171,30 @@ impl Draft {
         self
     }
 
-    pub fn config(mut self, toml: impl Into<String>) -> Self {
-        self.finding.config = Some(toml.into());
+    /// Advises it, unless it is in force.
+    pub fn change(mut self, change: Change) -> Self {
+        self.finding.changes.push(change);
         self
+    }
+
+    pub fn id(&self) -> FindingId {
+        self.finding.id
+    }
+
+    /// Whether it is neither a cause of slowness nor a symptom.
+    pub fn is_independent(&self) -> bool {
+        matches!(self.rank, Rank::Failures | Rank::Apart)
+    }
+
+    fn finish(self, config: Option<&Config>) -> Finding {
+        let changes = still_to_make(self.finding.changes, config);
+        let steps = changes.iter().map(Change::advice).chain([self.finding.next_step]);
+        Finding {
+            next_step: Vec::from_iter(steps).join(" "),
+            config: as_toml(&changes),
+            changes,
+            ..self.finding
+        }
     }
 }
 
@@ -177,19 +203,7 @@ pub fn requests(weight: f64) -> String {
     counted(weight.round() as u64, "request")
 }
 
-/// A name as a TOML key, with nothing in it that could act in a terminal.
-pub fn toml_key(name: &str) -> String {
-    if !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
-        return name.into();
-    }
-    let spell = |c: char| match c {
-        _ if c.is_alphanumeric() || " -_.:/@".contains(c) => c.to_string(),
-        _ => format!("\\U{:08X}", u32::from(c)),
-    };
-    format!("\"{}\"", name.chars().map(spell).collect::<String>())
-}
-
-pub fn rank(mut drafts: Vec<Draft>) -> Vec<Finding> {
+pub fn rank(mut drafts: Vec<Draft>, config: Option<&Config>) -> Vec<Finding> {
     let causes = drafts.iter().filter(|draft| (Rank::Outage..=Rank::Capacity).contains(&draft.rank));
     let root = causes.min_by_key(|draft| draft.rank).map(|draft| (draft.rank, draft.finding.id));
     if let Some((root_rank, root_id)) = root {
@@ -205,5 +219,5 @@ pub fn rank(mut drafts: Vec<Draft>) -> Vec<Finding> {
         }
     }
     drafts.sort_by_key(|draft| (draft.finding.severity, draft.rank));
-    drafts.into_iter().map(|draft| draft.finding).collect()
+    drafts.into_iter().map(|draft| draft.finish(config)).collect()
 }

@@ -1,37 +1,37 @@
 //! Why it is slow, whether more replicas would help, and what to change.
 //!
-//! A `Case` holds a range's requests and the few measures of harm that the checks share. Each check drafts at most
-//! one finding, and `rank` puts causes above their symptoms.
+//! A `Case` holds a stretch's requests and the few measures of harm that the checks share. Each check drafts at most
+//! one finding, and `rank` puts causes above their symptoms. `remedies` then replays the stretch with each change.
 
 mod batch;
 mod case;
+mod change;
 mod checks;
 mod diagnosis;
 mod draft;
 mod harm;
+mod incident;
+mod material;
 mod onset;
+mod remedies;
 mod render;
 mod rows;
 mod summary;
 
-use std::time::Duration;
-
 use jiff::Timestamp;
-use weir_ledger::{Dimension, Error, Range, Reader, Selection};
+use weir_ledger::{Error, Range, Reader, Selection};
 use weir_types::Record;
 
-use self::case::{Case, Material};
+use self::case::Case;
+pub use self::change::Change;
 pub use self::diagnosis::{
-    Diagnosis, Finding, FindingId, HeavyPhase, Helps, Layer, NotChecked, Severity, Status,
+    Callers, Diagnosis, Finding, FindingId, HeavyPhase, Helps, Layer, NotChecked, Severity, Status,
 };
+use self::draft::Draft;
+use self::material::Source;
+pub use self::remedies::{Advice, Outlook, Remedy, SideEffect, advise, stretch_to_replay};
 
 const DEFAULT_SPAN: &str = "5m";
-/// How far before the range to look for normal traffic, and for requests that were still open in it.
-const LOOK_BACK: Duration = Duration::from_mins(15);
-const MAX_ROWS: u32 = 20_000;
-const MAX_EARLIER_ROWS: u32 = 5000;
-const MAX_SAMPLES: u32 = 10_000;
-const MAX_EVENTS: u32 = 50;
 /// An alert asks again and again, in a process that must stay small, so it reads this much less.
 const BRIEF_THINNING: u32 = 10;
 
@@ -58,7 +58,7 @@ pub fn doctor_briefly(reader: &Reader, open: Vec<Record>, now: Timestamp) -> Res
 fn read_and_diagnose(
     reader: &Reader,
     selection: &Selection,
-    mut open: Vec<Record>,
+    open: Vec<Record>,
     now: Timestamp,
     thinning: u32,
 ) -> Result<Diagnosis, Error> {
@@ -68,48 +68,41 @@ fn read_and_diagnose(
     }
     let asked = selection.range(now)?;
     let range = Range { from: asked.from, to: asked.to.min(now).max(asked.from) };
-    let before = Range { from: range.widened(LOOK_BACK).from, to: range.from };
-    let whole = Range { from: before.from, to: range.to };
+    let source = Source { reader, selection: &selection, open, thinning };
+    let whole = source.read(range)?;
+    let whole = Case::new(&whole);
+    let stretch = incident::find(&whole).map(|range| source.read(range)).transpose()?;
+    let stretch = stretch.as_ref().map(Case::new);
 
-    let mut rows = reader.thinned_rows(whole, &selection, Some(range.from), MAX_ROWS / thinning)?;
-    let sampled = reader.is_sampled(range)? || rows.iter().chain(&open).any(|row| row.weight > 1.0);
-    open.retain(|record| record.arrived_at < range.to);
-    reader.retain_selected(&mut open, &selection)?;
-    rows.append(&mut open);
-    // A plain stable sort would make a copy of the rows.
-    rows.sort_by_cached_key(|row| row.arrived_at);
+    let check = |case: &Case<'_>| Vec::from_iter(checks::ALL.iter().filter_map(|check| check(case)));
+    let config = whole.material.config.as_ref();
+    let mut findings = draft::rank(stretch.as_ref().map(check).unwrap_or_default(), config);
+    let incident = stretch.as_ref().filter(|_| !findings.is_empty());
+    // What goes on all the time, and has no part in slowness, comes after the incident.
+    let mut rest = check(&whole);
+    let is_new = |draft: &Draft| !findings.iter().any(|finding| finding.id == draft.id());
+    rest.retain(|draft| incident.is_none() || draft.is_independent() && is_new(draft));
+    findings.extend(draft::rank(rest, config));
 
-    let mut samples = reader.thinned_samples(range, MAX_SAMPLES / thinning)?;
-    let backend = selection.filters.get(&Dimension::Backend);
-    samples.retain(|sample| backend.is_none_or(|name| sample.backend == name));
-    let material = Material {
-        range,
-        rows,
-        earlier: reader.thinned_rows(before, &selection, None, MAX_EARLIER_ROWS / thinning)?,
-        samples,
-        events: reader.events(whole, backend.map(String::as_str), MAX_EVENTS)?,
-        is_cut_by_retention: reader.has_removed_rows(range),
-        sees_all_load: selection.filters.keys().all(|by| matches!(by, Dimension::Backend | Dimension::Model)),
-    };
-
-    let case = Case::new(&material);
-    let findings = draft::rank(checks::ALL.iter().filter_map(|check| check(&case)).collect());
+    let case = incident.unwrap_or(&whole);
     let last_request_at = reader.span().map(|span| span.to);
-    let (status, verdict) = summary::verdict(&case, &findings, last_request_at);
+    let (status, verdict) = summary::verdict(case, &findings, last_request_at);
+    let chosen = whole.material.chosen();
     Ok(Diagnosis {
         status,
         verdict,
-        phases: summary::heavy_phases(&case, &findings),
+        phases: summary::heavy_phases(case, &findings),
+        harmed: summary::harmed(case, &findings),
+        in_force: summary::in_force(&findings, config),
         findings,
-        not_checked: summary::not_checked(&case),
+        advice: None,
+        not_checked: summary::not_checked(&whole),
         range,
-        filters: selection.filters,
-        requests: material.rows.iter().map(|row| row.weight).sum::<f64>().round() as u64,
-        sampled,
-        estimated_cache: material
-            .rows
-            .iter()
-            .any(|row| row.estimated_cached_tokens.is_some_and(|tokens| tokens > 0)),
+        incident: incident.map(|case| case.material.range),
+        filters: selection.filters.clone(),
+        requests: chosen.iter().map(|row| row.weight).sum::<f64>().round() as u64,
+        sampled: whole.material.is_sampled,
+        estimated_cache: case.rows.0.iter().any(|row| row.estimated_cached_tokens > Some(0)),
         last_request_at,
     })
 }

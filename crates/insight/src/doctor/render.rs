@@ -3,9 +3,10 @@
 use std::fmt::{self, Formatter};
 
 use unicode_width::UnicodeWidthStr;
+use weir_ledger::Range;
 
-use super::{Diagnosis, Finding, Layer};
-use crate::text::{counted, percent, printable, time};
+use super::{Advice, Callers, Diagnosis, Finding, Layer, Outlook, Remedy};
+use crate::text::{counted, duration, or_missing, percent, printable, time};
 
 const WIDTH: usize = 100;
 
@@ -17,6 +18,14 @@ impl fmt::Display for Diagnosis {
         let (from, to) = (time(self.range.from), time(self.range.to));
         let basis = format!("{about}{} from {from} to {to} UTC{filters}", counted(self.requests, "request"));
         writeln!(f, "\n{}{}.", printable(&basis), if self.sampled { ", from a sample" } else { "" })?;
+        if let Some(Range { from, to }) = self.incident {
+            writeln!(
+                f,
+                "The incident ran from {} to {} UTC, and the figures below are of that time.",
+                time(from),
+                time(to)
+            )?;
+        }
         if self.estimated_cache && !self.findings.is_empty() {
             writeln!(
                 f,
@@ -26,6 +35,7 @@ impl fmt::Display for Diagnosis {
         for (number, finding) in (1..).zip(&self.findings) {
             finding.write(f, number)?;
         }
+        self.advice.iter().try_for_each(|advice| advice.write(f, &self.harmed))?;
         if !self.phases.is_empty() {
             writeln!(f, "\nWhere the time goes, and what shortens it")?;
         }
@@ -59,9 +69,7 @@ impl Finding {
             return Ok(());
         }
         paragraph(f, "   Next step:     ", &self.next_step)?;
-        for line in self.config.iter().flat_map(|config| config.lines()) {
-            writeln!(f, "{}", format!("{:22}{}", "", printable(line)).trim_end())?;
-        }
+        config_lines(f, self.config.as_deref(), 22)?;
         writeln!(f, "   More replicas: {}", self.more_replicas)?;
         if !self.examples.is_empty() {
             writeln!(
@@ -72,6 +80,63 @@ impl Finding {
         }
         Ok(())
     }
+}
+
+impl Advice {
+    fn write(&self, f: &mut Formatter<'_>, harmed: &[Callers]) -> fmt::Result {
+        let mut tenants = Vec::from_iter(harmed.iter().map(|callers| callers.tenant.as_str()));
+        tenants.dedup();
+        let who =
+            if tenants.len() > 3 { counted(tenants.len() as u64, "tenant") } else { tenants.join(", ") };
+        writeln!(f, "\nWhat would help {}, from a simulated replay of the incident", printable(&who))?;
+        let Some(recorded) = self.recorded else {
+            return paragraph(
+                f,
+                "   ",
+                &format!("No effect can be predicted: {}.", self.declined.as_deref().unwrap_or("")),
+            );
+        };
+        if self.remedies.is_empty() {
+            writeln!(f, "   No setting that was tried helps, and nor do more replicas.")?;
+        }
+        for (number, remedy) in (1..).zip(&self.remedies) {
+            paragraph(f, &format!("{number}. "), &remedy.text)?;
+            paragraph(f, "   ", &remedy.effect(recorded))?;
+            config_lines(f, remedy.config.as_deref(), 7)?;
+        }
+        Ok(())
+    }
+}
+
+impl Remedy {
+    fn effect(&self, recorded: Outlook) -> String {
+        let share = |outlook: Outlook| format!("{:.0}%", 100.0 * outlook.within_objective_share);
+        let [before, after] =
+            [recorded, self.predicted].map(|it| (share(it), or_missing(it.p95_total_ms, duration)));
+        let mut text = match before.0 == after.0 {
+            true => format!("Requests within objective stay at {}", before.0),
+            false => format!("Requests within objective go from {} to about {}", before.0, after.0),
+        };
+        text += &format!(", and their p95 goes from {} to about {}.", before.1, after.1);
+        match &self.side_effect {
+            Some(cost) if cost.unanswered_share >= 0.01 => {
+                text + &format!(
+                    " {} more of {}'s requests go unanswered.",
+                    percent(cost.unanswered_share),
+                    cost.tenant
+                )
+            }
+            Some(cost) if cost.finishes_later_ms >= 1e3 => {
+                text + &format!(" {} finishes {} later.", cost.tenant, duration(cost.finishes_later_ms))
+            }
+            _ => text,
+        }
+    }
+}
+
+fn config_lines(f: &mut Formatter<'_>, config: Option<&str>, indent: usize) -> fmt::Result {
+    let mut lines = config.into_iter().flat_map(str::lines);
+    lines.try_for_each(|line| writeln!(f, "{}", format!("{:indent$}{}", "", printable(line)).trim_end()))
 }
 
 /// Wraps `text`, and indents its later lines as far as `lead` reaches.

@@ -159,8 +159,7 @@ pub fn slot_ms(row: &Record) -> f64 {
 
 /// Those that the engine had to read. Where it did not say what it had cached, our estimate stands in.
 pub fn prompt_tokens(row: &Record) -> f64 {
-    let cached = row.cached_tokens.or(row.estimated_cached_tokens);
-    row.prompt_tokens.unwrap_or(0).saturating_sub(cached.unwrap_or(0)).into()
+    (row.prompt_tokens.unwrap_or(0) - row.likely_cached_tokens()).into()
 }
 
 pub fn output_tokens(row: &Record) -> f64 {

@@ -1,16 +1,18 @@
 //! What is said beside the findings: the verdict, where the time goes, and what could not be checked.
 
 use jiff::Timestamp;
+use weir_config::Config;
 use weir_types::{EngineSample, Name, Phase, Reason, Record};
 
 use super::case::Case;
 use super::draft::requests;
-use super::harm::has_failed;
+use super::harm::{FEWEST_ROWS, MATERIAL_MS, has_failed, was_refused_for_room};
 use super::onset::FEWEST_PERIOD_ROWS;
 use super::rows::{Rows, backend, ratio, slot_ms, wait_ms};
-use super::{Finding, FindingId, HeavyPhase, Helps, NotChecked, Status};
+use super::{Callers, Change, Finding, FindingId, HeavyPhase, Helps, NotChecked, Status};
 use crate::text::{duration, time};
 
+const MAX_HARMED: usize = 100;
 const HEAVY_SHARE: f64 = 0.2;
 /// Someone whose requests take this long asks why, even when nothing is wrong.
 const LONG_MS: f64 = 10_000.0;
@@ -29,12 +31,12 @@ pub fn verdict(
         let doubt = if first.hypothesis { " (a hypothesis)" } else { "" };
         return (Status::Findings, format!("{}{doubt}; more replicas {replicas}.", first.title));
     }
-    let all = Rows(case.material.rows.iter().collect());
-    let rejected = requests(all.requests() - case.rows.requests());
+    let all = Rows(case.material.chosen().iter().collect());
+    let rejected = requests(all.requests() - case.chosen.requests());
     let has_paused = all.only(|row| row.reason == Some(Reason::Paused)).len() > 0;
     let fate =
         if has_paused { "came from a paused tenant or were invalid" } else { "could not be served as sent" };
-    let Some(p95_wait_ms) = case.rows.quantile(0.95, wait_ms) else {
+    let Some(p95_wait_ms) = case.chosen.quantile(0.95, wait_ms) else {
         let why = match last_request_at {
             _ if all.len() > 0 => {
                 format!("this range has only {rejected} that {fate}; see `tokenweir report --by reason`")
@@ -50,8 +52,8 @@ pub fn verdict(
         };
         return (Status::NoData, format!("No data: {why}."));
     };
-    let failed = case.rows.only(has_failed);
-    if failed.len() == case.rows.len() {
+    let failed = case.chosen.only(has_failed);
+    if failed.len() == case.chosen.len() {
         let failed = requests(failed.requests());
         let verdict =
             format!("No data: this range has only {failed} that failed; see `tokenweir report --by reason`.");
@@ -59,10 +61,10 @@ pub fn verdict(
     }
     let mut sentence = format!(
         "Nothing to manage: the p95 wait over {} was {}, so this service needs no queue management",
-        requests(case.rows.requests()),
+        requests(case.chosen.requests()),
         duration(p95_wait_ms)
     );
-    if let Some(own_ms) = case.rows.quantile(0.95, slot_ms).filter(|ms| *ms >= LONG_MS) {
+    if let Some(own_ms) = case.chosen.quantile(0.95, slot_ms).filter(|ms| *ms >= LONG_MS) {
         sentence += &format!(
             ", and more replicas would not shorten its long requests ({} of their own work at p95)",
             duration(own_ms)
@@ -71,7 +73,7 @@ pub fn verdict(
     if failed.len() > 0 {
         sentence += &format!("; {} failed (see `tokenweir report --by reason`)", requests(failed.requests()));
     }
-    if case.rows.share_of(&all) < 0.9 {
+    if case.chosen.share_of(&all) < 0.9 {
         sentence += &format!("; another {rejected} {fate} (see `tokenweir report --by reason`)");
     }
     (Status::Healthy, sentence + ".")
@@ -79,14 +81,15 @@ pub fn verdict(
 
 pub fn heavy_phases(case: &Case<'_>, findings: &[Finding]) -> Vec<HeavyPhase> {
     // The time spent trying to connect is booked as the engine's, and none of the remedies would shorten it.
-    let rows = case.rows.only(|row| row.reason != Some(Reason::ConnectFailed));
+    let rows = case.chosen.only(|row| row.reason != Some(Reason::ConnectFailed));
     let total_ms = rows.sum(|row| row.total_ms);
     let share = |of: &dyn Fn(&Record) -> f64| ratio(rows.sum(of), total_ms);
     let unseen_decode = share(&|row| {
         if row.streamed || row.phases.decode_ms < LONG_MS / 2.0 { 0.0 } else { row.phases.decode_ms }
     });
-    let has_outage =
-        findings.iter().any(|finding| matches!(&*finding.variant, "no_backend" | "silent_engine"));
+    let has_outage = findings
+        .iter()
+        .any(|finding| matches!(&*finding.variant, "no_backend" | "silent_engine" | "replica_down"));
     let remedy = |phase| match phase {
         Phase::Receive => "smaller request bodies, or a faster link from the client",
         Phase::Prepare => "smaller request bodies, or more CPU for the gateway",
@@ -109,6 +112,34 @@ pub fn heavy_phases(case: &Case<'_>, findings: &[Finding]) -> Vec<HeavyPhase> {
     let mut heavy: Vec<_> = phases.into_iter().filter(|phase| phase.share > HEAVY_SHARE).collect();
     heavy.sort_by(|a, b| b.share.total_cmp(&a.share));
     heavy
+}
+
+/// Those that lost half a second a request or more. A culprit counts only if it is alone.
+pub fn harmed(case: &Case<'_>, findings: &[Finding]) -> Vec<Callers> {
+    let lost_ms = |row: &Record| {
+        wait_ms(row) + case.unloaded.lost_ms(row) + if was_refused_for_room(row) { LONG_MS } else { 0.0 }
+    };
+    let groups = case.chosen.by(|row| Some(Callers { tenant: row.tenant.clone(), class: row.class.clone() }));
+    let losses = groups.into_iter().filter(|(_, rows)| rows.len() >= FEWEST_ROWS && case.harm().is_some());
+    let mut losses: Vec<_> = losses.map(|(callers, rows)| (callers, rows.mean(lost_ms))).collect();
+    losses.retain(|(_, ms)| *ms >= MATERIAL_MS / 2.0);
+    let culprit = findings.iter().find_map(Finding::culprit);
+    if losses.iter().any(|(callers, _)| Some(&callers.tenant) != culprit) {
+        losses.retain(|(callers, _)| Some(&callers.tenant) != culprit);
+    }
+    // A lower class is meant to wait for a higher one.
+    let highest = losses.iter().map(|(callers, _)| case.priority(&callers.class)).max();
+    losses.retain(|(callers, _)| Some(case.priority(&callers.class)) == highest);
+    losses.sort_by(|a, b| b.1.total_cmp(&a.1));
+    losses.into_iter().take(MAX_HARMED).map(|(callers, _)| callers).collect()
+}
+
+/// Of the changes that a replay tries beside the findings' own.
+pub fn in_force(findings: &[Finding], config: Option<&Config>) -> Vec<Change> {
+    let demoted =
+        findings.iter().find_map(Finding::culprit).map(|it| Change::BatchClass { tenant: it.clone() });
+    let changes = demoted.into_iter().chain([Change::StopObserving]);
+    changes.filter(|change| config.is_some_and(|config| change.is_in_force(config))).collect()
 }
 
 pub fn not_checked(case: &Case<'_>) -> Vec<NotChecked> {

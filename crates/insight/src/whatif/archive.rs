@@ -1,7 +1,6 @@
 //! Reads a recording through the questions that a ledger and a gateway's admin port both answer.
 
 use std::collections::HashSet;
-use std::path::Path;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -29,24 +28,23 @@ pub trait Archive {
     fn events(&self, range: Range) -> Result<Vec<ServiceEvent>, Self::Error>;
 }
 
-/// A data directory. It is opened for each question, so that a long read does not hold up its writer.
-impl Archive for &Path {
+impl Archive for Reader {
     type Error = Error;
 
     fn report(&self, query: &ReportQuery) -> Result<Report, Error> {
-        report(&Reader::open(self)?, query, Timestamp::now())
+        report(self, query, Timestamp::now())
     }
 
     fn requests(&self, query: &ListQuery) -> Result<Vec<Record>, Error> {
-        Reader::open(self)?.list(query, Timestamp::now())
+        self.list(query, Timestamp::now())
     }
 
     fn samples(&self, range: Range) -> Result<History, Error> {
-        History::read(&Reader::open(self)?, range)
+        History::read(self, range)
     }
 
     fn events(&self, range: Range) -> Result<Vec<ServiceEvent>, Error> {
-        Reader::open(self)?.events(range, None, PAGE_EVENTS)
+        Reader::events(self, range, None, PAGE_EVENTS)
     }
 }
 
@@ -59,6 +57,16 @@ impl From<Problem> for Error {
 impl Recording {
     /// A range with no start is the last hour that the ledger has.
     pub fn read<A: Archive>(archive: &A, selection: &Selection, now: Timestamp) -> Result<Self, A::Error> {
+        Self::read_start(archive, selection, now, None)
+    }
+
+    /// With `most_requests`, a range that has more is cut short, where it would otherwise be refused.
+    pub fn read_start<A: Archive>(
+        archive: &A,
+        selection: &Selection,
+        now: Timestamp,
+        most_requests: Option<u32>,
+    ) -> Result<Self, A::Error> {
         let mut range = selection.range(now).map_err(|error| Problem::BadRange(error.to_string()))?;
         let within = |range: Range| Selection {
             filters: selection.filters.clone(),
@@ -75,7 +83,11 @@ impl Recording {
             };
         }
         let summary = archive.report(&ReportQuery { selection: within(range), ..ReportQuery::default() })?;
-        if summary.total.requests > MAX_REQUESTS as u64 {
+        if let Some(most) = most_requests.filter(|most| summary.total.requests > u64::from(*most)) {
+            let Range { from, to } = summary.basis.range;
+            let length = to.duration_since(from).mul_f64(f64::from(most) / summary.total.requests as f64);
+            range = Range { from, to: from.checked_add(length).unwrap_or(to) };
+        } else if summary.total.requests > MAX_REQUESTS as u64 {
             return Err(Problem::TooManyRequests(summary.total.requests).into());
         }
 

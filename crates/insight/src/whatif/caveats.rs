@@ -74,17 +74,16 @@ pub(super) fn of_recording(recording: &Recording) -> Vec<String> {
             counted(recording.dropped_rows, "row")
         ));
     }
-    let cached: f64 = rows.iter().map(|row| f64::from(row.cached_tokens)).sum();
+    let cached = rows.iter().filter(|row| row.session.is_none() || row.is_first_turn);
+    let cached: f64 = cached.map(|row| f64::from(row.cached_tokens)).sum();
     if cached > NOTABLE_HIT_RATE * rows.iter().map(|row| f64::from(row.prompt_tokens)).sum::<f64>() {
-        notes.push("Prompts are taken to be as well cached as they were. With more traffic they may be evicted sooner.".into());
-    } else if let Some(rate) = engines
-        .mean_prefix_hit_rate
-        .filter(|&rate| rate > NOTABLE_HIT_RATE && !recording.reports_cached_tokens)
-    {
-        notes.push(format!(
-            "The prefix cache hit {}, but the engine does not say for which requests, so the cost of a prompt token is an average.",
-            percent(rate)
-        ));
+        notes.push("Outside sessions, prompts are taken to be as well cached as they were. With more traffic they may be evicted sooner.".into());
+    }
+    let is_hit_often = engines.mean_prefix_hit_rate.is_some_and(|rate| rate > NOTABLE_HIT_RATE);
+    if is_hit_often && !recording.reports_cached_tokens {
+        notes.push(
+            "The engine does not say which prompts it had cached, so that is the gateway's estimate.".into(),
+        );
     }
     notes
 }

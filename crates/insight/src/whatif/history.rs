@@ -7,6 +7,7 @@ use weir_config::Config;
 use weir_types::{ServiceEvent, ServiceEventKind};
 
 use super::recording::{Recording, weight};
+use crate::settings::settings_in_force;
 use crate::text::time;
 
 /// What llama.cpp, SGLang and TGI call the most sequences that they run at once.
@@ -63,26 +64,4 @@ impl Recording {
                 .push(format!("{what} changed at {} UTC, so choose a range on one side of that.", time(at)));
         }
     }
-}
-
-/// The gateway's whole settings from each change on, whether a config or an operator made it.
-fn settings_in_force(events: &[&ServiceEvent]) -> Vec<(Timestamp, BTreeMap<String, String>)> {
-    let mut history: Vec<(Timestamp, BTreeMap<String, String>)> = Vec::new();
-    for event in events {
-        let settings = match (event.kind, history.last()) {
-            (ServiceEventKind::Config, _) => event.settings.clone(),
-            // It holds only the keys that it changed, with no value for one that it unset.
-            (ServiceEventKind::Action, Some((_, before))) => {
-                let mut settings = before.clone();
-                settings.extend(event.settings.clone());
-                settings.retain(|_, value| !value.is_empty());
-                settings
-            }
-            _ => continue,
-        };
-        if history.last().is_none_or(|(_, before)| *before != settings) {
-            history.push((event.at, settings));
-        }
-    }
-    history
 }

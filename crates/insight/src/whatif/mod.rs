@@ -10,8 +10,10 @@ mod history;
 mod play;
 mod recording;
 mod render;
+mod sessions;
 mod sizing;
 mod traffic;
+mod trial;
 
 use std::collections::BTreeMap;
 
@@ -30,6 +32,7 @@ pub use self::recording::{EngineFacts, Recording};
 use self::sizing::Averages;
 pub use self::sizing::{LittlesLaw, MAX_REPLICAS, Sizing, Trial};
 use self::traffic::Traffic;
+pub(crate) use self::trial::{Experience, Replay};
 use crate::text::{count, counted};
 
 /// In one replay, which holds them all in memory.

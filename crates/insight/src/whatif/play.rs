@@ -1,6 +1,6 @@
 //! Plays traffic through the real scheduler, in front of modelled engines.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 use weir_config::{Backend, Config};
@@ -50,9 +50,9 @@ impl Stage<'_> {
         let (mut rows, mut backlog, mut rejected) = (Vec::new(), 0.0, 0);
         for seed in 0..runs as usize {
             let offers = self.traffic.multiplied(load, seed as u64);
-            let run = self.run(&offers, replicas as usize, seed);
+            let run;
+            (run, rejected) = self.run(&offers, replicas as usize, seed);
             backlog += backlog_seconds(&run, self.traffic.seconds);
-            rejected = offers.len() - run.len();
             rows.extend(run);
         }
         let seconds = self.traffic.seconds * runs;
@@ -78,20 +78,26 @@ impl Stage<'_> {
         }
         let p95s = (0..SPREAD_RUNS).filter_map(|seed| {
             let offers = self.traffic.redrawn(seed).multiplied(load, seed);
-            let run = self.run(&offers, replicas as usize, seed as usize);
+            let (run, _) = self.run(&offers, replicas as usize, seed as usize);
             let whole = run.iter().filter(|row| row.outcome.is_whole());
             percentiles(whole.map(|row| (row.total() * 1e3, 1.0)), [0.95]).map(|[p95]| (p95, 1.0))
         });
         percentiles(p95s, [0.0, 1.0])
     }
 
-    fn run(&self, offers: &[Offer], replicas: usize, seed: usize) -> Vec<Row> {
-        let requests = offers.iter().map(|offer| {
+    /// Also gives how many were too long for the engine.
+    fn run(&self, offers: &[Offer], replicas: usize, seed: usize) -> (Vec<Row>, usize) {
+        let mut last_turns = HashMap::new();
+        let requests = offers.iter().enumerate().map(|(place, offer)| {
+            let before = offer.turn.and_then(|turn| last_turns.insert(turn.session, place).zip(turn.pause));
             let Placement { tenant, class } = &self.placements[offer.caller];
             let streamed = self.traffic.callers[offer.caller].streamed && offer.job.output_tokens > 0;
             Request {
                 streamed,
                 leaves_after: offer.leaves_after,
+                follows: before.map(|(place, _)| place),
+                pause: before.map(|(_, pause)| pause).unwrap_or_default(),
+                calls_tool: offer.row.is_some_and(|row| self.recorded[row].calls_tool),
                 ..Request::new(offer.job.clone(), tenant, class)
             }
         });
@@ -117,8 +123,13 @@ impl Stage<'_> {
                 row.ttft = row.ttft.map(|ttft| ttft + recorded.intake);
                 row.delivery = if recorded.outcome == Outcome::ClientGone { 0.0 } else { recorded.delivery };
             }
-            Some(row)
+            Some((row, offer.turn.is_some()))
         });
-        rows.collect()
+        let rows: Vec<_> = rows.collect();
+        let rejected = offers.len().saturating_sub(rows.len());
+        // Sessions that were held up run on past the range, with ever less company.
+        let in_range =
+            rows.into_iter().filter(|(row, is_turn)| !is_turn || row.arrival <= self.traffic.seconds);
+        (in_range.map(|(row, _)| row).collect(), rejected)
     }
 }

@@ -32,6 +32,12 @@ pub(super) struct Row {
     pub held_by: Option<HeldBy>,
     pub prompt_tokens: u32,
     pub cached_tokens: u32,
+    /// Its place among the recording's sessions.
+    pub session: Option<usize>,
+    pub is_first_turn: bool,
+    /// What an unlimited cache would have had of its prompt.
+    pub repeated_tokens: u32,
+    pub calls_tool: bool,
     pub output_tokens: u32,
     /// Receiving and preparing, which no replay changes.
     pub intake: f64,
@@ -62,7 +68,13 @@ impl Row {
                 && !record.first_token_late,
             held_by: record.held_by,
             prompt_tokens,
-            cached_tokens: record.cached_tokens.unwrap_or(0).min(prompt_tokens),
+            cached_tokens: record.likely_cached_tokens(),
+            session: None,
+            is_first_turn: record.turn == Some(1),
+            repeated_tokens: record
+                .likely_cached_tokens()
+                .saturating_add(record.recomputed_tokens.unwrap_or(0)),
+            calls_tool: matches!(record.finish_reason.as_deref(), Some("tool_calls" | "tool_use")),
             output_tokens: record.output_tokens,
             intake: (phases.receive_ms + phases.prepare_ms) / 1e3,
             queue: phases.queue_ms / 1e3,
@@ -114,6 +126,7 @@ pub struct Recording {
     pub(super) reports_cached_tokens: bool,
     pub(super) dropped_rows: u64,
     caller_places: HashMap<Caller, usize>,
+    session_places: HashMap<Name, usize>,
 }
 
 impl Recording {
@@ -131,6 +144,7 @@ impl Recording {
             reports_cached_tokens: false,
             dropped_rows: 0,
             caller_places: HashMap::new(),
+            session_places: HashMap::new(),
         }
     }
 
@@ -158,7 +172,9 @@ impl Recording {
         });
         self.retries += if record.attempt > 0 { record.weight } else { 0.0 };
         self.reports_cached_tokens |= record.cached_tokens.is_some();
-        self.rows.push(Row { caller, backend, ..row });
+        let sessions = self.session_places.len();
+        let session = record.session.clone().map(|name| *self.session_places.entry(name).or_insert(sessions));
+        self.rows.push(Row { caller, backend, session, ..row });
     }
 
     /// The most backends that were in use at once. One that is replaced, as a pod is, comes back under another name.

@@ -159,6 +159,9 @@ impl Display for Limit {
         let (value, peak) = (self.value.map_or("no limit".into(), count), or_missing(self.peak, count));
         match self.source {
             LimitSource::Given => write!(f, "{value}"),
+            LimitSource::Fitted => {
+                write!(f, "{value}, fitted; the engine reports less, so prompts may share blocks")
+            }
             LimitSource::Reached => write!(f, "{value}, which the range reached"),
             LimitSource::Reported => {
                 write!(f, "{value}, as the engine reports; the range had up to {peak} in flight")

@@ -1,6 +1,7 @@
 //! The load that was offered, and that load multiplied.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -8,11 +9,14 @@ use weir_sim::{CommonPrefix, Job};
 use weir_types::{Moment, Name, Outcome, Route};
 
 use super::recording::{Caller, Recording, Row};
+use super::sessions::{self, LAST_COMMON_BLOCK, Turn};
 
 /// A copy of the traffic is turned round within windows of at most this, which keeps both bursts and slow tides.
 const WINDOW_SECONDS: f64 = 300.0;
 /// The ledger samples within one flush, so that is how near a row is to the requests that it stands for.
 const SAMPLE_SPREAD_SECONDS: f64 = 0.2;
+/// A copy of a session starts up to this share of a window later.
+const SESSION_SHIFT_SHARE: f64 = 0.1;
 const BORROWING_TRIES: usize = 50;
 /// A request is drawn again from this many on either side, so that a spell of long ones stays one.
 const NEIGHBOURS: usize = 25;
@@ -26,6 +30,7 @@ pub(super) struct Offer {
     pub row: Option<usize>,
     /// Whether it only stands in for a request that sampling left out.
     pub is_stand_in: bool,
+    pub turn: Option<Turn>,
 }
 
 impl Offer {
@@ -66,6 +71,7 @@ impl Traffic {
             leaves_after: None,
             row: None,
             is_stand_in: false,
+            turn: None,
         };
         let callers = vec![caller(Route::Chat), caller(Route::Embeddings)];
         Self::new(jobs.into_iter().map(offer).collect(), callers, new_prompt_tokens)
@@ -99,12 +105,15 @@ impl Traffic {
                     leaves_after,
                     row: Some(place),
                     is_stand_in: copy > 0,
+                    turn: None,
                 });
                 new_prompt_tokens += f64::from(row.prompt_tokens - cached_tokens);
             }
             owed = owed.fract();
         }
-        Self::new(offers, callers.clone(), new_prompt_tokens)
+        let mut traffic = Self::new(offers, callers.clone(), new_prompt_tokens);
+        let read_again = sessions::link(&mut traffic.offers, rows);
+        Self { new_prompt_tokens: (new_prompt_tokens - read_again).max(0.0), ..traffic }
     }
 
     fn new(mut offers: Vec<Offer>, callers: Vec<Caller>, new_prompt_tokens: f64) -> Self {
@@ -136,23 +145,46 @@ impl Traffic {
         let mut random = Rng::with_seed(seed);
         let window = self.seconds / (self.seconds / WINDOW_SECONDS).ceil();
         let mut offers = Vec::with_capacity((self.offers.len() as f64 * load) as usize);
+        // A session is kept or left out whole.
+        let (mut units, mut of_session) = (0, HashMap::new());
+        let mut next_unit = || (units, units += 1).0;
+        let unit = |offer: &Offer| match offer.turn {
+            Some(turn) => *of_session.entry(turn.session).or_insert_with(&mut next_unit),
+            None => next_unit(),
+        };
+        let unit_of: Vec<usize> = self.offers.iter().map(unit).collect();
         for copy in 0..load.ceil() as u64 {
             let kept_share = (load - copy as f64).min(1.0);
             let turn = if copy == 0 { 0.0 } else { window * random.f64() };
             let salt = random.u64(..);
-            let mut kept = vec![true; self.offers.len()];
-            kept[(self.offers.len() as f64 * kept_share).round() as usize..].fill(false);
+            let mut kept = vec![true; units];
+            kept[(units as f64 * kept_share).round() as usize..].fill(false);
             random.shuffle(&mut kept);
-            for (offer, _) in self.offers.iter().zip(kept).filter(|(_, kept)| *kept) {
+            let mut salted: HashMap<*const [u64], Arc<[u64]>> = HashMap::new();
+            for (offer, _) in self.offers.iter().zip(&unit_of).filter(|(_, unit)| kept[**unit]) {
                 let mut offer = offer.clone();
-                if copy > 0 {
-                    let at = offer.job.arrival.seconds();
-                    offer.job.arrival =
-                        Moment::from_seconds(at - at % window + (at % window + turn) % window);
+                let at = offer.job.arrival.seconds();
+                match &mut offer.turn {
+                    _ if copy == 0 => {}
+                    // Its turns must keep their order.
+                    Some(turn) => {
+                        turn.session ^= salt;
+                        let shift = SESSION_SHIFT_SHARE * window * Rng::with_seed(turn.session).f64();
+                        offer.job.arrival = Moment::from_seconds(at + shift);
+                    }
+                    None => {
+                        offer.job.arrival =
+                            Moment::from_seconds(at - at % window + (at % window + turn) % window)
+                    }
                 }
                 // Other callers have other conversations.
                 if copy > 0 && offer.has_own_prefix() {
-                    offer.job.prefix.blocks = offer.job.prefix.blocks.iter().map(|id| id ^ salt).collect();
+                    let is_common = |id: u64| offer.turn.is_some() && id <= LAST_COMMON_BLOCK;
+                    let blocks = &offer.job.prefix.blocks;
+                    let other =
+                        || blocks.iter().map(|&id| if is_common(id) { id } else { id ^ salt }).collect();
+                    offer.job.prefix.blocks =
+                        Arc::clone(salted.entry(Arc::as_ptr(blocks)).or_insert_with(other));
                 }
                 offers.push(offer);
             }

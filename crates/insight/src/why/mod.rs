@@ -75,6 +75,8 @@ impl Why {
             explanation: words::waiting(&record)
                 .into_iter()
                 .chain(words::blame(&record))
+                .chain(words::slowing(&record))
+                .chain(words::decode_blame(&record))
                 .chain(words::eviction(&record))
                 .collect(),
             marked_phases: Phase::ALL.into_iter().filter(is_marked).collect(),

@@ -9,7 +9,7 @@ use crate::text::percent;
 const SHOWN: &str = "id uid arrived_at tenant key class session turn route streamed model requested_model max_tokens \
     outcome reason finish_reason status within_objective prompt_tokens output_tokens cached_tokens \
     estimated_cached_tokens recomputed_tokens reasoning_tokens tokens_source cost cost_source total_ms split_source \
-    ttft_ms tpot_ms max_gap_ms held_by place_in_line cache degraded";
+    engine_wait_known decode_lost_ms ttft_ms tpot_ms max_gap_ms held_by place_in_line cache degraded";
 
 /// Other tenants are one share, with no names, counts or sizes.
 pub fn for_its_caller(record: &Record) -> Value {
@@ -26,7 +26,12 @@ pub fn for_its_caller(record: &Record) -> Value {
             percent(own)
         )
     });
-    let explanation: Vec<_> = waiting.into_iter().chain(blame).chain(words::eviction(record)).collect();
+    let explanation: Vec<_> = waiting
+        .into_iter()
+        .chain(blame)
+        .chain(words::slowing(record))
+        .chain(words::eviction(record))
+        .collect();
     shown.insert("own_tenant_share".into(), json!(own_share));
     shown.insert("ending".into(), json!(words::ending(record)));
     shown.insert("explanation".into(), json!(explanation));

@@ -51,6 +51,11 @@ impl Why {
         let mut start_ms = 0.0;
         for phase in Phase::ALL {
             let ms = record.phases.get(phase);
+            if phase == Phase::EngineWait && record.engine_wait_known == Some(false) {
+                start_ms += ms;
+                table.row([format!("  {phase}"), "unknown".into()]);
+                continue;
+            }
             let (start, end) = (column(start_ms), column(start_ms + ms));
             start_ms += ms;
             let bar =
@@ -67,6 +72,12 @@ impl Why {
         write!(f, "\n{table}")?;
         if Phase::ALL.into_iter().any(|phase| is_estimated(record, phase) && record.phases.get(phase) > 0.0) {
             writeln!(f, "  ~ estimated: the engine did not report how its time was split")?;
+        }
+        if record.engine_wait_known == Some(false) {
+            writeln!(
+                f,
+                "  With no stream and no metrics, a wait in the engine may hide in prefill and decode."
+            )?;
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use crate::text::{count, counted, duration, percent};
 
 /// A wait that is shorter, and also a smaller share of the total, is not worth a sentence.
 const NOTABLE_WAIT_MS: f64 = 100.0;
+const NOTABLE_LOST_SHARE: f64 = 0.2;
 const NOTABLE_WAIT_SHARE: f64 = 0.05;
 
 pub fn ending(record: &Record) -> String {
@@ -146,11 +147,31 @@ pub fn waiting(record: &Record) -> Option<String> {
     Some(format!("{} of {} {verb} spent waiting{place}.", duration(waited_ms), duration(record.total_ms)))
 }
 
+pub fn slowing(record: &Record) -> Option<String> {
+    let decode_ms = record.phases.decode_ms;
+    let lost_ms =
+        record.decode_lost_ms.filter(|ms| *ms >= NOTABLE_WAIT_MS && *ms >= NOTABLE_LOST_SHARE * decode_ms)?;
+    Some(format!(
+        "Decoding took {}, an estimated {} longer than it would have alone.",
+        duration(decode_ms),
+        duration(lost_ms)
+    ))
+}
+
 pub fn blame(record: &Record) -> Option<String> {
     waited_ms(record)?;
-    let (first, rest) = record.blame.split_first()?;
+    shares(record, &record.blame, "the engine's work in that time was for")
+}
+
+pub fn decode_blame(record: &Record) -> Option<String> {
+    slowing(record)?;
+    shares(record, &record.decode_blame, "that delay came from")
+}
+
+fn shares(record: &Record, blame: &[weir_types::Blame], what: &str) -> Option<String> {
+    let (first, rest) = blame.split_first()?;
     let mut sentence = format!(
-        "{} of the engine's work in that time was for {}tenant {}: {} of about {} prompt tokens.",
+        "{} of {what} {}tenant {}: {} of about {} prompt tokens.",
         percent(first.share),
         if first.tenant == record.tenant { "its own " } else { "" },
         first.tenant,

@@ -119,6 +119,19 @@ fn a_flapping_fault_keeps_the_quiet_period_and_fires_again_after_it() {
 }
 
 #[test]
+fn an_alert_that_the_quiet_period_holds_back_is_listed_with_its_worst_value() {
+    let mut rig = Rig::new("");
+    assert_eq!(rig.failing(3, Outcome::Timeout, 2).len() + rig.calm(3).len(), 2);
+    assert!(rig.failing(4, Outcome::Timeout, 1).is_empty() && rig.failing(2, Outcome::Timeout, 4).is_empty());
+    for state in [State::Firing, State::Resolved] {
+        let held = only(rig.watch.held_back().cloned().collect());
+        assert_eq!((held.state, held.held_back_by.as_deref()), (state, Some("quiet")));
+        assert_eq!((held.figures.unwrap().worst, held.started_at.as_second()), (1.0, 60));
+        assert!(rig.calm(3).is_empty());
+    }
+}
+
+#[test]
 fn thin_traffic_is_judged_once_there_is_enough_and_silence_is_no_recovery() {
     let mut rig = Rig::new("");
     let mut fail = |windows| rig.run(windows, 1, |_, record| record.outcome = Some(Outcome::UpstreamError));

@@ -9,9 +9,11 @@ use weir_insight::compare::{
     CompareQuery, Comparison, Measure, ShareKind, Side, Trait, Verdict, WarningKind, compare,
 };
 use weir_ledger::{Ledger, LengthEdges, Options, Range, Reader};
-use weir_types::{Outcome, Record, ServiceEvent, ServiceEventKind};
+use weir_sim::{Fault, FaultKind, Profile, Workload};
+use weir_types::{Moment, Outcome, Record, ServiceEvent, ServiceEventKind};
 
 use crate::incident::{at, chat};
+use crate::simulated::{arrivals, records, scenario};
 
 const SECONDS: u64 = 600;
 
@@ -316,5 +318,27 @@ fn thinning_keeps_the_count_of_requests() {
     assert!(
         basis.sampled && (95..=105).contains(&rows) && (requests - 1200.0).abs() < 60.0,
         "{rows} {requests}"
+    );
+}
+
+#[test]
+fn a_busy_engine_that_is_a_fifth_slower_is_told_from_one_that_has_more_to_do() {
+    let play = |per_second: f64, slowness: f64, seed: u64| {
+        let jobs = arrivals(Workload::Chat, per_second, SECONDS as f64 / 2.0, seed);
+        let mut scenario = scenario(&[Profile { noise: 0.1, ..Profile::A100 }], jobs, seed);
+        scenario.faults =
+            vec![Fault { at: Moment::START, engine: 0, kind: FaultKind::Speed(slowness.recip()) }];
+        records(&scenario)
+    };
+    let before = play(7.0, 1.0, 1);
+    let slower = compared(&before, &play(7.0, 1.2, 2));
+    assert_eq!((slower.verdict, slower.engine.verdict), (Verdict::Worse, Verdict::Worse), "{slower}");
+    assert!((slower.engine.change.unwrap() - 0.2).abs() <= 0.05, "{slower}");
+    assert!(slower.headline.starts_with("The engine is slower: the same work takes "));
+    let busier = compared(&before, &play(9.0, 1.0, 3));
+    assert_eq!(
+        (busier.engine.verdict, busier.workload.matches),
+        (Verdict::NoClearDifference, false),
+        "{busier}"
     );
 }

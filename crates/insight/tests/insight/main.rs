@@ -6,6 +6,7 @@ mod cached_tokens;
 mod compare;
 mod doctor;
 mod incident;
+mod remedies;
 mod report;
 mod simulated;
 mod staged;

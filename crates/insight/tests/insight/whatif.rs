@@ -194,7 +194,12 @@ fn slots_and_config_are_read_from_behind_a_page_of_other_events() {
     });
     events.into_iter().chain(flapping).for_each(|event| ledger.submit_event(event));
     ledger.close();
-    let read = Recording::read(&directory.path(), &Selection::default(), Timestamp::now()).unwrap();
+    let read = Recording::read(
+        &weir_ledger::Reader::open(directory.path()).unwrap(),
+        &Selection::default(),
+        Timestamp::now(),
+    )
+    .unwrap();
     assert_eq!(read.engines.slots, Some(24));
     assert_eq!(read.config.unwrap().classes, light.config.classes);
 }
@@ -357,7 +362,12 @@ fn what_cannot_be_replayed_says_why() {
 fn a_ledger_gives_the_same_fit_as_the_records_that_went_into_it() {
     let (directory, records) = (tempfile::tempdir().unwrap(), records(&on(ENGINE, 6.0)));
     write_ledger(directory.path(), records.clone());
-    let read = Recording::read(&directory.path(), &Selection::default(), Timestamp::now()).unwrap();
+    let read = Recording::read(
+        &weir_ledger::Reader::open(directory.path()).unwrap(),
+        &Selection::default(),
+        Timestamp::now(),
+    )
+    .unwrap();
     let answer = whatif(Subject::Ledger(&read, None), &Question::default()).unwrap();
     assert_eq!(answer.fit.as_ref().unwrap().requests, records.len() as u64);
     assert!((answer.engine.step_ms / 20.0 - 1.0).abs() < 0.05, "{answer}");
@@ -372,7 +382,38 @@ fn requests_that_share_an_instant_at_the_end_of_a_page_are_read_once_each() {
         ids.push(record.uid.parse::<u64>().unwrap());
         Ok(())
     };
-    each_record(&directory.path(), &Selection::default(), visit).unwrap();
+    each_record(&weir_ledger::Reader::open(directory.path()).unwrap(), &Selection::default(), visit).unwrap();
     ids.sort_unstable();
     assert!(ids.into_iter().eq(0..10_050));
+}
+
+#[test]
+fn agents_that_thrash_one_cache_are_predicted_on_two() {
+    const SECONDS: f64 = 200.0;
+    let engine = Profile { kv_tokens: 100_000, ..Profile::A100 };
+    let agents = |replicas: usize| {
+        let sessions = weir_sim::Sessions::built_in(1).scaled(0.2, 0.2, Duration::from_secs(10), 3.0);
+        let mut requests = Vec::new();
+        for seed in 0..14 {
+            let span = [f64::from(seed), SECONDS].map(Moment::from_seconds);
+            sessions.add_agent(&mut requests, "dev", span, seed as u64);
+        }
+        let mut scenario = Scenario::new(&vec![engine; replicas], requests, 1);
+        (scenario.config.observe, scenario.detailed_usage) = (true, true);
+        scenario.until = Moment::from_seconds(SECONDS);
+        (records(&scenario), scenario.config)
+    };
+    let (recorded, config) = agents(1);
+    let mut recording = recording(&recorded);
+    (recording.config, recording.engines.kv_size_tokens) = (Some(config), Some(100_000.0));
+    let question = Question { replicas: Replicas::Count(2), ..Question::default() };
+    let answer = whatif(Subject::Ledger(&recording, None), &question).unwrap();
+    assert_eq!(
+        (answer.engine.kv_tokens.value, answer.engine.kv_tokens.source),
+        (Some(100_000), LimitSource::Reported)
+    );
+    let predicted =
+        answer.prediction.as_ref().unwrap_or_else(|| panic!("{answer}")).figures.total_ms.unwrap().p95;
+    let (before, after) = (p95_total_ms(&recorded), p95_total_ms(&agents(2).0));
+    assert!(after < before / 2.0 && (predicted - after).abs() < 0.1 * (before - after), "{after}: {answer}");
 }

@@ -18,7 +18,7 @@ use crate::{Billed, Payer, Range};
 
 const OLDEST_VERSION: u32 = 25;
 /// What `requests` has gained since format 1. ClickHouse would drop a field that has no column, and say nothing.
-const ADDED_COLUMNS: [(&str, &str); 9] = [
+const ADDED_COLUMNS: [(&str, &str); 12] = [
     ("estimated_cached_tokens", "Nullable(UInt32) AFTER cached_tokens"),
     ("cost_source", "LowCardinality(Nullable(String)) AFTER cost"),
     ("session", "Nullable(String) AFTER retry"),
@@ -28,6 +28,12 @@ const ADDED_COLUMNS: [(&str, &str); 9] = [
     ("recomputed_tokens", "Nullable(UInt32) AFTER estimated_cached_tokens"),
     ("key", "Nullable(String) AFTER tenant"),
     ("requested_model", "LowCardinality(Nullable(String)) AFTER model"),
+    ("engine_wait_known", "Nullable(Bool) AFTER network_ms"),
+    ("decode_lost_ms", "Nullable(Float64) AFTER blame"),
+    (
+        "decode_blame",
+        "Array(Tuple(tenant String, share Float64, requests UInt32, mean_prompt_tokens UInt32)) AFTER decode_lost_ms",
+    ),
 ];
 
 /// No two shipments have the same.

@@ -6,13 +6,15 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use weir_types::Name;
+use weir_types::{Name, Record};
 
-use super::stats::{Ranked, Stats};
+use super::source::Rows;
+use super::stats::{Flow, Ranked, Stats};
 use super::summary::{Basis, Summary};
 use crate::error::Result;
 use crate::length::parse_bucket;
 use crate::rollup::bucket_start;
+use crate::rollup::moved::moves;
 use crate::rollup::series::OTHER;
 use crate::rollup::tally::{Count, Tally};
 use crate::{Dimension, Error, Range};
@@ -21,7 +23,6 @@ use crate::{Dimension, Error, Range};
 const MAX_KEYS: usize = 10_000;
 /// Of one grouping, over all its steps.
 const MAX_TALLIES: usize = 50_000;
-const FEWEST_FOR_A_RATE: f64 = 10.0;
 
 /// One way to split the requests. With no dimension there are no groups.
 #[derive(Debug, Clone)]
@@ -80,6 +81,19 @@ impl<'a, D: Ranked> Sorter<'a, D> {
         by_time.try_for_each(|(grouper, &key)| add(grouper.tally(key, second)?))
     }
 
+    /// Moves the tokens of one of `rows` to the steps in which they were processed.
+    pub fn add_moves(&mut self, keys: &Keys, record: &Record, rows: &Rows) -> Result<()> {
+        let Some(step) = self.groupers.iter().find_map(|grouper| grouper.step) else { return Ok(()) };
+        let within = [rows.arrivals.from, rows.arrivals.to].map(|at| at.as_duration().as_secs_f64());
+        let weight = record.weight * f64::from(rows.one_row_in());
+        moves(record, step, within).try_for_each(|moved| {
+            self.add_to_step(keys, moved.start, |tally| {
+                moved.add_to(tally, record, weight);
+                Ok(())
+            })
+        })
+    }
+
     /// Calls `add` on the total, and on the tally for these keys in each of the other groupings.
     pub fn add_to_whole_range(
         &mut self,
@@ -96,7 +110,8 @@ impl<'a, D: Ranked> Sorter<'a, D> {
 
     /// `N` is the number of groupings.
     pub fn finish<const N: usize>(self, basis: Basis) -> Summary<N> {
-        let total = Stats::new(self.total, basis.range.seconds());
+        let flow = Flow::arrived(&self.total, basis.range.seconds());
+        let total = Stats::new(self.total, flow);
         let mut groups = self.groupers.into_iter().map(|grouper| grouper.finish(basis.range));
         Summary { total, groups: std::array::from_fn(|_| groups.next().unwrap_or_default()), basis }
     }
@@ -133,7 +148,33 @@ impl<'a, D: Ranked> Grouper<'a, D> {
         Ok(self.tallies.entry((key, self.step.map_or(0, |step| bucket_start(second, step)))).or_default())
     }
 
-    fn finish(self, range: Range) -> Groups {
+    /// A sliver of a step at the range's edge would pass for a peak, so it is taken together with the step beside it.
+    fn flow(&self, (key, start): (usize, i64), tally: &Tally<D>, range: Range) -> Flow {
+        let Some(step) = self.step else { return Flow::arrived(tally, range.seconds()) };
+        let seconds = |start: i64| {
+            let time = |second| Timestamp::from_second(second).unwrap_or(range.to);
+            range.within(Range { from: time(start), to: time(start + step) }).seconds()
+        };
+        let own = Flow::processed(tally, seconds(start));
+        if seconds(start) >= step as f64 / 2.0 {
+            return own;
+        }
+        let beside = if start < range.from.as_second() || seconds(start - step) == 0.0 {
+            start + step
+        } else {
+            start - step
+        };
+        own.with(Flow::processed(
+            self.tallies.get(&(key, beside)).map_or(&Tally::default(), |it| it),
+            seconds(beside),
+        ))
+    }
+
+    fn finish(mut self, range: Range) -> Groups {
+        // Tokens that were moved into a range make no group where it has no steps.
+        self.tallies.retain(|_, tally| self.step.is_some() || tally[Count::Requests] > 0.0);
+        let flows: HashMap<_, _> =
+            self.tallies.iter().map(|(place, tally)| (*place, self.flow(*place, tally, range))).collect();
         let mut sizes: HashMap<usize, (u64, u64)> = HashMap::default();
         for ((key, _), tally) in &self.tallies {
             let (tokens, requests) = sizes.entry(*key).or_default();
@@ -151,25 +192,20 @@ impl<'a, D: Ranked> Grouper<'a, D> {
         let mut kept: Vec<_> = self
             .tallies
             .into_iter()
-            .filter_map(|((number, start), tally)| Some((start, *places.get(&number)?, tally)))
+            .filter_map(|((number, start), tally)| {
+                Some((start, *places.get(&number)?, tally, flows[&(number, start)]))
+            })
             .collect();
-        kept.sort_by_key(|&(start, (place, _), _)| (start, place));
-        let groups = kept.into_iter().map(|(start, (_, key), tally)| {
+        kept.sort_by_key(|&(start, (place, _), ..)| (start, place));
+        let groups = kept.into_iter().map(|(start, (_, key), tally, flow)| {
             let time = |second| Timestamp::from_second(second).unwrap_or(range.to);
-            let span = self
-                .step
-                .map_or(range, |step| range.within(Range { from: time(start), to: time(start + step) }));
             let key = self.grouping.by.iter().zip(key).map(|(dimension, value)| match dimension {
                 Dimension::Time => Some(time(start).to_string().into()),
                 _ => value.clone(),
             });
-            // A request or two in the sliver of a step at the range's edge would pass for a peak.
-            let is_sparse = tally[Count::Requests] < FEWEST_FOR_A_RATE;
-            let least =
-                self.step.filter(|_| is_sparse).map_or(0.0, |step| range.seconds().min(step as f64 / 2.0));
             Group {
                 key: self.grouping.by.iter().cloned().zip(key).collect(),
-                stats: Stats::new(*tally, span.seconds().max(least)),
+                stats: Stats::new(*tally, flow),
             }
         });
         Groups { groups: groups.collect(), omitted }

@@ -14,6 +14,8 @@ pub struct Stats {
     pub output_tokens_per_second: Option<f64>,
     pub prompt_tokens_per_second: Option<f64>,
     pub requests_per_second: Option<f64>,
+    pub engine_output_tokens_per_second: Option<f64>,
+    pub engine_prompt_tokens_per_second: Option<f64>,
     pub requests: u64,
     pub prompt_tokens: u64,
     pub output_tokens: u64,
@@ -59,14 +61,47 @@ pub struct Stats {
     pub tpot_ms: Option<Percentiles>,
     pub total_ms: Option<Percentiles>,
     pub max_gap_ms: Option<Percentiles>,
-    /// Empty without a whole answer.
+    /// Only the queue's counts requests that got no whole answer.
     pub phases_ms: BTreeMap<Phase, Percentiles>,
     pub prompt_length: Option<Percentiles>,
     pub output_length: Option<Percentiles>,
     pub failed_total_ms: Option<Percentiles>,
 
-    /// Largest first.
+    /// Both have the largest first.
     pub waited_behind: Vec<WaitedBehind>,
+    pub slowed_by: Vec<WaitedBehind>,
+}
+
+/// What rates are made from: the counts of `Flow::COUNTS`, and their time.
+#[derive(Clone, Copy)]
+pub struct Flow {
+    amounts: [f64; 5],
+    seconds: f64,
+}
+
+impl Flow {
+    const COUNTS: [(Count, Option<Count>); 5] = [
+        (Count::Requests, None),
+        (Count::PromptTokens, Some(Count::MovedPromptTokens)),
+        (Count::OutputTokens, Some(Count::MovedOutputTokens)),
+        (Count::EnginePromptTokens, Some(Count::MovedEnginePromptTokens)),
+        (Count::EngineOutputTokens, Some(Count::MovedEngineOutputTokens)),
+    ];
+
+    pub fn arrived<D>(tally: &Tally<D>, seconds: f64) -> Self {
+        Self { amounts: Self::COUNTS.map(|(count, _)| tally[count]), seconds }
+    }
+
+    pub fn processed<D>(tally: &Tally<D>, seconds: f64) -> Self {
+        let amount =
+            |(count, moved): (Count, Option<Count>)| tally[count] + moved.map_or(0.0, |it| tally[it]);
+        Self { amounts: Self::COUNTS.map(|counts| amount(counts).max(0.0)), seconds }
+    }
+
+    pub fn with(self, other: Self) -> Self {
+        let amounts = std::array::from_fn(|place| self.amounts[place] + other.amounts[place]);
+        Self { amounts, seconds: self.seconds + other.seconds }
+    }
 }
 
 /// Shares of all requests, from 0 to 1.
@@ -145,7 +180,7 @@ fn percentiles(sorted: impl Iterator<Item = (f64, f64)> + Clone, sum: f64, max: 
 }
 
 impl Stats {
-    pub(super) fn new<D: Ranked>(mut tally: Tally<D>, seconds: f64) -> Self {
+    pub(super) fn new<D: Ranked>(mut tally: Tally<D>, flow: Flow) -> Self {
         let mut measure = |measure: Measure| tally.measures[measure as usize].percentiles();
         let phases_ms =
             Phase::ALL.into_iter().filter_map(|phase| Some((phase, measure(phase.into())?))).collect();
@@ -153,10 +188,15 @@ impl Stats {
             [Measure::Ttft, Measure::Tpot, Measure::Total, Measure::MaxGap].map(&mut measure);
         let [prompt_length, output_length, failed_total_ms] =
             [Measure::PromptTokens, Measure::OutputTokens, Measure::FailedTotal].map(&mut measure);
-        tally.blamed.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let blamed = std::mem::take(&mut tally.blamed);
+        let [waited_behind, slowed_by] = [blamed.waiting, blamed.decoding].map(|mut list| {
+            list.sort_by(|a, b| b.1.total_cmp(&a.1));
+            list.into_iter().map(|(tenant, waited_ms)| WaitedBehind { tenant, waited_ms }).collect()
+        });
+        let [requests, prompt, output, engine_prompt, engine_output] =
+            flow.amounts.map(|amount| (flow.seconds > 0.0).then(|| amount / flow.seconds));
 
         let whole = |count: Count| tally[count].round() as u64;
-        let per_second = |count: Count| (seconds > 0.0).then(|| tally[count] / seconds);
         let share = |count: Count| tally[count] / tally[Count::Requests];
         let firsts = tally[Count::Requests] - tally[Count::Retries];
         let any = |count: Count| tally[count] > 0.0;
@@ -167,9 +207,11 @@ impl Stats {
             (any(Count::WithCost) && is_reported).then_some(Source::Reported)
         };
         Self {
-            output_tokens_per_second: per_second(Count::OutputTokens),
-            prompt_tokens_per_second: per_second(Count::PromptTokens),
-            requests_per_second: per_second(Count::Requests),
+            output_tokens_per_second: output,
+            prompt_tokens_per_second: prompt,
+            requests_per_second: requests,
+            engine_output_tokens_per_second: engine_output,
+            engine_prompt_tokens_per_second: engine_prompt,
             requests: whole(Count::Requests),
             prompt_tokens: whole(Count::PromptTokens),
             output_tokens: whole(Count::OutputTokens),
@@ -229,11 +271,8 @@ impl Stats {
             prompt_length,
             output_length,
             failed_total_ms,
-            waited_behind: tally
-                .blamed
-                .iter()
-                .map(|(tenant, waited_ms)| WaitedBehind { tenant: tenant.clone(), waited_ms: *waited_ms })
-                .collect(),
+            waited_behind,
+            slowed_by,
         }
     }
 }

@@ -15,9 +15,11 @@ use crate::rollup::Detail;
 use crate::rollup::series::Series;
 use crate::rollup::sketch::Sketch;
 use crate::rollup::tally::Tally;
-use crate::selection::Filters;
+use crate::selection::{Filters, before};
 use crate::{Dimension, Error, LengthEdges, Range, Selection};
 
+/// How far before a range to look for answers that were still being written in it.
+const LOOK_BACK: Duration = Duration::from_mins(15);
 const MAX_STEPS: f64 = 2000.0;
 const DEFAULT_STEPS: f64 = 60.0;
 const ROUND_STEPS: [i64; 14] =
@@ -191,8 +193,20 @@ impl Reader {
                 Ok(())
             };
             sorter.add_to_step(&keys, record.arrived_at.as_second(), add)?;
+            sorter.add_moves(&keys, &record, rows)?;
             sorter.add_to_whole_range(&keys, add)
         })?;
+        if basis.step_seconds.is_some() {
+            let before = Range { from: before(rows.arrivals.from, LOOK_BACK), to: rows.arrivals.from };
+            let mut open = Rows { open_at: Some(before.to), ..Rows::new(before, rows.filters.clone()) };
+            open.level = self.source.affordable_level(&open, self.budget)?;
+            let counted = Rows { arrivals: rows.arrivals, ..open.clone() };
+            self.source.scan(&open, &mut |record| {
+                let series = Series::of(&record, self.output_length_edges());
+                let keys = sorter.keys(|dimension| dimension.value_in(&record, &series));
+                sorter.add_moves(&keys, &record, &counted)
+            })?;
+        }
         Ok(sorter.finish(basis))
     }
 }

@@ -34,7 +34,7 @@ impl Arrays {
             sums: sketches().map(|(measure, sketch)| (measure, sketch.sum)).unzip(),
             maxima: sketches().map(|(measure, sketch)| (measure, sketch.max)).unzip(),
             bins: bins.unzip(),
-            blamed: cell.blamed.iter().cloned().unzip(),
+            blamed: cell.blamed.stored().unzip(),
         }
     }
 
@@ -58,7 +58,7 @@ impl Arrays {
             let of_measure = std::iter::from_fn(|| bins.next_if(|(key, _)| *key >> 16 == measure));
             sketch.add_bins(of_measure.map(|(&key, &weight)| (key as u16, weight as f64)));
         }
-        each(&self.blamed).for_each(|(tenant, waited_ms)| cell.blame(tenant, *waited_ms));
+        each(&self.blamed).for_each(|(key, ms)| cell.blamed.add_stored(key, *ms));
     }
 }
 

@@ -1,8 +1,10 @@
 //! Counts and sketches that cover every request, whatever sampling keeps.
 
 pub(crate) mod arrays;
+pub(crate) mod blamed;
 pub(crate) mod codec;
 pub(crate) mod cover;
+pub(crate) mod moved;
 pub(crate) mod series;
 pub(crate) mod sketch;
 pub(crate) mod tally;

@@ -2,11 +2,11 @@
 
 use std::ops::{Index, IndexMut};
 
-use weir_types::{CacheUse, Name, Outcome, Phase, Record, Source};
+use weir_types::{CacheUse, Outcome, Phase, Record, Source};
 
 use super::Cell;
+use super::blamed::Blamed;
 use super::codec::{put_bytes, put_integer, put_number, take_bytes, take_integer, take_number};
-use super::series::OTHER;
 
 /// The order is part of the stored format: add at the end.
 #[derive(Debug, Clone, Copy)]
@@ -55,9 +55,15 @@ pub enum Count {
     /// Cells of format 1 count their costs under neither of these two.
     WithReportedCost,
     WithEstimatedCost,
+    /// What to add to the four counts of those names, to have tokens by when they were processed and not by when
+    /// their requests arrived. Cells from before format 3 have none.
+    MovedPromptTokens,
+    MovedOutputTokens,
+    MovedEnginePromptTokens,
+    MovedEngineOutputTokens,
 }
 
-const COUNTS: usize = Count::WithEstimatedCost as usize + 1;
+const COUNTS: usize = Count::MovedEngineOutputTokens as usize + 1;
 
 impl From<Outcome> for Count {
     fn from(outcome: Outcome) -> Self {
@@ -74,7 +80,7 @@ impl From<Outcome> for Count {
     }
 }
 
-/// All but the last are of whole answers only. The order is part of the stored format: add at the end.
+/// All but `Queue` and the last are of whole answers only. The order is part of the stored format: add at the end.
 #[derive(Debug, Clone, Copy)]
 pub enum Measure {
     Ttft,
@@ -109,9 +115,6 @@ impl From<Phase> for Measure {
 
 const MEASURES: usize = Measure::FailedTotal as usize + 1;
 
-/// Tenants that one tally blames by name.
-const MAX_BLAMED: usize = 32;
-
 pub trait Distribution: Default {
     fn add(&mut self, value: f64, weight: f64);
 }
@@ -120,13 +123,12 @@ pub trait Distribution: Default {
 pub struct Tally<D> {
     pub(super) counts: [f64; COUNTS],
     pub measures: [D; MEASURES],
-    /// The milliseconds that these requests waited behind each tenant.
-    pub blamed: Vec<(Name, f64)>,
+    pub blamed: Blamed,
 }
 
 impl<D: Default> Default for Tally<D> {
     fn default() -> Self {
-        Self { counts: [0.0; COUNTS], measures: Default::default(), blamed: Vec::new() }
+        Self { counts: [0.0; COUNTS], measures: Default::default(), blamed: Blamed::default() }
     }
 }
 
@@ -149,10 +151,7 @@ impl<D: Distribution> Tally<D> {
     pub fn add(&mut self, record: &Record, weight: f64) {
         self.count(record, weight);
         self.measure(record, weight);
-        let waited_ms = record.phases.queue_ms + record.phases.engine_wait_ms;
-        for blame in &record.blame {
-            self.blame(&blame.tenant, waited_ms * blame.share * weight);
-        }
+        self.blamed.add(record, weight);
     }
 
     fn count(&mut self, record: &Record, weight: f64) {
@@ -212,41 +211,23 @@ impl<D: Distribution> Tally<D> {
                 self.measures[measure as usize].add(value, weight);
             }
         };
+        record.measured_phases().for_each(|(phase, ms)| add(phase.into(), Some(ms)));
         if !record.is_whole() {
             return add(Measure::FailedTotal, Some(record.total_ms));
         }
         add(Measure::Ttft, record.ttft_ms);
         add(Measure::Tpot, record.engine_tpot_ms());
         add(Measure::Total, Some(record.total_ms));
-        Phase::ALL.into_iter().for_each(|phase| add(phase.into(), Some(record.phases.get(phase))));
         add(Measure::MaxGap, record.max_gap_ms);
         add(Measure::PromptTokens, record.prompt_tokens.map(f64::from));
         add(Measure::OutputTokens, Some(record.output_tokens.into()));
-    }
-
-    /// Once the list is full, the least blamed tenant goes under `OTHER`.
-    pub(super) fn blame(&mut self, tenant: &str, waited_ms: f64) {
-        if !waited_ms.is_normal() {
-            return;
-        }
-        if let Some((_, total)) = self.blamed.iter_mut().find(|(known, _)| known == tenant) {
-            return *total += waited_ms;
-        }
-        self.blamed.push((tenant.into(), waited_ms));
-        let named = self.blamed.iter().enumerate().filter(|(_, (name, _))| *name != OTHER);
-        if named.clone().count() > MAX_BLAMED
-            && let Some((least, _)) = named.min_by(|a, b| a.1.1.total_cmp(&b.1.1))
-        {
-            let (_, waited_ms) = self.blamed.swap_remove(least);
-            self.blame(&OTHER, waited_ms);
-        }
     }
 }
 
 impl Cell {
     pub fn merge(&mut self, other: &Self) {
         self.counts.iter_mut().zip(other.counts).for_each(|(total, more)| *total += more);
-        other.blamed.iter().for_each(|(tenant, waited_ms)| self.blame(tenant, *waited_ms));
+        other.blamed.stored().for_each(|(key, ms)| self.blamed.add_stored(&key, ms));
         self.measures.iter_mut().zip(&other.measures).for_each(|(total, more)| total.merge(more));
     }
 
@@ -262,9 +243,9 @@ impl Cell {
         put_integer(&mut out, used.clone().fold(0, |mask, (position, _)| mask | 1 << position));
         used.for_each(|(_, &count)| put_number(&mut out, count));
         put_integer(&mut out, self.blamed.len() as u64);
-        for (tenant, waited_ms) in &self.blamed {
-            put_bytes(&mut out, tenant.as_bytes());
-            put_number(&mut out, *waited_ms);
+        for (key, ms) in self.blamed.stored() {
+            put_bytes(&mut out, key.as_bytes());
+            put_number(&mut out, ms);
         }
         put_integer(&mut out, MEASURES as u64);
         self.measures.iter().for_each(|sketch| sketch.encode(&mut out));
@@ -282,8 +263,8 @@ impl Cell {
             used &= used - 1;
         }
         for _ in 0..take_integer(bytes)? {
-            let tenant = str::from_utf8(take_bytes(bytes)?).ok()?;
-            self.blame(tenant, take_number(bytes)?);
+            let key = str::from_utf8(take_bytes(bytes)?).ok()?;
+            self.blamed.add_stored(key, take_number(bytes)?);
         }
         for position in 0..take_integer(bytes)? {
             self.measures.get_mut(position as usize)?.merge_encoded(bytes)?;

@@ -124,5 +124,16 @@ macro_rules! json {
     )+};
 }
 
-json!(plain_json: BTreeMap<Name, Name>, BTreeMap<String, String>, Vec<Blame>, Series, LengthEdges);
+json!(plain_json: BTreeMap<Name, Name>, BTreeMap<String, String>, Series, LengthEdges);
 json!(compact_json: Signals, OwnLoad);
+
+/// Rows from before a list of blame was added have NULL in its place.
+impl Column for Vec<Blame> {
+    fn store(&self) -> impl ToSql {
+        plain_json(self)
+    }
+
+    fn load(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        serde_json::from_str(value.as_str_or_null()?.unwrap_or("[]")).map_err(FromSqlError::other)
+    }
+}

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use weir_types::{EngineSample, Record, ServiceEvent};
 
+use crate::rollup::moved::moves;
 use crate::rollup::series::Series;
 use crate::rollup::{Cell, Cells, TIERS, bucket_start};
 use crate::store::gaps::Gap;
@@ -46,6 +47,9 @@ impl Batch {
         self.totals += Totals::of(record);
         self.cover(Range::of(record));
         self.usage.count(record);
+        for moved in moves(record, TIERS[0], [f64::MIN, f64::MAX]) {
+            self.update_cell(moved.start, series.clone(), |cell| moved.add_to(cell, record, 1.0));
+        }
         self.update_cell(bucket_start(record.arrived_at.as_second(), TIERS[0]), series, |cell| {
             cell.add(record, 1.0)
         });

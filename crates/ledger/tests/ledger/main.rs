@@ -5,6 +5,7 @@ mod access_log;
 mod both_stores;
 mod bounded;
 mod displaced;
+mod rates;
 mod responses;
 mod retention;
 mod sql;

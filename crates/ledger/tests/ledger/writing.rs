@@ -56,6 +56,9 @@ fn every_field_of_the_record_is_a_column_of_the_same_name() {
         "recomputed_tokens",
         "key",
         "requested_model",
+        "engine_wait_known",
+        "decode_lost_ms",
+        "decode_blame",
     ];
     let fields = record.as_object().unwrap().keys().map(String::as_str);
     let (later, first): (Vec<_>, Vec<_>) = fields.partition(|field| added.contains(field));
@@ -110,6 +113,9 @@ fn a_ledger_of_format_1_is_read_and_written_on() {
         recomputed_tokens: None,
         key: None,
         requested_model: None,
+        engine_wait_known: None,
+        decode_lost_ms: None,
+        decode_blame: Vec::new(),
         ..with_every_field()
     };
     let check = |reader: Reader, more: u64| {

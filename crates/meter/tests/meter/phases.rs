@@ -17,7 +17,7 @@ fn dispatched() -> Stopwatch {
 
 fn split(prefill_ms: u64, decode_ms: Option<u64>) -> EngineSplit {
     let (prefill, decode) = (Duration::from_millis(prefill_ms), decode_ms.map(Duration::from_millis));
-    EngineSplit { prefill, decode, source: Source::Estimated }
+    EngineSplit { prefill, decode, source: Source::Estimated, knows_wait: true }
 }
 
 fn phases(watch: &Stopwatch, end: f64, split: EngineSplit) -> [f64; 7] {

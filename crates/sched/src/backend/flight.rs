@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use weir_meter::EngineSplit;
+use weir_meter::{EngineSplit, EngineTime, Harm, Slowing, WorkLog};
 use weir_model::{Found, Work};
 use weir_types::{Moment, Name, Objective, PromptShape, Source, Usage};
 
@@ -19,6 +19,8 @@ const OVERSIZED_FACTOR: f64 = 1.3;
 const TELLING_MISS_SECONDS: f64 = 0.2;
 /// About what a step takes that is full of prompt tokens.
 const LONGEST_STEP_SECONDS: f64 = 0.5;
+/// The width of the work log's finest bucket.
+const PROMPT_BOOKED_SECONDS: f64 = 0.1;
 const LONGEST_UNLIMITED_ANSWER_TOKENS: u32 = 16_384;
 
 slotmap::new_key_type! {
@@ -96,6 +98,8 @@ pub(crate) struct Flight {
     /// Of its prefill.
     pub(super) booked_share: f64,
     pub(super) booked_output_tokens: f64,
+    pub(super) booked_prefill: EngineTime,
+    pub(super) booked_decode: EngineTime,
     pub(super) last_booked: Option<Moment>,
     own_kv_tokens: f64,
 }
@@ -123,13 +127,19 @@ impl Flight {
 
     /// What has been booked for its prompt, to leave out of its own blame.
     pub fn own_work(&self) -> Option<weir_meter::Work<'_>> {
-        self.last_booked.map(|_| self.work(self.booked_share * self.job.prefill.prompt_tokens))
+        self.last_booked.map(|_| self.work(self.booked_prefill))
     }
 
-    pub(super) fn work(&self, tokens: f64) -> weir_meter::Work<'_> {
+    /// Of `tokens` that follow the first `earlier` of its answer.
+    pub(super) fn decode_work(&self, earlier: f64, tokens: f64) -> Work {
+        let sequences = f64::from(self.job.sequences);
+        Work::decode(tokens / sequences, self.job.context_tokens + earlier / sequences) * sequences
+    }
+
+    pub(super) fn work(&self, time: EngineTime) -> weir_meter::Work<'_> {
         weir_meter::Work {
             tenant: &self.tenant,
-            tokens,
+            time,
             prompt_tokens: self.prompt_tokens,
             last_booked: self.last_booked,
         }
@@ -215,6 +225,8 @@ impl Backend {
             passed_over: false,
             booked_share: 0.0,
             booked_output_tokens: 0.0,
+            booked_prefill: EngineTime::default(),
+            booked_decode: EngineTime::default(),
             last_booked: None,
             own_kv_tokens,
         };
@@ -264,7 +276,8 @@ impl Backend {
         }
         self.leave_window(id);
         let Some(mut flight) = self.flights.remove(id) else { return };
-        flight.book_output(now, &mut self.work);
+        let sequences = self.sequences - self.unacknowledged_sequences;
+        flight.book_output(now, &self.model.cost.prices(), sequences, &mut self.work);
         let was_read = !has_failed || flight.has_streamed();
         let other_tokens = was_read.then_some(flight.own_kv_tokens + flight.output_tokens);
         self.model.prefixes.release(prompt, other_tokens, self.model.memory.steady_kv_capacity());
@@ -296,7 +309,36 @@ impl Backend {
                 (expected, tokens.map(|(tokens, gap)| span(f64::from(tokens.saturating_sub(1)) * gap)))
             }
         };
-        EngineSplit { prefill, decode, source: Source::Estimated }
+        let is_seen = self.scrape.current(now).is_some() || self.is_watched(now);
+        let knows_wait = !flight.job.is_opaque || flight.in_flight_before == 0 || decode.is_some() && is_seen;
+        EngineSplit { prefill, decode, source: Source::Estimated, knows_wait }
+    }
+
+    /// `None` until the engine's speed is known, and for an answer with no decoding to judge.
+    pub fn slowing(&self, now: Moment, id: FlightId, split: EngineSplit) -> Option<Slowing> {
+        let flight = self.flights.get(id).filter(|flight| flight.output_tokens > 1.0 && split.knows_wait)?;
+        self.model.cost.step_error()?;
+        let from = match flight.stream {
+            Some(stream) => stream.first_token,
+            None => Moment::from_seconds(now.seconds() - split.decode?.as_secs_f64()).max(flight.sent.at),
+        };
+        let tokens = flight.output_tokens - 1.0;
+        let steps = tokens / f64::from(flight.job.sequences);
+        let alone_seconds = self.model.cost.seconds(Work { steps, ..flight.decode_work(1.0, tokens) });
+        let lost_seconds = now.seconds_since(from) - alone_seconds;
+        let (own, harm) = (Some(flight.work(flight.booked_decode)), Harm::SlowDecoding { lost_seconds });
+        let blame = match Slowing::is_notable(alone_seconds, lost_seconds) {
+            // Its own prompt was booked with its first token.
+            true => WorkLog::blame(
+                [&self.work].into_iter(),
+                from.plus_seconds(PROMPT_BOOKED_SECONDS),
+                now,
+                own,
+                harm,
+            ),
+            false => Vec::new(),
+        };
+        Some(Slowing { alone_seconds, blame })
     }
 
     /// From its dispatch, as the cost is known now.

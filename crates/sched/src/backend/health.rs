@@ -45,6 +45,10 @@ pub(crate) struct Health {
     errs_for_several: bool,
     /// The last two tenants that it has served, the latest first.
     served: [Option<(TenantId, Moment)>; 2],
+    /// Since its last whole answer, which says more than a first token or a health check.
+    failed_answers: u32,
+    /// It takes requests again, but is not said to have recovered until it has answered one.
+    is_on_trial: bool,
     failed_checks: u32,
     failing_since: Option<Moment>,
     rest_seconds: f64,
@@ -85,8 +89,19 @@ impl Health {
         }
     }
 
+    pub fn is_failing(&self) -> bool {
+        self.failed_answers >= ERRORS_TO_EJECT
+    }
+
+    /// Returns whether this ends its trial.
+    pub fn handle_whole_answer(&mut self) -> bool {
+        self.failed_answers = 0;
+        std::mem::take(&mut self.is_on_trial) && self.standing == Standing::Healthy
+    }
+
     /// Returns whether this ejects it.
     pub fn handle_error(&mut self, now: Moment, tenant: TenantId) -> bool {
+        self.failed_answers = self.failed_answers.saturating_add(1);
         self.errors = self.errors.saturating_add(1);
         self.errs_for_several |= self.last_erring.replace(tenant).is_some_and(|last| last != tenant);
         let is_other =
@@ -101,6 +116,8 @@ impl Health {
 
     /// Returns whether this ejects it.
     pub fn handle_unreachable(&mut self, now: Moment) -> bool {
+        // What comes back will be a new process.
+        self.failed_answers = 0;
         self.lower(now, if self.has_been_up { Standing::Down } else { Standing::LastResort })
     }
 
@@ -147,7 +164,7 @@ impl Health {
             let limit = if self.rest_seconds > 0.0 { 1 } else { 8 };
             self.ramp = (self.has_been_up && !kept_its_traffic).then_some(Ramp { limit, doubled: now });
             self.errors = if self.rest_seconds > 0.0 { ERRORS_TO_EJECT - 1 } else { 0 };
-            self.standing = Standing::Healthy;
+            (self.standing, self.is_on_trial) = (Standing::Healthy, self.is_failing());
         }
         self.has_been_up = true;
         recovers

@@ -60,13 +60,14 @@ impl Backend {
         }
         let steps = self.steps_since(self.last_advanced);
         self.last_advanced = self.mark(now);
+        let (prices, sequences) = (self.model.cost.prices(), self.sequences - self.unacknowledged_sequences);
         for flight in self.flights.values_mut() {
             if flight.stream.is_none() && flight.acknowledged.is_some() {
                 let tokens = steps.min(flight.max_output_tokens - flight.output_tokens).max(0.0);
                 flight.output_tokens += tokens;
                 self.own_kv_tokens += tokens;
             }
-            flight.book_output(now, &mut self.work);
+            flight.book_output(now, &prices, sequences, &mut self.work);
             // An answer that has outrun its estimate is likely to go on for a while yet.
             let expected = (1.25 * flight.output_tokens).min(flight.max_output_tokens);
             if expected > flight.expected_output_tokens {

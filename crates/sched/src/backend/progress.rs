@@ -2,8 +2,8 @@
 
 use std::ops::Add;
 
-use weir_meter::{FirstToken, WorkLog};
-use weir_model::{Load, blend};
+use weir_meter::{EngineTime, FirstToken, WorkLog};
+use weir_model::{Load, Prices, blend};
 use weir_types::{Moment, Usage};
 
 use super::flight::Stream;
@@ -174,7 +174,9 @@ impl Backend {
         let whole_seconds = self.model.cost.seconds(prefill);
         let booked = (flight.booked_share + seconds / whole_seconds).min(1.0);
         let share = booked - std::mem::replace(&mut flight.booked_share, booked);
-        flight.book(now, share * prefill.prompt_tokens, &mut self.work);
+        let time = EngineTime { added_seconds: share * whole_seconds, shared_seconds: 0.0 };
+        flight.booked_prefill.add(time, 1.0);
+        flight.book(now, time, &mut self.work);
         self.steps.counted.done += prefill * share;
         share * whole_seconds
     }
@@ -193,15 +195,21 @@ impl Backend {
 }
 
 impl Flight {
-    pub(super) fn book_output(&mut self, now: Moment, log: &mut WorkLog) {
+    /// `sequences` are those that shared its steps.
+    pub(super) fn book_output(&mut self, now: Moment, prices: &Prices, sequences: u32, log: &mut WorkLog) {
         let tokens = self.output_tokens - self.booked_output_tokens;
+        let time = EngineTime {
+            added_seconds: prices.seconds(self.decode_work(self.booked_output_tokens, tokens)),
+            shared_seconds: prices.step * tokens / f64::from(sequences.max(1)),
+        };
         self.booked_output_tokens = self.output_tokens;
-        self.book(now, tokens, log);
+        self.booked_decode.add(time, 1.0);
+        self.book(now, time, log);
     }
 
-    fn book(&mut self, now: Moment, tokens: f64, log: &mut WorkLog) {
-        if tokens > 0.0 {
-            log.book(now, self.work(tokens));
+    fn book(&mut self, now: Moment, time: EngineTime, log: &mut WorkLog) {
+        if time.added_seconds + time.shared_seconds > 0.0 {
+            log.book(now, self.work(time));
             self.last_booked = Some(now);
         }
     }

@@ -13,7 +13,10 @@ impl Backend {
         BackendSnapshot {
             id,
             name: self.settings.name.clone(),
-            healthy: self.health.standing() == Standing::Healthy && self.membership != Membership::Joining,
+            healthy: self.health.standing() == Standing::Healthy
+                && self.membership != Membership::Joining
+                && !self.health.is_failing(),
+            failing: self.health.is_failing(),
             draining: self.settings.drain || self.membership == Membership::Removed,
             load: self.own_load(now),
             learned: Learned { unstreamed_limit: self.unstreamed_limit(demand), ..self.model.learned() },

@@ -37,6 +37,9 @@ impl Scheduler {
         {
             return;
         }
+        if self.backends[backend.0].health.handle_whole_answer() {
+            self.actions.push_back(crate::Action::Recovered { backend });
+        }
         let backend = &mut self.backends[backend.0];
         let streamed = backend.flight(flight).filter(|flight| flight.has_streamed());
         let output_tokens = usage.output_tokens.or(streamed.map(|flight| flight.output_tokens as u32));

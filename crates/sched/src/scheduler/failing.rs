@@ -104,7 +104,9 @@ impl Scheduler {
             if standing == Standing::Down {
                 backend.model.handle_restart();
             }
-            self.actions.push_back(Action::Recovered { backend: id });
+            if !backend.health.is_failing() {
+                self.actions.push_back(Action::Recovered { backend: id });
+            }
             self.dispatch_waiting(now);
         }
     }

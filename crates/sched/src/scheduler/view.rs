@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use weir_meter::{EngineSplit, WorkLog};
+use weir_meter::{EngineSplit, Harm, WorkLog};
 use weir_types::{Blame, HeldBy, Moment, OwnLoad, Usage, millis};
 
 use super::Scheduler;
@@ -153,12 +153,13 @@ impl Scheduler {
     }
 
     pub(super) fn account(&self, now: Moment, call: &Call, usage: &Usage) -> Account {
-        let (backend, split) = match call.stage {
+        let (backend, split, slowing) = match call.stage {
             Stage::Flying { backend, flight } => {
-                let split = self.backends[backend.0].split(now, flight, usage.output_tokens);
-                (Some(backend), split.corrected_by(usage))
+                let split =
+                    self.backends[backend.0].split(now, flight, usage.output_tokens).corrected_by(usage);
+                (Some(backend), split, self.backends[backend.0].slowing(now, flight, split))
             }
-            _ => (None, EngineSplit::NONE),
+            _ => (None, EngineSplit::NONE, None),
         };
         let flight = self.flight_of(call).map(|(_, flight)| flight);
         let waited_until = match flight {
@@ -191,12 +192,13 @@ impl Scheduler {
             split,
             held_by: self.longest_hold(now, call),
             blame: waited_until.map_or_else(|| call.blame.clone(), |until| self.blame(call, until)),
+            slowing,
             place_in_line: None,
             expected_wait: call.expected_wait,
         }
     }
 
-    /// Whose tokens the call's backend worked on from its arrival to `until`; before dispatch, all its backends.
+    /// Whom the call's backend worked for from its arrival to `until`; before dispatch, all its backends.
     pub(super) fn blame(&self, call: &Call, until: Moment) -> Vec<Blame> {
         let from = call.waiting_since;
         let flight = self.flight_of(call);
@@ -206,12 +208,12 @@ impl Scheduler {
         }
         match flight {
             Some((backend, flight)) => {
-                WorkLog::blame([&backend.work].into_iter(), from, until, flight.own_work())
+                WorkLog::blame([&backend.work].into_iter(), from, until, flight.own_work(), Harm::Waiting)
             }
             None => {
                 let backends = call.lane.iter().flat_map(|&lane| &self.lanes[lane].key.backends);
                 let logs = backends.take(BACKENDS_BLAMED).map(|id| &self.backends[id.0].work);
-                WorkLog::blame(logs, from, until, None)
+                WorkLog::blame(logs, from, until, None, Harm::Waiting)
             }
         }
     }

@@ -88,6 +88,13 @@ impl Engine {
         let room = limit_tokens.checked_sub(prompt_tokens).filter(|&room| room >= job.output_tokens.min(1));
         let output_tokens = room.ok_or(TooLong { prompt_tokens, limit_tokens })?.min(job.output_tokens);
         let job = Job { prompt_tokens, output_tokens, ..job.clone() };
+        let (blocks, block_tokens) = (job.whole_blocks(), job.prefix.block_tokens);
+        if let Some(count @ 1..) = job.precached_tokens.checked_div(block_tokens) {
+            let blocks = blocks.get(..count as usize).unwrap_or(blocks);
+            blocks.iter().for_each(|&id| self.kv.hold(id, block_tokens));
+            self.kv.release(blocks, 0);
+            self.kv.grow(0);
+        }
         let delay =
             self.profile.intake_seconds + self.profile.intake_token_seconds * f64::from(prompt_tokens);
         let ready = now.plus_seconds(delay);

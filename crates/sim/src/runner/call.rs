@@ -129,6 +129,7 @@ impl Call {
                 now.max(first_byte.unwrap_or(now).plus_seconds(f64::from(record.output_tokens) / speed));
         }
         weir_meter::note_times(&mut record, &self.stopwatch, delivered, account.split);
+        weir_meter::note_slowing(&mut record, account.slowing);
         let class = scenario.config.classes.get(&request.class);
         weir_meter::judge(&mut record, class.map(|class| class.objective).unwrap_or_default());
         record

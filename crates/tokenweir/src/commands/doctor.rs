@@ -2,7 +2,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use weir_insight::doctor::{Diagnosis, Status, doctor};
+use weir_insight::doctor::{Diagnosis, Status, advise, doctor, stretch_to_replay};
 use weir_ledger::Selection;
 
 use super::reading::{SelectionArgs, Source};
@@ -17,6 +17,9 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Skip the replay that predicts each remedy's effect, which takes some seconds
+    #[arg(long)]
+    no_replay: bool,
     #[command(flatten)]
     source: Source,
     #[command(flatten)]
@@ -37,6 +40,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     {
         eprintln!("note: the last 5 minutes had no requests, so these are the last 5 that had any");
         diagnosis = examine(&Selection { to: Some(last + Duration::from_secs(1)), ..selection })?;
+    }
+    match (!args.no_replay).then(|| stretch_to_replay(&args.source, &diagnosis)).flatten() {
+        Some(Ok(recording)) => advise(&mut diagnosis, &recording),
+        Some(Err(error)) => eprintln!("note: the incident cannot be replayed: {error:#}"),
+        None => {}
     }
     show(&diagnosis, args.json)?;
     Ok(ExitCode::SUCCESS)

@@ -1,6 +1,6 @@
 import type { JSX } from "preact";
 import { useContext, useMemo } from "preact/hooks";
-import type { Comparison, Side } from "../../api/insight";
+import type { Comparison, Difference, Side } from "../../api/insight";
 import type { Events } from "../../api/live";
 import { SELDOM_MS, useApi } from "../../api/poll";
 import { eventLabel, isChange } from "../../chart/marks";
@@ -127,18 +127,27 @@ function SideLink({ label, side }: { label: string; side: Side }): JSX.Element {
   );
 }
 
+function engineSentence({ change, verdict }: Difference): string | null {
+  if (change === null) return null;
+  const size = percent(Math.abs(change));
+  if (verdict === "worse") return t("The engine is slower: the same work takes {size} more time.", { size });
+  if (verdict === "better") return t("The engine is faster: the same work takes {size} less time.", { size });
+  return t("The engine's speed has not clearly changed.");
+}
+
 function Result({ comparison }: { comparison: Comparison }): JSX.Element {
   const { workload, verdict, warnings, settings_changed: changes, events } = comparison;
   const format = (name: string) => (name.endsWith("_share") ? percent : amount);
   return (
     <>
       <section
-        class={`verdict wide ${workload.matches ? toneOf(verdict) : "warning"}`}
+        class={`verdict wide ${workload.matches || comparison.engine.verdict === verdict ? toneOf(verdict) : "warning"}`}
         aria-label={t("Verdict")}
       >
         <div>
           <h2>
             {sentences([
+              engineSentence(comparison.engine),
               workload.matches ? t("The workloads match.") : t("The workloads differ."),
               t("Like for like: {verdict}.", { verdict: term("state", verdict).toLowerCase() }),
             ])}

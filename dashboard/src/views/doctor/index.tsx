@@ -1,21 +1,30 @@
 import type { JSX } from "preact";
 import type { Diagnosis, Finding } from "../../api/insight";
-import { useApi } from "../../api/poll";
+import { SELDOM_MS, useApi } from "../../api/poll";
 import { Badge, Link, Meter, Panel, Prose } from "../../parts/basics";
 import { refreshMs, selected } from "../../state/place";
 import { t, term } from "../../words";
 import { evidence, nextStep, remedy, title, unchecked } from "../../words/findings";
 import { percent } from "../../words/format";
+import { Planner } from "./planner";
+import { Remedies } from "./remedies";
 import { requestsOf, Verdict } from "./verdict";
 
 export function Doctor(): JSX.Element {
   const loaded = useApi<Diagnosis>(selected("doctor"), refreshMs());
-  const { findings = [], phases = [], not_checked = [] } = loaded.data ?? {};
+  const { findings = [], phases = [], not_checked = [], harmed = [] } = loaded.data ?? {};
+  const replayed = useApi<Diagnosis>(harmed.length > 0 ? selected("remedies") : null, SELDOM_MS);
+  // The replay takes back advice that did not help in it.
+  const checked = (finding: Finding) => {
+    const same = replayed.data?.findings.find(({ id, variant }) => id === finding.id && variant === finding.variant);
+    return same && !replayed.outdated ? { ...finding, next_step: same.next_step, config: same.config } : finding;
+  };
   return (
     <>
       <Verdict loaded={loaded} />
+      {harmed.length > 0 && <Remedies loaded={replayed} />}
       {findings.map((finding) => (
-        <FindingCard key={finding.id} finding={finding} />
+        <FindingCard key={finding.id} finding={checked(finding)} />
       ))}
       {phases.length > 0 && (
         <Panel title={t("Where the time goes")} note={t("and what shortens it")}>
@@ -29,6 +38,7 @@ export function Doctor(): JSX.Element {
           ))}
         </Panel>
       )}
+      {(loaded.data?.requests ?? 0) > 0 && <Planner />}
       {not_checked.length > 0 && (
         <Panel title={t("Not checked")}>
           <ul class="points">

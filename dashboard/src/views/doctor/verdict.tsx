@@ -70,7 +70,9 @@ export function Verdict({ loaded, leadsOn, report }: Props): JSX.Element {
                 <Prose text={verdict(diagnosis)} />
               </h2>
               <p class="note">
-                {clock(diagnosis.range.from)} – {endsNow() ? t("now") : clock(diagnosis.range.to)}
+                {diagnosis.incident
+                  ? t("Incident: {from} – {to}", { from: clock(diagnosis.incident.from), to: clock(diagnosis.incident.to) })
+                  : `${clock(diagnosis.range.from)} – ${endsNow() ? t("now") : clock(diagnosis.range.to)}`}
                 {leadsOn && first && ` · ${evidence(first)[0] ?? ""}`}
                 {first && diagnosis.estimated_cache && ` · ${t("Cached prompt tokens are estimated.")}`}
                 {diagnosis.sampled && ` · ${t("Estimated from a sample.")}`}{" "}

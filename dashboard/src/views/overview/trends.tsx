@@ -13,7 +13,16 @@ const LEAST_SHARE = 0.01;
 export function Trends({ report, marks }: { report: Report; marks: Mark[] }): JSX.Element {
   const values = overTime(report, timelineOf(report));
   const rate = (of: (group: Group) => number) =>
-    values((group) => (of(group) / group.requests) * (group.requests_per_second ?? 0), 0);
+    values((group) => (of(group) / Math.max(group.requests, 1)) * (group.requests_per_second ?? 0), 0);
+  const tokenRates = (kind: "prompt" | "output") => [
+    { label: t("Received"), colour: "series-0", values: values((group) => group[`${kind}_tokens_per_second`], 0) },
+    {
+      label: t("Processed by engines"),
+      colour: "series-1",
+      dashed: true,
+      values: values((group) => group[`engine_${kind}_tokens_per_second`], 0),
+    },
+  ];
   const isVisible = (phase: Phase) =>
     report.groups.some(
       ({ phases_ms, total_ms }) => (phases_ms[phase]?.mean ?? 0) > LEAST_SHARE * (total_ms?.mean ?? 0),
@@ -37,33 +46,12 @@ export function Trends({ report, marks }: { report: Report; marks: Mark[] }): JS
         }))}
       />
       <Chart
-        title={t("Output tokens/s, by arrival")}
+        title={t("Output tokens/s")}
         estimate={hasEstimatedTokens}
         format={amount}
-        series={[
-          { label: t("Received"), colour: "series-0", values: rate((group) => group.output_tokens) },
-          {
-            label: t("Made by engines"),
-            colour: "series-1",
-            dashed: true,
-            values: rate((group) => group.engine_output_tokens),
-          },
-        ]}
+        series={tokenRates("output")}
       />
-      <Chart
-        title={t("Prompt tokens/s, by arrival")}
-        estimate={hasEstimatedTokens}
-        format={amount}
-        series={[
-          { label: t("Offered"), colour: "series-0", values: rate((group) => group.offered_prompt_tokens) },
-          {
-            label: t("Reached an engine"),
-            colour: "series-1",
-            dashed: true,
-            values: rate((group) => group.engine_prompt_tokens),
-          },
-        ]}
-      />
+      <Chart title={t("Prompt tokens/s")} estimate={hasEstimatedTokens} format={amount} series={tokenRates("prompt")} />
       <Chart
         title={t("Requests a second")}
         format={amount}

@@ -2,10 +2,10 @@
 //!
 //! It works from memory, so it goes on when the ledger does not.
 
-pub mod baselines;
 mod delivery;
 mod message;
 mod reply;
+pub mod saved;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -36,6 +36,7 @@ struct Board {
     firing: Vec<Alert>,
     /// The last to end comes first.
     recent: VecDeque<Alert>,
+    held_back: Vec<Alert>,
 }
 
 impl Alerts {
@@ -47,8 +48,14 @@ impl Alerts {
         let events = ledger.reader().and_then(|reader| reader.alert_events(2 * MAX_RECENT as u32));
         let mut board = Board::default();
         events.unwrap_or_default().iter().filter_map(Alert::from_event).for_each(|alert| board.note(alert));
+        let saved = saved::read(&config.data_dir, Timestamp::now());
+        for alert in &mut board.firing {
+            saved.firing.iter().find(|later| later.id == alert.id).inspect(|later| alert.clone_from(later));
+        }
         let mut watch = Watch::new(Arc::clone(config), String::new(), board.firing.clone());
-        watch.recall(&baselines::read(&config.data_dir, Timestamp::now()));
+        watch.recall(&saved.baselines);
+        watch.recall_held_back(saved.held_back, saved.at);
+        board.held_back = watch.held_back().cloned().collect();
         Ok(Self { requests: Mutex::default(), watch: watch.into(), board: Mutex::new(board), outlets })
     }
 
@@ -64,8 +71,9 @@ impl Alerts {
         std::mem::take(&mut *self.requests.lock())
     }
 
-    pub fn post(&self, alerts: impl Iterator<Item = Alert>) {
+    pub fn post(&self, alerts: impl Iterator<Item = Alert>, held_back: Vec<Alert>) {
         let mut board = self.board.lock();
+        board.held_back = held_back;
         alerts.for_each(|alert| board.note(alert));
     }
 
@@ -74,10 +82,14 @@ impl Alerts {
         self.board.lock().firing.clone()
     }
 
-    /// Those that are firing, and those that ended, as of one moment.
-    pub fn list(&self, keep: impl Fn(&Alert) -> bool) -> (Vec<Alert>, Vec<Alert>) {
-        let board = self.board.lock();
-        (board.firing.clone(), board.recent.iter().filter(|alert| keep(alert)).cloned().collect())
+    /// Those that are firing, those that ended and those that were held back, as of one moment.
+    pub fn list(&self, keep: impl Fn(&&Alert) -> bool + Copy) -> [Vec<Alert>; 3] {
+        let Board { firing, recent, held_back } = &*self.board.lock();
+        [
+            firing.clone(),
+            recent.iter().filter(keep).cloned().collect(),
+            held_back.iter().filter(keep).cloned().collect(),
+        ]
     }
 }
 

@@ -152,18 +152,16 @@ impl Tallies {
             (kind.tenant, kind.model) = (OTHER, OTHER);
         }
         state.overflows += u64::from(kind.tenant == OTHER || kind.model == OTHER);
-        if record.is_whole() {
+        if record.measured_phases().next().is_some() {
             let key =
                 (kind.class.clone(), kind.model.clone(), self.output_edges.bucket(record.output_tokens));
             state.latencies.entry(key).or_insert_with(Latencies::new).observe(record);
-            if let (Some(ttft_ms), Some(prompt_tokens)) = (record.ttft_ms, record.prompt_tokens) {
-                let key = (kind.class.clone(), LengthEdges::of_prompts().bucket(prompt_tokens));
-                state
-                    .ttft_by_prompt
-                    .entry(key)
-                    .or_insert_with(|| Histogram::new(SECONDS))
-                    .observe(ttft_ms / 1e3);
-            }
+        }
+        if let Some((ttft_ms, prompt_tokens)) =
+            record.ttft_ms.zip(record.prompt_tokens).filter(|_| record.is_whole())
+        {
+            let key = (kind.class.clone(), LengthEdges::of_prompts().bucket(prompt_tokens));
+            state.ttft_by_prompt.entry(key).or_insert_with(|| Histogram::new(SECONDS)).observe(ttft_ms / 1e3);
         }
         if let Some(limit) = record.held_by {
             *state.held.entry((kind.class.clone(), limit)).or_default() += 1;
@@ -344,11 +342,11 @@ impl Latencies {
     }
 
     fn observe(&mut self, record: &Record) {
-        self.total.observe(record.total_ms / 1e3);
-        record.ttft_ms.iter().for_each(|ms| self.ttft.observe(ms / 1e3));
-        record.engine_tpot_ms().iter().for_each(|ms| self.tpot.observe(ms / 1e3));
-        for (phase, histogram) in Phase::ALL.into_iter().zip(&mut self.phases) {
-            histogram.observe(record.phases.get(phase) / 1e3);
+        record.measured_phases().for_each(|(phase, ms)| self.phases[phase as usize].observe(ms / 1e3));
+        if record.is_whole() {
+            self.total.observe(record.total_ms / 1e3);
+            record.ttft_ms.iter().for_each(|ms| self.ttft.observe(ms / 1e3));
+            record.engine_tpot_ms().iter().for_each(|ms| self.tpot.observe(ms / 1e3));
         }
     }
 

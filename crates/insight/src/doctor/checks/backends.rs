@@ -4,7 +4,7 @@ use weir_types::{EngineSample, Name, Outcome, Record};
 
 use crate::doctor::case::Case;
 use crate::doctor::draft::{Draft, Rank};
-use crate::doctor::harm::{FEWEST_ROWS, MATERIAL_MS, MATERIAL_SLOWDOWN};
+use crate::doctor::harm::{FEWEST_ROWS, MATERIAL_MS, MATERIAL_SLOWDOWN, has_failed};
 use crate::doctor::rows::{Rows, backend, gap_ms, highest, mean, output_tokens, ratio, tokens, wait_ms};
 use crate::doctor::{FindingId, Helps, Layer, Severity};
 use crate::text::{amount, duration, percent};
@@ -55,7 +55,13 @@ pub fn bypass_traffic(case: &Case<'_>) -> Option<Draft> {
 }
 
 pub fn instance_skew(case: &Case<'_>) -> Option<Draft> {
-    let served = case.rows.only(Record::reached_engine);
+    // Beside a replica that is down or fails at once, any other looks slow and overworked.
+    let lost = case.lost_backends();
+    let is_serving = |(name, rows): &(Name, Rows<'_>)| {
+        !lost.contains_key(name) && rows.only(has_failed).share_of(rows) < 0.5
+    };
+    let serving = case.rows.only(Record::reached_engine).by(backend).into_iter().filter(is_serving);
+    let served = Rows(serving.flat_map(|(_, rows)| rows.0).collect());
     let models = served.by(|row| Some(row.model.clone()));
     let drafts = models.values().flat_map(|rows| {
         let backends = rows.by(backend);

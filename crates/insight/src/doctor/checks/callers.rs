@@ -6,7 +6,7 @@ use crate::doctor::case::Case;
 use crate::doctor::draft::{Draft, Rank, requests};
 use crate::doctor::harm::{FEWEST_ROWS, MATERIAL_MS};
 use crate::doctor::rows::{Rows, highest, is_retry, ratio, slot_ms, tenant, wait_ms};
-use crate::doctor::{FindingId, Helps, Layer, Severity};
+use crate::doctor::{Change, FindingId, Helps, Layer, Severity};
 use crate::text::{amount, count, duration, percent};
 
 const STORM_SHARE: f64 = 0.2;
@@ -25,7 +25,7 @@ struct Leavers<'a> {
 
 impl<'a> Leavers<'a> {
     fn of(case: &Case<'a>) -> Option<Self> {
-        let gone = case.rows.ended(Outcome::ClientGone).only(|row| {
+        let gone = case.chosen.ended(Outcome::ClientGone).only(|row| {
             row.total_ms >= SHORTEST_TIMEOUT_MS
                 && !matches!(row.reason, Some(Reason::StoppedReading | Reason::LeftWhileSending))
         });
@@ -41,40 +41,39 @@ impl<'a> Leavers<'a> {
         let age_ms = rows.quantile(0.5, |row| row.total_ms)?;
         // Against the ages around it, so that neither random leaving nor a second timeout hides or fakes one.
         let near = gone.only(|row| (age_ms / 2.0..age_ms * 2.0).contains(&row.total_ms));
-        let is_clear =
-            rows.len() >= FEWEST_LEAVERS && rows.share_of(&near) >= 0.6 && rows.share_of(&case.rows) >= 0.01;
+        let is_clear = rows.len() >= FEWEST_LEAVERS
+            && rows.share_of(&near) >= 0.6
+            && rows.share_of(&case.chosen) >= 0.01;
         is_clear.then_some(Self { rows, age_ms })
     }
 
     /// A timeout is a round number, and we see a little less or more of it.
-    fn config(&self) -> String {
-        let seconds = (self.age_ms / 1e3).round();
-        let span = match (self.age_ms - seconds * 1e3).abs() < (0.03 * self.age_ms).max(50.0) {
-            true => format!("{seconds}s"),
-            false => format!("{}ms", (self.age_ms / 50.0).round() * 50.0),
-        };
-        format!("[timeouts]\nclient = \"{span}\"")
+    fn change(&self) -> Change {
+        let is_whole =
+            (self.age_ms - (self.age_ms / 1e3).round() * 1e3).abs() < (0.03 * self.age_ms).max(50.0);
+        let unit_ms = if is_whole { 1e3 } else { 50.0 };
+        Change::ClientTimeout { ms: ((self.age_ms / unit_ms).round() * unit_ms) as u64 }
     }
 }
 
 pub fn timeouts_inverted(case: &Case<'_>) -> Option<Draft> {
     let leavers = Leavers::of(case)?;
     let (rows, age) = (&leavers.rows, duration(leavers.age_ms));
-    let share = rows.share_of(&case.rows);
+    let share = rows.share_of(&case.chosen);
     let wait_share = ratio(rows.sum(wait_ms), rows.sum(|row| row.total_ms));
     let (variant, layer, replicas, step) = if wait_share >= 0.5 {
         (
             "while_waiting",
             Layer::OurQueue,
             Helps::Partly,
-            "Tell the gateway of that timeout, in the SDK or a proxy in front. It then refuses in time, with a hint of when to retry, and starts no work that nobody will wait for. That does nothing under --observe.",
+            "Shorten the wait, or raise that timeout in the SDK or a proxy in front.",
         )
     } else {
         (
             "while_answering",
             Layer::Delivery,
             Helps::No,
-            "Their answers need longer than their timeout allows. Raise it, in the SDK or a proxy in front, or stream the answers. Then tell the gateway of it:",
+            "Their answers need longer than their timeout allows. Raise it, in the SDK or a proxy in front, or stream the answers.",
         )
     };
     let severity = if share >= 0.1 { Severity::Critical } else { Severity::Warning };
@@ -98,10 +97,10 @@ pub fn timeouts_inverted(case: &Case<'_>) -> Option<Draft> {
             format!("They had spent {} of that time waiting.", percent(wait_share)),
             &[("wait_share", wait_share)],
         )
-        .tenant(rows.singled_out(&case.rows, tenant))
+        .tenant(rows.singled_out(&case.chosen, tenant))
         .examples(rows.worst(slot_ms))
         .next_step(replicas, step)
-        .config(leavers.config());
+        .given((wait_share >= 0.5).then(|| leavers.change()), Draft::change);
     Some(draft)
 }
 
@@ -111,7 +110,9 @@ pub fn retry_storm(case: &Case<'_>) -> Option<Draft> {
     let gone = case.rows.ended(Outcome::ClientGone);
     let gone_share = gone.share_of(&case.rows);
     let is_timing_out = gone_share >= STORM_SHARE / 2.0;
-    if retries.len() < FEWEST_LEAVERS || share < STORM_SHARE || (case.harm().is_none() && !is_timing_out) {
+    let is_felt = case.harm().is_some()
+        || case.chosen.ended(Outcome::ClientGone).share_of(&case.chosen) >= STORM_SHARE / 2.0;
+    if retries.len() < FEWEST_LEAVERS || share < STORM_SHARE || !is_felt {
         return None;
     }
     let amplification = ratio(case.rows.requests(), case.rows.requests() - retries.requests());
@@ -122,7 +123,7 @@ pub fn retry_storm(case: &Case<'_>) -> Option<Draft> {
         true => (
             "after_timeouts",
             Rank::Retries,
-            "Have callers retry less (max_retries in the SDK) or wait longer. Tell the gateway of their timeout, so that it refuses in time and spreads the retries out; that does nothing under --observe.",
+            "Have callers retry less (max_retries in the SDK) or wait longer.",
         ),
         false => (
             "after_refusals",
@@ -165,7 +166,7 @@ pub fn retry_storm(case: &Case<'_>) -> Option<Draft> {
     .tenant(retries.singled_out(&case.rows, tenant))
     .examples(retries.worst(|row| row.attempt.into()))
     .next_step(Helps::Partly, step);
-    Some(draft.given(Leavers::of(case), |draft, leavers| draft.config(leavers.config())))
+    Some(draft.given(Leavers::of(case), |draft, leavers| draft.change(leavers.change())))
 }
 
 /// Those that `phase` costs `least_ms` and a fifth of `whole`, if they are a twentieth of all or of one tenant's.
@@ -175,9 +176,9 @@ fn held_up<'a>(
     least_ms: f64,
     whole: fn(&Record) -> f64,
 ) -> Option<Rows<'a>> {
-    let rows = case.rows.only(|row| phase(row) > least_ms && phase(row) > 0.2 * whole(row));
-    let name = rows.singled_out(&case.rows, tenant);
-    let among = case.rows.only(|row| name.as_ref().is_none_or(|name| row.tenant == *name));
+    let rows = case.chosen.only(|row| phase(row) > least_ms && phase(row) > 0.2 * whole(row));
+    let name = rows.singled_out(&case.chosen, tenant);
+    let among = case.chosen.only(|row| name.as_ref().is_none_or(|name| row.tenant == *name));
     (rows.len() >= FEWEST_ROWS && rows.share_of(&among) >= 0.05).then_some(rows)
 }
 
@@ -188,7 +189,7 @@ fn shows_held_up(
     doing: &str,
     phase: fn(&Record) -> f64,
 ) -> Draft {
-    let (share, mean_ms) = (rows.share_of(&case.rows), rows.mean(phase));
+    let (share, mean_ms) = (rows.share_of(&case.chosen), rows.mean(phase));
     let time_share = ratio(rows.sum(phase), rows.sum(|row| row.total_ms));
     draft
         .shows(
@@ -200,7 +201,7 @@ fn shows_held_up(
             ),
             &[("affected_share", share), ("lost_ms", mean_ms), ("time_share", time_share)],
         )
-        .tenant(rows.singled_out(&case.rows, tenant))
+        .tenant(rows.singled_out(&case.chosen, tenant))
         .examples(rows.worst(phase))
 }
 

@@ -15,14 +15,14 @@ const MATERIAL_TRUNCATED_SHARE: f64 = 0.05;
 const DELIBERATE_MAX_TOKENS: u32 = 2;
 
 pub fn broken_streams(case: &Case<'_>) -> Option<Draft> {
-    let failed = case.rows.only(has_failed);
-    let share = failed.share_of(&case.rows);
+    let failed = case.chosen.only(has_failed);
+    let share = failed.share_of(&case.chosen);
     if failed.len() < FEWEST_ROWS || share < MATERIAL_BROKEN_SHARE {
         return None;
     }
     let (reason, reason_share) = failed.largest(|row| row.reason, |_| 1.0)?;
     let begun = failed.ended(Outcome::StreamBroken);
-    let source = failed.singled_out(&case.rows, backend);
+    let source = failed.singled_out(&case.chosen, backend);
     let look = "Read the engine's log at those times: a crash, an out-of-memory error or a restart.";
     let (variant, title, rank, replicas, step) = match reason {
         Reason::TotalTimeout | Reason::InferenceTimeout => (
@@ -81,7 +81,7 @@ pub fn broken_streams(case: &Case<'_>) -> Option<Draft> {
 }
 
 pub fn truncation(case: &Case<'_>) -> Option<Draft> {
-    let answers = case.rows.whole().only(|row| {
+    let answers = case.chosen.whole().only(|row| {
         row.route.generates() && row.max_tokens.is_none_or(|limit| limit > DELIBERATE_MAX_TOKENS)
     });
     let cut = answers.ended(Outcome::Truncated);

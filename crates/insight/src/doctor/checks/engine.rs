@@ -7,7 +7,7 @@ use crate::doctor::case::Case;
 use crate::doctor::draft::{Draft, Rank};
 use crate::doctor::harm::{FEWEST_ROWS, MATERIAL_SLOWDOWN};
 use crate::doctor::rows::{highest, mean, median, prompt_tokens, ratio, wait_ms};
-use crate::doctor::{FindingId, Helps, Layer};
+use crate::doctor::{Change, FindingId, Helps, Layer};
 use crate::text::{amount, count, percent};
 
 /// With this many sequences an engine is short of compute too, and a full cache is only where an overload ends up.
@@ -16,10 +16,6 @@ const LARGE_BATCH: f64 = 100.0;
 const BRISK_TOKENS_PER_SECOND: f64 = 20.0;
 /// Steps of this size keep an accelerator busy.
 const AMPLE_STEP_TOKENS: f64 = 512.0;
-
-fn cap(requests: f64) -> String {
-    format!("# For each backend. It goes above the first table.\nmax_concurrency = {requests}")
-}
 
 pub fn kv_pressure(case: &Case<'_>) -> Option<Draft> {
     case.harm()?;
@@ -77,10 +73,10 @@ pub fn kv_pressure(case: &Case<'_>) -> Option<Draft> {
         .examples(own.worst(|row| wait_ms(row) + row.max_gap_ms.unwrap_or(0.0)))
         .next_step(
             Helps::Yes,
-            "Lower the concurrency or the context length, or give the cache more room (vLLM: --kv-cache-dtype fp8, --gpu-memory-utilization). Do not allow more sequences: that makes it worse.",
+            "Shorten the contexts, or give the cache more room (vLLM: --kv-cache-dtype fp8, --gpu-memory-utilization). Do not allow more sequences: that makes it worse.",
         );
     Some(draft.given(running.filter(|_| is_thrashing), |draft, running| {
-        draft.config(cap((0.8 * running).floor().max(1.0)))
+        draft.change(Change::LowerCap { requests: (0.8 * running).max(1.0) as u32 })
     }))
 }
 
@@ -106,7 +102,7 @@ pub fn small_batches(case: &Case<'_>) -> Option<Draft> {
         Some(HeldBy::MaxConcurrency) => (
             "max_concurrency",
             format!("Our max_concurrency keeps the batch at {places}, though the engine could run more"),
-            "Raise max_concurrency, or remove it and let the gates find the limit. If a flag or a backend sets it, change it there.",
+            "With no max_concurrency at all, the gateway finds the engine's limit by itself.",
         ),
         _ if batch.is_capped => (
             "sequence_limit",
@@ -143,7 +139,7 @@ pub fn small_batches(case: &Case<'_>) -> Option<Draft> {
         .examples(waits.victims.worst(wait_ms))
         .next_step(Helps::Partly, step);
     Some(match variant {
-        "max_concurrency" => draft.config(cap(2.0 * running)),
+        "max_concurrency" => draft.change(Change::RaiseCap { requests: (4.0 * running) as u32 }),
         _ => draft,
     })
 }

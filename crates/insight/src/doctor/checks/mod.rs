@@ -8,6 +8,7 @@ mod queue;
 mod sessions;
 mod silence;
 mod streams;
+mod tenants;
 mod traffic;
 
 use super::case::Case;
@@ -22,7 +23,7 @@ pub const ALL: &[fn(&Case<'_>) -> Option<Draft>] = &[
     callers::timeouts_inverted,
     sessions::cache_thrash,
     traffic::workload_shift,
-    traffic::noisy_tenant,
+    tenants::noisy_tenant,
     queue::head_of_line,
     |case| silence::silent_engine(case).or_else(|| queue::queue_bound(case)),
     engine::kv_pressure,

@@ -3,10 +3,10 @@
 use weir_types::{HeldBy, Record};
 
 use crate::doctor::case::Case;
-use crate::doctor::draft::{Draft, Rank, toml_key};
+use crate::doctor::draft::{Draft, Rank};
 use crate::doctor::harm::Waits;
 use crate::doctor::rows::{prompt_tokens, ratio, slot_ms, tenant, wait_ms};
-use crate::doctor::{FindingId, Helps, Layer};
+use crate::doctor::{Change, FindingId, Helps, Layer};
 use crate::text::{amount, count, duration, percent};
 
 /// Of the engine's places, the share that the proposed pools keep free of long requests.
@@ -16,6 +16,7 @@ const LONG_FACTOR: f64 = 5.0;
 
 pub fn queue_bound(case: &Case<'_>) -> Option<Draft> {
     let waits = case.waits.as_ref()?;
+    let lost = case.lost_backends().pop_first();
     let (variant, title, replicas, step) = match waits.held_by {
         Some(HeldBy::NoBackend) => (
             "no_backend",
@@ -35,25 +36,32 @@ pub fn queue_bound(case: &Case<'_>) -> Option<Draft> {
             Helps::No,
             "If that limit is not meant to bite here, raise it.",
         ),
+        _ if lost.is_some() => (
+            "replica_down",
+            "A replica is down, and the others cannot carry its share",
+            Helps::Yes,
+            "Bring that replica back; its log says why it stopped. To outlast this next time, keep a spare one.",
+        ),
         _ if waits.layer == Layer::EngineQueue => (
             "engine_queue",
             "The engines are full, and requests pile up inside them",
             Helps::Yes,
-            "Add capacity; `tokenweir whatif` says how much. An engine serves its queue in order of arrival, so if the gateway runs with --observe, drop that flag: urgent requests then go first, and streams keep their speed.",
+            "Add capacity; `tokenweir whatif` says how much.",
         ),
         _ => (
             "our_queue",
             "The engines are full, and requests wait in our queue",
             Helps::Yes,
-            "Add capacity; `tokenweir whatif` says how much. Until then, send work that can wait as `x-weir-class: batch`, so that the rest goes first.",
+            "Add capacity; `tokenweir whatif` says how much.",
         ),
     };
     let place = if waits.layer == Layer::OurQueue { "our queue" } else { "the engine's queue" };
     let because =
         waits.held_by.map(|limit| format!(", mostly because {}", limit.explanation())).unwrap_or_default();
-    let wait_share = ratio(case.rows.sum(wait_ms), case.rows.sum(|row| row.total_ms));
-    let sufferer = waits.victims.singled_out(&case.rows, tenant);
-    let is_outage = waits.held_by == Some(HeldBy::NoBackend);
+    let wait_share = ratio(case.chosen.sum(wait_ms), case.chosen.sum(|row| row.total_ms));
+    let sufferer = waits.victims.singled_out(&case.chosen, tenant);
+    let is_outage = matches!(variant, "no_backend" | "replica_down");
+    let lost = lost.filter(|_| is_outage);
     let draft = Draft::new(FindingId::QueueBound, variant, waits.layer, title)
         .ranked(if is_outage { Rank::Outage } else { Rank::Capacity }, case.severity())
         .shows_harm(case)
@@ -87,10 +95,18 @@ pub fn queue_bound(case: &Case<'_>) -> Option<Draft> {
         .given(sufferer.as_ref(), |draft, name| {
             draft.shows(format!("The waiting falls mostly on tenant {name}."), &[])
         })
+        .given(lost, |draft, (name, share)| {
+            let draft = draft.backend(Some(name.clone()));
+            draft.shows(
+                format!("Backend {name} was out of service for {} of this time.", percent(share)),
+                &[("down_share", share)],
+            )
+        })
+        .given((variant == "engine_queue").then_some(Change::StopObserving), Draft::change)
         .tenant(sufferer)
         .examples(waits.victims.worst(wait_ms))
         .next_step(replicas, step);
-    Some(if is_outage { draft.shows_last_event(case, None) } else { draft })
+    Some(if is_outage { draft.shows_last_event(case, lost.map(|(name, _)| name)) } else { draft })
 }
 
 pub fn head_of_line(case: &Case<'_>) -> Option<Draft> {
@@ -114,7 +130,7 @@ pub fn head_of_line(case: &Case<'_>) -> Option<Draft> {
     let length = |row: &Record| f64::from(row.prompt_tokens.unwrap_or(0)) + f64::from(row.output_tokens);
     // The longest tenth can start among the short ones, so its length is taken where its time is.
     let long_tokens = ratio(long.sum(|row| length(row) * size(row)), long.sum(size));
-    let bound_tokens = (short.quantile(0.75, length)? * long_tokens).sqrt().ceil().max(1.0) as u64;
+    let bound_tokens = (short.quantile(0.75, length)? * long_tokens).sqrt().ceil().max(1.0) as u32;
     let backends = ran.by(|row| row.backend.clone()).len() as f64;
     let places =
         batch.and_then(|batch| batch.running).filter(|_| is_short_of_places).map(|each| each * backends);
@@ -127,34 +143,40 @@ pub fn head_of_line(case: &Case<'_>) -> Option<Draft> {
         None => "The cost: long requests run one at a time on each backend, so they queue for longer and their throughput falls.".into(),
     };
     let in_use = long.largest(|row| row.pool.clone(), |_| 1.0).map(|(name, _)| name);
-    let config = match in_use.filter(|name| short.0.iter().any(|row| row.pool.as_ref() != Some(name))) {
-        Some(name) => format!("[pools.{}]\nconcurrency = {long_places}", toml_key(&name)),
-        None => {
-            format!("[pools.short]\nmax_tokens = {bound_tokens}\n\n[pools.long]\nconcurrency = {long_places}")
-        }
+    let requests = long_places as u32;
+    let pool = match in_use.filter(|name| short.0.iter().any(|row| row.pool.as_ref() != Some(name))) {
+        Some(name) => Change::LongPool { name, requests, short_tokens: None },
+        None => Change::LongPool { name: "long".into(), requests, short_tokens: Some(bound_tokens) },
     };
-    let draft = Draft::new(FindingId::HeadOfLine, variant, waits.layer, "Short requests are stuck behind a few long ones")
-        .ranked(Rank::LongRequests, case.severity())
-        .shows(
-            format!(
-                "The longest 10% of requests take {} of {what}. They run for {} each, and the others for {}.",
-                percent(long_share), duration(long_ms), duration(short_ms)
-            ),
-            &[("longest_tenth_share", long_share), ("long_run_ms", long_ms), ("short_run_ms", short_ms)],
+    let draft = Draft::new(
+        FindingId::HeadOfLine,
+        variant,
+        waits.layer,
+        "Short requests are stuck behind a few long ones",
+    )
+    .ranked(Rank::LongRequests, case.severity())
+    .shows(
+        format!(
+            "The longest 10% of requests take {} of {what}. They run for {} each, and the others for {}.",
+            percent(long_share),
+            duration(long_ms),
+            duration(short_ms)
+        ),
+        &[("longest_tenth_share", long_share), ("long_run_ms", long_ms), ("short_run_ms", short_ms)],
+    )
+    .shows_waits("The others", &waits)
+    .given(places, |draft, places| {
+        draft.shows(
+            format!("While they waited, all {} places in the batch were taken.", count(places as u64)),
+            &[("places", places), ("pool_cost_share", 1.0 - long_places / places)],
         )
-        .shows_waits("The others", &waits)
-        .given(places, |draft, places| {
-            draft.shows(
-                format!("While they waited, all {} places in the batch were taken.", count(places as u64)),
-                &[("places", places), ("pool_cost_share", 1.0 - long_places / places)],
-            )
-        })
-        .tenant(long.singled_out(&ran, tenant))
-        .examples(waits.victims.worst(wait_ms))
-        .next_step(
-            Helps::Partly,
-            format!("Give long requests a pool of their own. Pools go by estimated length, which callers make clear by setting max_tokens, and do nothing under --observe. {cost}"),
-        )
-        .config(config);
+    })
+    .tenant(long.singled_out(&ran, tenant))
+    .examples(waits.victims.worst(wait_ms))
+    .next_step(
+        Helps::Partly,
+        format!("Pools go by estimated length, which callers make clear by setting max_tokens. {cost}"),
+    )
+    .change(pool);
     Some(draft)
 }

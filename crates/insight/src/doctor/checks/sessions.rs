@@ -6,7 +6,7 @@ use crate::doctor::case::Case;
 use crate::doctor::draft::{Draft, Rank, requests};
 use crate::doctor::harm::FEWEST_ROWS;
 use crate::doctor::rows::{Rows, arrival_seconds, backend, prompt_tokens, ratio};
-use crate::doctor::{FindingId, Helps, Layer, Severity};
+use crate::doctor::{Change, FindingId, Helps, Layer, Severity};
 use crate::text::{count, counted, duration, percent};
 
 /// Of the prompts of turns after the first. A cache that holds its sessions has about 2% read again.
@@ -34,12 +34,23 @@ pub fn cache_thrash(case: &Case<'_>) -> Option<Draft> {
         return None;
     }
     let draft = match is_evicting {
-        true => Draft::new(FindingId::CacheThrash, "evicting", Layer::RunningBatch, "Sessions evict each other from the cache, so the engine reads their prompts again and again")
-            .examples(read.worst(recomputed_tokens))
-            .next_step(Helps::Yes, format!("If the gateway runs with --observe, remove that, so that sessions take turns at the cache. {MORE_ROOM}")),
-        false => Draft::new(FindingId::CacheThrash, "taking_turns", Layer::OurQueue, "More sessions are live than the cache holds, so they take turns")
-            .examples(waited.worst(|row| row.phases.queue_ms))
-            .next_step(Helps::Yes, MORE_ROOM),
+        true => Draft::new(
+            FindingId::CacheThrash,
+            "evicting",
+            Layer::RunningBatch,
+            "Sessions evict each other from the cache, so the engine reads their prompts again and again",
+        )
+        .examples(read.worst(recomputed_tokens))
+        .change(Change::StopObserving)
+        .next_step(Helps::Yes, MORE_ROOM),
+        false => Draft::new(
+            FindingId::CacheThrash,
+            "taking_turns",
+            Layer::OurQueue,
+            "More sessions are live than the cache holds, so they take turns",
+        )
+        .examples(waited.worst(|row| row.phases.queue_ms))
+        .next_step(Helps::Yes, MORE_ROOM),
     };
     let severity = if is_evicting && wasted_share >= 0.5 { Severity::Critical } else { Severity::Warning };
     let draft = draft

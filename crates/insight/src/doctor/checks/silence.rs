@@ -23,7 +23,7 @@ struct Silence<'a> {
 }
 
 pub fn silent_engine(case: &Case<'_>) -> Option<Draft> {
-    let backends = case.rows.only(|row| row.reached_engine() && case.material.sees_all_load).by(backend);
+    let backends = case.rows.only(|row| row.reached_engine()).by(backend);
     let silences = backends.iter().filter_map(|(name, rows)| {
         let silence = silence_of(case, name, rows)?;
         let seconds = silence.seconds;
@@ -44,7 +44,7 @@ pub fn silent_engine(case: &Case<'_>) -> Option<Draft> {
         .examples(held.worst(|row| row.total_ms))
         .next_step(
             Helps::Partly,
-            "Read the engine's log, and restart it if it hangs: its health check can pass meanwhile. A second replica would take over from it, unless the gateway runs with --observe.",
+            "Read the engine's log, and restart it if it hangs: its health check can pass meanwhile. A second replica would take over from it.",
         );
     Some(draft)
 }

@@ -12,7 +12,7 @@ use crate::doctor::onset::Onset;
 use crate::doctor::rows::{
     Steps, arrival_seconds, gap_ms, is_retry, prompt_tokens, ratio, slot_ms, tenant, wait_ms,
 };
-use crate::doctor::{FindingId, Helps, Layer};
+use crate::doctor::{Change, FindingId, Helps, Layer};
 use crate::text::{amount, count, duration, percent};
 
 const STALL_MS: f64 = 500.0;
@@ -24,22 +24,27 @@ const CRAWL_TOKENS_PER_SECOND: f64 = 7.0;
 
 pub fn slow_decode(case: &Case<'_>) -> Option<Draft> {
     let pace = case.pace?;
-    let examples = case.rows.worst(|row| case.unloaded.lost_ms(row));
+    let examples = case.chosen.worst(|row| case.unloaded.lost_ms(row));
     if let Some(draft) =
         case.onset.as_ref().filter(|_| pace.is_harmed()).and_then(|onset| slower_engine(case, onset))
     {
         return Some(draft.examples(examples));
     }
     let draft = if pace.is_harmed() {
-        Draft::new(FindingId::SlowDecode, "crowded", Layer::RunningBatch, "The batch is so full that answers run at under half their speed")
-            .ranked(Rank::Symptom, case.severity())
-            .shows_pace("Answers", pace)
-            .shows(format!("That adds {} to the mean answer.", duration(pace.lost_ms)), &[("lost_ms", pace.lost_ms)])
-            .next_step(
-                Helps::Yes,
-                "Add capacity, or raise the speed that the gateway holds streams to: requests then wait their turn instead of slowing each other. That does nothing under --observe.",
-            )
-            .config(format!("[gates]\nspeed_floor = {}", (pace.unloaded_tokens_per_second / 2.0).ceil()))
+        Draft::new(
+            FindingId::SlowDecode,
+            "crowded",
+            Layer::RunningBatch,
+            "The batch is so full that answers run at under half their speed",
+        )
+        .ranked(Rank::Symptom, case.severity())
+        .shows_pace("Answers", pace)
+        .shows(
+            format!("That adds {} to the mean answer.", duration(pace.lost_ms)),
+            &[("lost_ms", pace.lost_ms)],
+        )
+        .next_step(Helps::Yes, "More capacity would cure it without a wait.")
+        .change(Change::SpeedFloor { tokens_per_second: (pace.unloaded_tokens_per_second / 2.0).ceil() })
     } else if pace.tokens_per_second < CRAWL_TOKENS_PER_SECOND
         && case.rows.mean(|row| row.phases.decode_ms) > MATERIAL_MS
     {
@@ -62,8 +67,7 @@ fn slower_engine(case: &Case<'_>, onset: &Onset<'_>) -> Option<Draft> {
         onset.growth(|p| p.requests_per_second * p.prompt_tokens),
         onset.growth(|p| p.requests_per_second * p.output_tokens),
     ];
-    if !case.material.sees_all_load || before < 1.8 * after || loads.iter().any(|growth| *growth > SAME_LOAD)
-    {
+    if before < 1.8 * after || loads.iter().any(|growth| *growth > SAME_LOAD) {
         return None;
     }
     // The load above is that of first attempts through this gateway, on all backends together.
@@ -92,7 +96,7 @@ fn slower_engine(case: &Case<'_>, onset: &Onset<'_>) -> Option<Draft> {
 }
 
 pub fn prefill_interference(case: &Case<'_>) -> Option<Draft> {
-    let streams = case.rows.only(|row| row.max_gap_ms.is_some() && gap_ms(row).is_some());
+    let streams = case.chosen.only(|row| row.max_gap_ms.is_some() && gap_ms(row).is_some());
     let ran = case.rows.only(|row| row.backend.is_some() && slot_ms(row) > 0.0);
     let (long, _) = ran.top_tenth(prompt_tokens);
     let long_share = ratio(long.sum(prompt_tokens), ran.sum(prompt_tokens));

@@ -1,18 +1,15 @@
-//! What arrives has changed, or one tenant sends too much of it.
+//! What arrives has changed, or repeats itself.
 
 use std::collections::BTreeMap;
 
-use weir_types::{Name, Reason, Record};
+use weir_types::{Name, Record};
 
 use crate::doctor::case::Case;
-use crate::doctor::draft::{Draft, Rank, requests, toml_key};
-use crate::doctor::harm::{FEWEST_ROWS, MATERIAL_MS, Pace, Waits};
+use crate::doctor::draft::{Draft, Rank, requests};
+use crate::doctor::harm::MATERIAL_MS;
 use crate::doctor::onset::Period;
-use crate::doctor::rows::{
-    Rows, arrival_seconds, highest, is_retry, output_tokens, prompt_tokens, ratio, slot_ms, tenant, tokens,
-    wait_ms,
-};
-use crate::doctor::{FindingId, Helps, Layer, Severity};
+use crate::doctor::rows::{highest, is_retry, output_tokens, prompt_tokens, ratio, slot_ms, tenant};
+use crate::doctor::{Change, FindingId, Helps, Layer, Severity};
 use crate::text::{amount, count, duration, percent};
 
 const DOMINANT_SHARE: f64 = 0.6;
@@ -81,99 +78,6 @@ pub fn workload_shift(case: &Case<'_>) -> Option<Draft> {
     Some(draft)
 }
 
-pub fn noisy_tenant(case: &Case<'_>) -> Option<Draft> {
-    crowding_out(case).or_else(|| over_its_limit(case))
-}
-
-fn crowding_out(case: &Case<'_>) -> Option<Draft> {
-    case.harm()?;
-    let mut blamed = BTreeMap::<&Name, f64>::new();
-    for row in case.waits.iter().flat_map(|waits| &waits.victims.0) {
-        row.blame.iter().for_each(|blame| {
-            *blamed.entry(&blame.tenant).or_default() += row.weight * wait_ms(row) * blame.share
-        });
-    }
-    let name = highest(blamed.into_iter())
-        .map(|(name, _)| name.clone())
-        .or_else(|| Some(case.rows.largest(tenant, tokens)?.0))?;
-    let (own, others) = (case.rows.only(|row| row.tenant == name), case.rows.only(|row| row.tenant != name));
-    let worked = |rows: &Rows<'_>| rows.only(Record::reached_engine).sum(tokens);
-    let token_share = ratio(worked(&own), worked(&case.rows));
-
-    // The others are judged while it was about, or a short flood would be lost in a long range.
-    let (start, end) = (
-        own.quantile(0.05, arrival_seconds),
-        own.quantile(1.0, |row| arrival_seconds(row) + row.total_ms / 1e3),
-    );
-    let beside = others
-        .only(|row| start.zip(end).is_none_or(|(start, end)| (start..=end).contains(&arrival_seconds(row))));
-    let waits = Waits::of(&beside);
-    let pace = case.unloaded.pace(&beside).filter(Pace::is_harmed);
-    let behind_it = |row: &Record| {
-        row.blame.iter().filter(|blame| blame.tenant == name).map(|blame| blame.share * wait_ms(row)).sum()
-    };
-    let blame_share =
-        waits.as_ref().map(|waits| ratio(waits.victims.sum(behind_it), waits.victims.sum(wait_ms)));
-    let is_dominant = blame_share >= Some(DOMINANT_SHARE)
-        || ((waits.is_some() || pace.is_some()) && token_share >= DOMINANT_SHARE);
-    let rate_of_others =
-        |period: &Period<'_>| ratio(period.rows.only(|row| row.tenant != name).requests(), period.seconds);
-    let all_grew = case.onset.as_ref().is_some_and(|onset| {
-        let growth = onset.growth(rate_of_others);
-        growth > GROWN && growth > onset.growth(|period| period.requests_per_second) / GROWN
-    });
-    if !is_dominant || all_grew {
-        return None;
-    }
-    let request_share = own.share_of(&case.rows);
-    let at_once = start.zip(end).map(|(start, end)| ratio(own.sum(slot_ms) / 1e3, end - start));
-    let limit = at_once
-        .map(|at_once| format!("\nmax_concurrency = {}", (at_once / 2.0).ceil().max(1.0)))
-        .unwrap_or_default();
-    let has_few_requests = own.len() > 0 && request_share <= 0.2;
-    let draft = Draft::new(FindingId::NoisyTenant, "crowds_out", Layer::Arrivals, format!("Tenant {name} is crowding out the others"))
-        .ranked(if has_few_requests { Rank::Contributor } else { Rank::OneTenant }, case.severity())
-        .given((own.len() > 0).then_some(()), |draft, ()| {
-            draft.shows(
-                format!("It sent {} of the requests and took {} of the tokens that the engines worked on.", percent(request_share), percent(token_share)),
-                &[("request_share", request_share), ("token_share", token_share)],
-            )
-        })
-        .given(waits.as_ref().zip(blame_share), |draft, (waits, share)| {
-            draft.shows_waits("The other tenants", waits).shows(format!("{} of that waiting was behind its work.", percent(share)), &[("blame_share", share)])
-        })
-        .given(pace, |draft, pace| draft.shows_pace("The other tenants' answers", pace))
-        .examples(beside.worst(|row| wait_ms(row) + case.unloaded.lost_ms(row)))
-        .next_step(Helps::Partly, "Cap what it runs at once, and keep it in a class below the others, so that it uses what they leave. That does nothing under --observe.")
-        .config(format!("[tenants.{}]\nclass = \"batch\"{limit}", toml_key(&name)));
-    Some(draft.tenant(Some(name)))
-}
-
-fn over_its_limit(case: &Case<'_>) -> Option<Draft> {
-    let refused =
-        case.rows.only(|row| matches!(row.reason, Some(Reason::TenantRate | Reason::TenantConcurrency)));
-    let (name, _) = refused.largest(tenant, |_| 1.0)?;
-    let refused = refused.only(|row| row.tenant == name);
-    let share = refused.share_of(&case.rows.only(|row| row.tenant == name));
-    if refused.len() < FEWEST_ROWS || share < 0.05 {
-        return None;
-    }
-    let draft = Draft::new(
-        FindingId::NoisyTenant,
-        "over_its_limit",
-        Layer::Arrivals,
-        format!("Tenant {name} sends more than its limits allow"),
-    )
-    .ranked(Rank::Apart, Severity::Notice)
-    .shows(
-        format!("{} ({} of its own) got a 429.", requests(refused.requests()), percent(share)),
-        &[("affected_requests", refused.requests()), ("affected_share", share)],
-    )
-    .examples(refused.worst(arrival_seconds))
-    .next_step(Helps::No, "Have it slow down, or raise its tokens_per_minute or max_concurrency.");
-    Some(draft.tenant(Some(name)))
-}
-
 pub fn repeated_prompts(case: &Case<'_>) -> Option<Draft> {
     const FEWEST_REPEATS: usize = 10;
     let worked = case.rows.only(Record::reached_engine);
@@ -193,8 +97,8 @@ pub fn repeated_prompts(case: &Case<'_>) -> Option<Draft> {
         .examples(repeats.worst(slot_ms))
         .next_step(
             Helps::No,
-            "If one answer will do for them all, have the callers send temperature 0 and turn on the result cache; it does nothing under --observe. If they want a new sample each time, this is expected.",
+            "If one answer will do for them all, have the callers send temperature 0. If they want a new sample each time, this is expected.",
         )
-.config("[sharing]\ncache = \"deterministic\"");
+.change(Change::ResultCache);
     Some(draft)
 }

@@ -46,6 +46,8 @@ struct Flight {
     job: Job,
     end: Moment,
     is_cut_short: bool,
+    /// Its session, and what the engine had cached of it.
+    turn: Option<(u64, u32)>,
     /// `None` unless it is to be compared.
     seen: Option<Seen>,
 }
@@ -75,11 +77,12 @@ impl Excerpts {
                 && row.delivery < 0.1 * row.in_engine + FLOOR_SECONDS;
             let seen =
                 is_seen.then(|| Seen { total: row.in_engine, ttft: row.engine_ttft(), weight: row.weight });
-            by_backend[backend].push(Flight { job, end, is_cut_short: !row.outcome.is_whole(), seen });
+            let turn = offer.turn.map(|turn| (turn.session, row.cached_tokens));
+            by_backend[backend].push(Flight { job, end, is_cut_short: !row.outcome.is_whole(), turn, seen });
         }
         by_backend.iter_mut().for_each(|flights| flights.sort_by_key(|flight| flight.job.arrival));
         let total: usize = by_backend.iter().map(Vec::len).sum();
-        let stretches: Vec<Vec<Flight>> = if total <= 2 * STRETCHES * REQUESTS_A_STRETCH {
+        let mut stretches: Vec<Vec<Flight>> = if total <= 2 * STRETCHES * REQUESTS_A_STRETCH {
             by_backend
         } else {
             let evenly = (0..STRETCHES).filter_map(|part| {
@@ -100,6 +103,13 @@ impl Excerpts {
                 .chain(busiest.map(|(_, place, flights)| around(flights, place + REQUESTS_A_STRETCH / 2)))
                 .collect()
         };
+        for stretch in &mut stretches {
+            let mut begun = std::collections::HashSet::new();
+            for Flight { job, turn, .. } in stretch {
+                let first = turn.filter(|(session, _)| begun.insert(*session));
+                job.precached_tokens = first.map_or(0, |(_, cached_tokens)| cached_tokens);
+            }
+        }
         let sequences = Occupancy::of(&recording.rows, |_| Some(0.0), 0.5)?.requests.max(1.0);
         let tokens = traffic.offers.iter().map(|offer| offer.job.tokens() as f64);
         let sequence_tokens = (tokens.sum::<f64>() / traffic.offers.len() as f64).max(1.0);

@@ -37,6 +37,8 @@ pub enum LimitSource {
     Reached,
     /// The engine's metrics or settings give it.
     Reported,
+    /// The engine reports less, but the range repeats clearly better with this.
+    Fitted,
     /// The range stayed under it, so it is a guess.
     Assumed,
     /// It comes from a named profile.
@@ -70,10 +72,7 @@ pub(super) fn fit(recording: &Recording, traffic: &Traffic) -> Option<(Model, f6
             name: "fitted",
             step_tokens: ASSUMED_STEP_TOKENS.max(4 * peak.requests as u32),
             max_sequences: engines.slots.unwrap_or(ASSUMED_SLOTS.max(2.0 * peak.requests) as u32),
-            // More in the cache than it holds means that prompts shared blocks, and did not say so.
-            kv_tokens: engines
-                .kv_size_tokens
-                .map_or(u32::MAX, |size| size.max(decoding.tokens).max(longest + 1.0) as u32),
+            kv_tokens: engines.kv_size_tokens.map_or(u32::MAX, |size| size as u32),
             context_tokens: u32::MAX,
             ..first_guess(recording)?
         },
@@ -129,6 +128,12 @@ pub(super) fn fit(recording: &Recording, traffic: &Traffic) -> Option<(Model, f6
         CLEARLY_BETTER,
     ) {
         model.kv = LimitSource::Reached;
+    }
+    // More in the cache than it holds can mean that prompts shared blocks, and did not say so.
+    let needed = decoding.tokens.max(longest + 1.0);
+    let larger = engines.kv_size_tokens.filter(|size| *size < needed).map(|_| needed as u32);
+    if consider(Vec::from_iter(larger), |profile, tokens| profile.kv_tokens = tokens, CLEARLY_BETTER) {
+        model.kv = LimitSource::Fitted;
     }
     let budgets = OTHER_STEP_TOKENS.into_iter().filter(|&tokens| f64::from(tokens) > 2.0 * peak.requests);
     consider(

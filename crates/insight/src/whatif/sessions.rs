@@ -1,0 +1,79 @@
+//! Makes a recording's turns into sessions again: each prompt extends the last, and is sent a pause after its answer.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use weir_sim::Prefix;
+
+use super::figures::percentiles;
+use super::recording::Row;
+use super::traffic::Offer;
+
+/// In the longest prompt. More would be more exact, and slow every replay.
+const MOST_BLOCKS: u32 = 256;
+const LEAST_BLOCK_TOKENS: u32 = 32;
+/// A turn that repeats this much of the one before is taken to repeat it all, since the record has only an estimate.
+const WHOLE_SHARE: f64 = 0.9;
+
+/// Blocks up to this are the start that all sessions share.
+pub(super) const LAST_COMMON_BLOCK: u64 = MOST_BLOCKS as u64;
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Turn {
+    pub session: u64,
+    /// After the end of the turn before. `None` for one that comes at its recorded time.
+    pub pause: Option<Duration>,
+}
+
+/// `offers` are in order of arrival. Returns how many tokens were read again, which an ample cache would have spared.
+pub(super) fn link(offers: &mut [Offer], rows: &[Row]) -> f64 {
+    let mut sessions: BTreeMap<usize, Vec<(usize, &Row)>> = BTreeMap::new();
+    for (place, offer) in offers.iter().enumerate().filter(|(_, offer)| !offer.is_stand_in) {
+        let Some(row) = offer.row.map(|row| &rows[row]) else { continue };
+        row.session.into_iter().for_each(|session| sessions.entry(session).or_default().push((place, row)));
+    }
+    sessions.retain(|_, turns| turns.len() > 1);
+    let all = || sessions.values().flatten().map(|(_, row)| *row);
+    let longest = all().map(|row| row.prompt_tokens).max().unwrap_or(0);
+    let block_tokens = longest.div_ceil(MOST_BLOCKS).max(LEAST_BLOCK_TOKENS);
+    let firsts = all().filter(|row| row.is_first_turn).map(|row| (row.cached_tokens.into(), 1.0));
+    let common_blocks = percentiles(firsts, [0.75]).map_or(0, |[tokens]| tokens as u32 / block_tokens);
+
+    let (mut random, mut read_again) = (Rng::with_seed(2), 0.0);
+    for (session, turns) in &sessions {
+        let mut blocks: Vec<u64> = (1..=common_blocks.into()).collect();
+        let mut before: Option<&Row> = None;
+        // Turns that only add to the prompt share one list of blocks, of which each uses a start.
+        for run in turns.chunk_by(|(_, a), (_, b)| shared_tokens(a, b) == a.prompt_tokens) {
+            let kept = before.map_or(u32::MAX, |before| shared_tokens(before, run[0].1) / block_tokens);
+            blocks.truncate(kept.max(common_blocks) as usize);
+            let length = (run[run.len() - 1].1.prompt_tokens / block_tokens) as usize;
+            blocks.resize_with(length.max(blocks.len()), || random.u64(LAST_COMMON_BLOCK + 1..1 << 60));
+            let shared: Arc<[u64]> = blocks.as_slice().into();
+            for &(place, row) in run {
+                let offer = &mut offers[place];
+                offer.job.prefix = Prefix { block_tokens, blocks: Arc::clone(&shared) };
+                offer.job.precached_tokens = before.map_or(row.cached_tokens, |_| 0);
+                let pause = before.map(|before| row.arrival - before.arrival - before.total());
+                // An answer's last byte and the next request can be recorded a hair out of order.
+                let pause =
+                    pause.filter(|seconds| *seconds > -0.1).map(|it| Duration::from_secs_f64(it.max(0.0)));
+                offer.turn = Some(Turn { session: *session as u64, pause });
+                let repeated = before.map_or(0, |before| shared_tokens(before, row));
+                read_again += f64::from(repeated.saturating_sub(row.cached_tokens));
+                before = Some(row);
+            }
+        }
+    }
+    read_again
+}
+
+fn shared_tokens(before: &Row, row: &Row) -> u32 {
+    // A turn that reached no engine has no figures for the cache.
+    let is_whole = row.backend.is_none()
+        || before.backend.is_none()
+        || f64::from(row.repeated_tokens) >= WHOLE_SHARE * f64::from(before.prompt_tokens);
+    if is_whole { before.prompt_tokens } else { row.repeated_tokens }.min(row.prompt_tokens)
+}
