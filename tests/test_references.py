@@ -9,11 +9,13 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from servers import TOKENWEIR, tokenweir
+import write_reference
+from servers import MODEL, TOKENWEIR, Servers, fetch, tokenweir, wait_for
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path: path.read_text() for path in [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]}
 MANUAL = "\n".join(PAGES.values())
+# Another program's TOML has a title after the language, which keeps it out.
 EXAMPLES = re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL)
 
 
@@ -81,6 +83,28 @@ def test_the_metrics_page_lists_what_is_exported() -> None:
     assert [name for name in listed if f'"{name}"' not in code] == []
 
 
+def test_the_generated_reference_is_up_to_date() -> None:
+    stale = [path.name for path, text in write_reference.pages(TOKENWEIR).items() if text != PAGES[path]]
+    assert stale == [], "run scripts/write_reference.py"
+
+
+def test_the_metrics_page_has_a_running_gateways_types_and_labels(servers: Servers) -> None:
+    gateway = servers.gateway(servers.sim_engine("--speed", "100"))
+    chat = {"model": MODEL, "messages": [{"role": "user", "content": "Hello"}], "stream": True}
+    fetch(f"{gateway.url}/v1/chat/completions", chat)
+    wait_for("the request to count", lambda: "tokenweir_requests_total" in fetch(f"{gateway.admin}/metrics"))
+    scrape = fetch(f"{gateway.admin}/metrics")
+    rows = re.findall(r"^\| `(\w+)` \| (\w+) \|([^|]*)\|", PAGES[ROOT / "docs/metrics.md"], re.MULTILINE)
+    listed = {name: (kind, set(re.findall(r"\w+", labels))) for name, kind, labels in rows}
+    families = re.findall(r"^# TYPE tokenweir_(\w+) (\w+)", scrape, re.MULTILINE)
+    assert len(families) > 50
+    for name, kind in families:
+        series = re.findall(rf"^tokenweir_{name}(?:_count)?\{{(.*)\}}", scrape, re.MULTILINE)
+        labels = set(re.findall(r'(\w+)="', "".join(series)))
+        # It has its other labels only while an alert fires.
+        assert listed[name] == (kind, labels) or name == "alert_firing", name
+
+
 def test_the_api_page_lists_every_route() -> None:
     routes = set(re.findall(r'\.route\("(/api/v1/\w+)', source("admin")))
     assert routes == set(re.findall(r"`(?:POST )?(/api/v1/\w+)", PAGES[ROOT / "docs/api.md"]))
@@ -101,7 +125,9 @@ def test_commands_and_their_flags_match_the_manual() -> None:
     commands = set(re.findall(r"^  ([a-z][a-z-]+)  ", tokenweir("--help"), re.MULTILINE)) - {"help"}
     assert [command for command in commands if not re.search(rf"(tokenweir |`){command}\b", MANUAL)] == []
     shell = "\n".join(re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL)).replace("\\\n", " ")
-    for command, rest in re.findall(r"^tokenweir ((?:control )?[a-z-]+)([^#|\n]*)", shell, re.MULTILINE):
+    for command, rest in re.findall(
+        r"^tokenweir ((?:control |keys )?[a-z-]+)([^#|\n]*)", shell, re.MULTILINE
+    ):
         known = tokenweir(*command.split(), "--help")
         assert [flag for flag in re.findall(r" (--[a-z-]+)", rest) if flag not in known] == [], command
 
