@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""What one gateway spends for each number of backends. The figures are in docs/fleet.md.
+"""What one gateway spends for each number of backends. The figures are in docs/measurements.md.
 
 HAProxy gives one mock engine a port for each backend, so every scrape is a real page of vLLM's metrics.
 """

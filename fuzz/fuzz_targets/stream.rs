@@ -4,7 +4,7 @@
 use bytes::Bytes;
 use weir_fuzz::Case;
 use weir_types::Reason;
-use weir_wire::{Ending, ReplySummary, StreamReader, error_event};
+use weir_wire::{ReplyEnd, ReplySummary, StreamReader, error_event};
 
 fn relay(case: &Case, bytes: &[u8], read_size: usize, usage_added: bool) -> (Vec<u8>, ReplySummary) {
     let mut reader = StreamReader::new(&case.request(true), usage_added);
@@ -26,17 +26,17 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let lines = unmarked.split_inclusive(|byte| *byte == b'\n').enumerate();
     let commented = lines.map(|(number, line)| [format!(":{number}\n").as_bytes(), line].concat());
     assert_eq!(relay(&case, &commented.collect::<Vec<_>>().concat(), usize::MAX, true).1, summary);
-    if summary.ending == Ending::EndedEarly {
+    if summary.ending == ReplyEnd::EndedEarly {
         let ended = [&whole[..], &error_event(case.route, Reason::EndedEarly, "")].concat();
-        assert_eq!(relay(&case, &ended, usize::MAX, false).1.ending, Ending::ErrorEvent);
+        assert_eq!(relay(&case, &ended, usize::MAX, false).1.ending, ReplyEnd::ErrorEvent);
     }
-    if summary.ending == Ending::ErrorEvent {
+    if summary.ending == ReplyEnd::ErrorEvent {
         // Our own error event may go between the halves of a CRLF that was cut.
         [&mut whole, &mut cut].into_iter().for_each(|sent| sent.retain(|byte| *byte != b'\n'));
     } else {
         let closed = [case.bytes, b"\n\n"].concat();
         let (sent, summary) = relay(&case, &closed, case.read_size, false);
-        assert!(sent == closed || summary.ending == Ending::ErrorEvent);
+        assert!(sent == closed || summary.ending == ReplyEnd::ErrorEvent);
     }
     assert_eq!(cut, whole);
 });

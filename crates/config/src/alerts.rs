@@ -15,7 +15,7 @@ use crate::values::{FromValue, Key, Share, Switch, Valid, given, or, text};
 
 const OWN_LABELS: [&str; 5] = ["alertname", "severity", "gateway", "class", "backend"];
 
-/// Each key is described in `docs/alerts.md`.
+/// Each key is described in `docs/config.md`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct AlertSettings {
     pub enabled: bool,

@@ -17,7 +17,7 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { max_body: 32 << 20, max_held: 1 << 30, max_connections: 50_000 }
+        Self { max_body: 32 << 20, max_held: 2 << 30, max_connections: 50_000 }
     }
 }
 

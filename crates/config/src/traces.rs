@@ -11,7 +11,7 @@ use crate::KeySource;
 use crate::urls::web_url;
 use crate::values::{FromValue, Key, number, or};
 
-/// Each key is described in `docs/traces.md`.
+/// Each key is described in `docs/config.md`.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(try_from = "Written")]
 pub struct Traces {

@@ -12,7 +12,7 @@ use slotmap::SecondaryMap;
 use tokio::sync::Notify;
 use weir_config::Config;
 use weir_sched::{
-    Account, Action, Arrival, BackendId, CallId, Ending, Learned, Refusal, Scheduler, Snapshot,
+    Account, Action, Arrival, BackendId, CallId, CallResult, Learned, Refusal, Scheduler, Snapshot,
 };
 use weir_types::{Moment, Name, Reason};
 
@@ -123,7 +123,7 @@ impl Dispatcher {
         (call, orders)
     }
 
-    pub fn end(&self, call: CallId, ending: Ending) -> Option<Account> {
+    pub fn end(&self, call: CallId, ending: CallResult) -> Option<Account> {
         self.step(|core, now| {
             core.orders.remove(call);
             core.scheduler.handle_end(now, call, &ending)

@@ -53,7 +53,11 @@ pub use control::{Order, Reloaded, Reloader, Upgraded};
 pub use error::StartError;
 pub use ledger_options::clickhouse;
 pub use net::addresses::check_addresses;
-pub use net::socket::Socket;
-pub use net::tls::Connector;
 pub use running::handover::Predecessor;
 pub use running::lifecycle::{Handle, check_credentials, start, take_over};
+
+#[doc(hidden)]
+pub mod for_benchmarks {
+    pub use crate::net::tls::Connector;
+    pub use crate::net::upstream::{Origin, Outbound, Reach};
+}

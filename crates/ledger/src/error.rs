@@ -6,7 +6,9 @@ use rusqlite::ErrorCode;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("there is no ledger in {0}; give the --data-dir that `tokenweir serve` uses")]
+    #[error(
+        "there is no ledger in {0}; give the --data-dir that `tokenweir serve` uses, or its --admin address"
+    )]
     Missing(PathBuf),
     #[error("the ledger is damaged: {0}")]
     Damaged(String),

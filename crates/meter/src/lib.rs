@@ -2,6 +2,7 @@
 
 mod blame;
 mod bypass;
+mod progress;
 mod record;
 mod steps;
 mod stopwatch;

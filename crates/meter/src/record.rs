@@ -1,5 +1,7 @@
 //! Completes a record, in the same way for the gateway and the simulator.
 
+use std::time::Duration;
+
 use weir_types::{Blame, Moment, Objective, Outcome, Record, Session};
 
 use crate::{EngineSplit, Stopwatch};
@@ -33,6 +35,8 @@ pub fn note_slowing(record: &mut Record, slowing: Option<Slowing>) {
 pub fn note_times(record: &mut Record, stopwatch: &Stopwatch, now: Moment, split: EngineSplit) {
     let reading = stopwatch.read(now, split, record.output_tokens);
     (record.phases, record.total_ms, record.split_source) = (reading.phases, reading.total_ms, split.source);
+    let decoding = Duration::from_secs_f64(reading.phases.decode_ms / 1e3);
+    record.decode_progress = stopwatch.progress(decoding, record.output_tokens);
     record.engine_wait_known = Some(split.knows_wait);
     (record.ttft_ms, record.tpot_ms, record.max_gap_ms) =
         (reading.ttft_ms, reading.tpot_ms, reading.max_gap_ms);

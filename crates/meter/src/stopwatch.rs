@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use weir_types::{Moment, Phases, Source, Usage, millis};
 
+use crate::progress::Progress;
+
 /// Boundaries are rounded to this, so that phases are exact in floating point (see `Phases`).
 const TICK_MICROS: u64 = 125;
 
@@ -61,6 +63,7 @@ pub struct Stopwatch {
     tokens: Option<Tokens>,
     answered: Option<Moment>,
     held: Duration,
+    progress: Progress,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -83,6 +86,7 @@ impl Stopwatch {
             tokens: None,
             answered: None,
             held: Duration::ZERO,
+            progress: Progress::default(),
         }
     }
 
@@ -108,12 +112,14 @@ impl Stopwatch {
     pub fn mark_requeued(&mut self) {
         self.dispatched = None;
         self.tokens = None;
+        self.progress = Progress::default();
         self.answered = None;
     }
 
     /// A stream event with at least one token has come from the engine.
     pub fn mark_token(&mut self, now: Moment) {
         let held = self.held;
+        self.progress.add_event(self.tokens.map_or(Duration::ZERO, |tokens| now - tokens.first));
         let Some(tokens) = &mut self.tokens else {
             self.tokens = Some(Tokens {
                 first: now,
@@ -140,6 +146,11 @@ impl Stopwatch {
         if self.answered.is_none() {
             self.held += span;
         }
+    }
+
+    /// The tokens written by times that cut `span`, from the first token on, into equal parts.
+    pub fn progress(&self, span: Duration, output_tokens: u32) -> Vec<u32> {
+        self.progress.tokens(span, output_tokens)
     }
 
     /// The phases up to `now`, which is the reply's last byte for a call that has ended.

@@ -126,7 +126,7 @@ impl Memory {
         }
     }
 
-    pub fn handle_landing(&mut self) {
+    pub fn handle_flight_end(&mut self) {
         self.before_unconfirmed = None;
     }
 

@@ -11,7 +11,7 @@ use crate::sessions::Turn;
 use crate::{Arrival, BackendId};
 
 #[derive(Debug)]
-pub(crate) struct Call {
+pub(crate) struct CallState {
     pub request: Arrival,
     pub class: ClassId,
     /// Of its class.
@@ -61,7 +61,7 @@ pub(crate) enum Stage {
     },
 }
 
-impl Call {
+impl CallState {
     /// The most that it is expected to hold in an engine.
     pub fn length_tokens(&self) -> u32 {
         self.prompt_tokens.saturating_add(self.expected_output_tokens)

@@ -22,7 +22,7 @@ pub mod sharing;
 mod snapshot;
 
 pub use messages::{
-    Account, Action, Arrival, Attempt, BackendId, CallId, Check, Degradation, Ending, Models, Refusal,
+    Account, Action, Arrival, Attempt, BackendId, CallId, CallResult, Check, Degradation, Models, Refusal,
     is_same_model,
 };
 pub use patience::Patience;

@@ -151,7 +151,7 @@ pub struct Refusal {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Ending {
+pub struct CallResult {
     pub outcome: Outcome,
     pub reason: Option<Reason>,
     pub usage: Usage,
@@ -159,7 +159,7 @@ pub struct Ending {
     pub calls_tool: bool,
 }
 
-impl Ending {
+impl CallResult {
     pub fn whole(usage: Usage) -> Self {
         Self { outcome: Outcome::Complete, reason: None, usage, calls_tool: false }
     }

@@ -2,15 +2,12 @@
 
 use std::sync::Arc;
 
-use http::Uri;
-use hyper_rustls::HttpsConnector;
-use hyper_util::client::legacy::connect::HttpConnector;
+pub use rustls::ClientConfig;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
-use rustls::{ClientConfig, Error, RootCertStore};
+use rustls::{Error, RootCertStore};
 
 pub type Authority = CertificateDer<'static>;
-pub type Connector = HttpsConnector<HttpConnector>;
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds without CMake")]
 pub fn provider() -> Arc<CryptoProvider> {
@@ -29,14 +26,21 @@ pub fn client(authorities: Option<&[Authority]>) -> Result<ClientConfig, Error> 
     Ok(builder.with_root_certificates(roots).with_no_client_auth())
 }
 
-/// For `uri`'s server. An `http://` one needs no root certificates, which a small container may lack.
-pub fn connector(
-    uri: &Uri,
-    authorities: Option<&[Authority]>,
-    mut tcp: HttpConnector,
-) -> Result<Connector, Error> {
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    let authorities = if uri.scheme_str() == Some("https") { authorities } else { Some(&[][..]) };
-    Ok((tcp, client(authorities)?).into())
+/// For `url`'s server. An `http://` one needs no root certificates, which a small container may lack.
+pub fn client_for(url: &str, authorities: Option<&[Authority]>) -> Result<ClientConfig, Error> {
+    let is_secure = url.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("https:"));
+    client(if is_secure { authorities } else { Some(&[]) })
+}
+
+/// It follows no redirect and uses no proxy, so a credential goes only where it was configured to go.
+pub fn http_client(tls: ClientConfig) -> reqwest::ClientBuilder {
+    reqwest::Client::builder()
+        .tls_backend_preconfigured(tls)
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none())
+}
+
+/// The outer errors of a request repeat its URL, which can hold a secret.
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
 }

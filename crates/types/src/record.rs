@@ -119,6 +119,9 @@ pub struct Record {
     pub decode_lost_ms: Option<f64>,
     #[serde(default)]
     pub decode_blame: Vec<Blame>,
+    /// For a long stream, the tokens written by times that cut its decoding into equal parts.
+    #[serde(default)]
+    pub decode_progress: Vec<u32>,
     /// Requests ahead of it. Only a request that is still waiting has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place_in_line: Option<u32>,
@@ -189,6 +192,7 @@ impl Record {
             blame: Vec::new(),
             decode_lost_ms: None,
             decode_blame: Vec::new(),
+            decode_progress: Vec::new(),
             place_in_line: None,
             cache: None,
             work_saved: false,

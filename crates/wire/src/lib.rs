@@ -14,7 +14,7 @@ pub use http::*;
 pub use metrics::*;
 pub use models::{Model, ModelListError, merge_models, merge_ollama_models, read_models};
 pub use reply::{
-    BodyReader, Ending, EngineError, Relayed, ReplySummary, StreamReader, blames_caller, error_event,
+    BodyReader, EngineError, Relayed, ReplyEnd, ReplySummary, StreamReader, blames_caller, error_event,
     error_event_with_code, keep_alive, replace_id, stream_type,
 };
 pub use request::{RequestError, RequestFields, degrade_request, edit_members, last_user_text, read_request};

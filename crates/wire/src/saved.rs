@@ -2,6 +2,8 @@
 
 use memchr::memchr;
 
+use crate::http::{Chunk, Framing};
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SavedReply {
     pub status: u16,
@@ -20,15 +22,10 @@ pub fn read_saved_reply(mut bytes: &[u8]) -> Option<SavedReply> {
     Some(SavedReply { status: status?, body: unchunk(bytes).unwrap_or_else(|| bytes.to_vec()) })
 }
 
-fn unchunk(mut bytes: &[u8]) -> Option<Vec<u8>> {
-    let mut body = Vec::new();
-    while !bytes.trim_ascii().is_empty() {
-        let size = usize::from_str_radix(next_line(&mut bytes)?, 16).ok()?;
-        let (chunk, rest) = bytes.split_at(size.min(bytes.len()));
-        body.extend_from_slice(chunk);
-        bytes = rest;
-        next_line(&mut bytes);
-    }
+fn unchunk(bytes: &[u8]) -> Option<Vec<u8>> {
+    let mut body = bytes.to_vec();
+    let length = Framing::Chunked(Chunk::Start).decode(&mut body).ok()?;
+    body.truncate(length);
     Some(body)
 }
 

@@ -1,4 +1,4 @@
-// What the admin API says of requests, as docs/ledger.md and docs/reports.md describe it.
+// What the admin API says of requests, as docs/ledger.md and docs/output.md describe it.
 
 import type { Freshness, OwnLoad, ServiceEvent, Signals } from "./live";
 

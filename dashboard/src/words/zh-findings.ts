@@ -91,6 +91,10 @@ export const FINDINGS: Record<string, [string, string]> = {
     "客户端读取回答的速度低于引擎的生成速度",
     "检查网关与客户端之间：慢速链路、繁忙的事件循环或带缓冲的代理（nginx：proxy_buffering off）。",
   ],
+  "slow_client.stopped": [
+    "客户端停止读取回答，因而被中断",
+    "检查这些客户端及其前面的代理。若只是暂停，请调高 timeouts.deliver。问题不在引擎。",
+  ],
   "slow_client.sending": [
     "客户端发送请求耗时过长",
     "检查这些客户端的链路，并缩小或压缩图片等大请求体。问题不在引擎。",

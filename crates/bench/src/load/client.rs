@@ -1,14 +1,12 @@
 //! HTTP to the server under load.
 
-use std::error::Error;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri, header};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Incoming;
-use hyper_util::client::legacy::{self, connect::HttpConnector};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use http::{HeaderMap, HeaderValue, Uri, header};
+use http_body_util::{BodyExt, Limited};
+use reqwest::{Body, Response};
+use weir_tls::root_cause;
 use weir_types::Route;
 
 use super::LoadError;
@@ -19,7 +17,7 @@ const LIST_TIME_LIMIT: Duration = Duration::from_secs(15);
 const SMALL_BODY_BYTES: usize = 4 << 20;
 
 pub(super) struct Client {
-    pool: legacy::Client<weir_tls::Connector, Full<Bytes>>,
+    http: reqwest::Client,
     base: String,
     headers: HeaderMap,
 }
@@ -29,21 +27,21 @@ impl Client {
         let full = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
         let base = full.trim_end_matches('/').trim_end_matches("/chat/completions").trim_end_matches("/v1");
         let uri = base.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
-        let uri = uri.ok_or_else(|| LoadError::Url(url.to_owned()))?;
-        let connector = weir_tls::connector(&uri, None, HttpConnector::new())
-            .map_err(|error| LoadError::Certificates(std::io::Error::other(error)))?;
-        let mut builder = legacy::Client::builder(TokioExecutor::new());
-        let pool = builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_LIMIT).build(connector);
+        uri.ok_or_else(|| LoadError::Url(url.to_owned()))?;
+        let tls =
+            weir_tls::client_for(base, None).map_err(|error| LoadError::Certificates(error.to_string()))?;
+        let http = weir_tls::http_client(tls).pool_idle_timeout(IDLE_LIMIT).build();
+        let http = http.map_err(|error| LoadError::Certificates(root_cause(&error)))?;
         headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
         headers.entry(header::USER_AGENT).or_insert(HeaderValue::from_static("tokenweir-load"));
-        Ok(Self { pool, base: base.to_owned(), headers })
+        Ok(Self { http, base: base.to_owned(), headers })
     }
 
     /// The model's name and context limit. A server need not list a model that was named.
     pub async fn find_model(&self, named: Option<&str>) -> Result<(String, Option<u32>), LoadError> {
         let url = format!("{}/v1/models", self.base);
         let list = async {
-            let response = self.send(Request::get(&url), Bytes::new()).await?;
+            let response = self.send(self.http.get(&url)).await?;
             Ok((response.status(), small_body(response).await))
         };
         let (status, body) = tokio::time::timeout(LIST_TIME_LIMIT, list)
@@ -59,27 +57,20 @@ impl Client {
         Ok((name.to_owned(), listed.and_then(|model| model.context_tokens)))
     }
 
-    pub async fn post(&self, route: Route, id: &str, body: Bytes) -> Result<Response<Incoming>, String> {
-        let request = Request::builder().method(Method::POST).uri(format!("{}{route}", self.base));
-        self.send(request.header("x-request-id", id), body).await
+    pub async fn post(&self, route: Route, id: &str, body: Bytes) -> Result<Response, String> {
+        self.send(self.http.post(format!("{}{route}", self.base)).header("x-request-id", id).body(body)).await
     }
 
-    async fn send(&self, request: http::request::Builder, body: Bytes) -> Result<Response<Incoming>, String> {
-        let mut request = request.body(Full::new(body)).map_err(|error| root_cause(&error))?;
-        request.headers_mut().extend(self.headers.clone());
-        self.pool.request(request).await.map_err(|error| root_cause(&error))
+    async fn send(&self, request: reqwest::RequestBuilder) -> Result<Response, String> {
+        request.headers(self.headers.clone()).send().await.map_err(|error| root_cause(&error))
     }
 }
 
 /// Empty if it is broken or large.
-pub(super) async fn small_body(response: Response<Incoming>) -> Bytes {
-    Limited::new(response.into_body(), SMALL_BODY_BYTES)
+pub(super) async fn small_body(response: Response) -> Bytes {
+    Limited::new(Body::from(response), SMALL_BODY_BYTES)
         .collect()
         .await
         .map(|body| body.to_bytes())
         .unwrap_or_default()
-}
-
-pub(super) fn root_cause(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

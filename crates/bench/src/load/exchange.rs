@@ -4,17 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::Response;
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
+use reqwest::Response;
 use serde_json::Value;
 use tokio::time::Instant;
 use weir_sim::Job;
+use weir_tls::root_cause;
 use weir_types::{Moment, Objective, Outcome, Route, millis};
 use weir_wire::{BodyReader, ReplySummary, RequestFields, StreamReader, read_request};
 
 use super::LoadOptions;
-use super::client::{Client, root_cause, small_body};
+use super::client::{Client, small_body};
 
 const CAUSE_CHARS: usize = 200;
 
@@ -107,9 +106,9 @@ pub(super) async fn exchange(
                 last_token = Instant::now();
                 first_token.get_or_insert(last_token);
             };
-            read_stream(&fields, response.into_body(), on_token).await
+            read_stream(&fields, response, on_token).await
         } else {
-            read_whole(&fields, response.into_body()).await
+            read_whole(&fields, response).await
         }
     };
     let result = tokio::time::timeout(terms.timeout.saturating_sub(planned.elapsed()), answer).await;
@@ -141,7 +140,7 @@ pub(super) async fn exchange(
     sample
 }
 
-async fn refusal(response: Response<Incoming>) -> Failure {
+async fn refusal(response: Response) -> Failure {
     let status = response.status().as_u16();
     let outcome = match status {
         429 | 503 => Outcome::Refused,
@@ -158,13 +157,13 @@ async fn refusal(response: Response<Incoming>) -> Failure {
 
 async fn read_stream(
     fields: &RequestFields,
-    mut body: Incoming,
+    mut body: Response,
     mut on_token: impl FnMut(),
 ) -> Result<ReplySummary, Failure> {
     let mut reader = StreamReader::new(fields, false);
     // A connection that breaks shows as a stream without an ending.
-    while let Some(Ok(frame)) = body.frame().await {
-        if frame.into_data().is_ok_and(|data| reader.feed(data).token_events > 0) {
+    while let Ok(Some(data)) = body.chunk().await {
+        if reader.feed(data).token_events > 0 {
             on_token();
         }
     }
@@ -172,13 +171,9 @@ async fn read_stream(
     Ok(reader.summary())
 }
 
-async fn read_whole(fields: &RequestFields, mut body: Incoming) -> Result<ReplySummary, Failure> {
+async fn read_whole(fields: &RequestFields, mut body: Response) -> Result<ReplySummary, Failure> {
     let (mut reader, mut first_byte) = (BodyReader::new(fields), None);
-    while let Some(frame) = body.frame().await {
-        let data = frame
-            .map_err(|error| (Outcome::UpstreamError, root_cause(&error)))?
-            .into_data()
-            .unwrap_or_default();
+    while let Some(data) = body.chunk().await.map_err(|error| (Outcome::UpstreamError, root_cause(&error)))? {
         first_byte = first_byte.or(data.trim_ascii_start().first().copied());
         reader.feed(&data);
     }

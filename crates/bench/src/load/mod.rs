@@ -74,7 +74,7 @@ pub enum LoadError {
     #[error("the API key has a character that cannot go in a header")]
     ApiKey,
     #[error("cannot read this system's root certificates: {0}")]
-    Certificates(std::io::Error),
+    Certificates(String),
     #[error("cannot reach {url}: {cause}")]
     Unreachable { url: String, cause: String },
     #[error("cannot find a model at {url} ({cause}); name one with --model")]

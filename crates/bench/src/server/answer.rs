@@ -64,7 +64,7 @@ fn cut() -> io::Error {
 
 /// The token in whose place the answer breaks.
 fn breaking_point(work: &Work, reply: &Reply) -> u32 {
-    if work.fault.is_some() { reply.ask.job.output_tokens / 2 + 1 } else { u32::MAX }
+    if work.fault.is_some() { reply.params.job.output_tokens / 2 + 1 } else { u32::MAX }
 }
 
 pub(super) async fn whole(mut work: Work, mut reply: Reply) -> io::Result<Answer> {

@@ -13,9 +13,9 @@ use weir_sim::{Engine, Profile, Stats, Step, TooLong, Truth};
 use weir_types::Moment;
 
 use super::SimEngineOptions;
-use super::ask::Ask;
 use super::faults::{Break, Faults};
 use super::metrics::Metrics;
+use super::params::Params;
 
 pub(super) struct Clocked {
     pub options: SimEngineOptions,
@@ -91,16 +91,16 @@ impl Clocked {
         }
     }
 
-    pub fn submit(self: &Arc<Self>, ask: &Ask) -> Result<Work, Refusal> {
+    pub fn submit(self: &Arc<Self>, params: &Params) -> Result<Work, Refusal> {
         let (mut state, now) = self.now();
         let faults = state.faults;
         if state.random.f64() < faults.error_rate {
             return Err(Refusal::Fault { status: faults.error_status });
         }
         let (id, fault) = (fastrand::u64(..), faults.draw_break(&mut state.random));
-        state.engine.submit(now, id, &ask.job).map_err(Refusal::TooLong)?;
+        state.engine.submit(now, id, &params.job).map_err(Refusal::TooLong)?;
         let (sender, progress) = watch::channel(Progress::default());
-        let natural_tokens = (!ask.limited).then_some(ask.job.output_tokens);
+        let natural_tokens = (!params.limited).then_some(params.job.output_tokens);
         state.listeners.insert(id, Listener { progress: sender, last_event: now, natural_tokens });
         self.changed.notify_one();
         Ok(Work { id, progress, fault, engine: self.clone() })

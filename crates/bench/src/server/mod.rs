@@ -1,10 +1,10 @@
 //! The simulated engine on a socket, speaking as vLLM does.
 
 mod answer;
-mod ask;
 mod clocked;
 mod faults;
 mod metrics;
+mod params;
 mod reply;
 mod routes;
 mod tokens;

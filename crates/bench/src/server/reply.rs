@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use weir_sim::Truth;
 use weir_types::Route;
 
-use super::ask::Ask;
+use super::params::Params;
 use super::tokens::embed;
 use super::{SimEngineOptions, unix_seconds};
 use crate::words::push_words;
@@ -15,7 +15,7 @@ use crate::words::push_words;
 const DONE: &str = "data: [DONE]\n\n";
 
 pub(super) struct Reply {
-    pub ask: Ask,
+    pub params: Params,
     id: String,
     model: String,
     created: u64,
@@ -40,8 +40,8 @@ pub(super) fn error_body(status: u16, message: &str) -> Value {
 }
 
 impl Reply {
-    pub fn new(ask: Ask, id: u64, options: &SimEngineOptions, reports_usage: bool) -> Self {
-        let kind = match ask.route {
+    pub fn new(params: Params, id: u64, options: &SimEngineOptions, reports_usage: bool) -> Self {
+        let kind = match params.route {
             Route::Chat | Route::Messages => "chatcmpl-",
             Route::Completions => "cmpl-",
             Route::Responses => "resp_",
@@ -55,11 +55,11 @@ impl Reply {
             reports_usage,
             reports_cached: options.cached_token_details,
             reports_timing: options.per_request_metrics,
-            words: fastrand::Rng::with_seed(ask.seed),
+            words: fastrand::Rng::with_seed(params.seed),
             text: String::new(),
             events: String::new(),
             event_count: 0,
-            ask,
+            params,
         }
     }
 
@@ -69,7 +69,7 @@ impl Reply {
 
     /// What is sent before the engine has done anything.
     pub fn open(&mut self) {
-        if self.ask.route == Route::Responses {
+        if self.params.route == Route::Responses {
             self.named("response.created", json!({"response": self.response(None)}));
             self.named("response.in_progress", json!({"response": self.response(None)}));
         }
@@ -84,7 +84,7 @@ impl Reply {
         push_words(&mut word, 1, &mut self.words);
         self.text.push_str(&word);
         let finish = end.map(|truth| self.finish_reason(truth));
-        match self.ask.route {
+        match self.params.route {
             Route::Chat => self.choice_chunk("delta", json!({"content": word}), finish),
             Route::Messages => {
                 self.named(
@@ -103,7 +103,7 @@ impl Reply {
     }
 
     pub fn fail(&mut self, message: &str) {
-        match self.ask.route {
+        match self.params.route {
             Route::Messages => {
                 self.named("error", json!({"error": {"type": "api_error", "message": message}}))
             }
@@ -119,7 +119,7 @@ impl Reply {
     pub fn whole(&mut self, truth: &Truth) -> Value {
         push_words(&mut self.text, truth.output_tokens, &mut self.words);
         let finish = Some(self.finish_reason(truth));
-        let body = match self.ask.route {
+        let body = match self.params.route {
             Route::Chat => {
                 let message = json!({"role": "assistant", "content": self.text, "refusal": null});
                 self.envelope("chat.completion", choices("message", message, finish))
@@ -129,22 +129,22 @@ impl Reply {
             Route::Responses => self.response(Some(truth)),
             Route::Embeddings => {
                 let item = |(index, input): (usize, &Vec<u32>)| json!({"index": index, "object": "embedding", "embedding": embed(input)});
-                let data: Value = self.ask.inputs.iter().enumerate().map(item).collect();
+                let data: Value = self.params.inputs.iter().enumerate().map(item).collect();
                 json!({"id": self.id, "object": "list", "created": self.created, "model": self.model, "data": data})
             }
-            _ => json!({"id": self.id, "model": self.model, "results": ranked(&self.ask.inputs)}),
+            _ => json!({"id": self.id, "model": self.model, "results": ranked(&self.params.inputs)}),
         };
         self.with_usage(body, truth)
     }
 
     fn begin(&mut self) {
-        match self.ask.route {
+        match self.params.route {
             Route::Chat => self.choice_chunk("delta", json!({"role": "assistant", "content": ""}), None),
             Route::Messages => {
                 let mut message = self.message(json!([]), None);
                 if self.reports_usage {
                     message["usage"] =
-                        json!({"input_tokens": self.ask.job.prompt_tokens, "output_tokens": 0});
+                        json!({"input_tokens": self.params.job.prompt_tokens, "output_tokens": 0});
                 }
                 self.named("message_start", json!({"message": message}));
                 self.named(
@@ -164,7 +164,7 @@ impl Reply {
     }
 
     fn close(&mut self, truth: &Truth) {
-        match self.ask.route {
+        match self.params.route {
             Route::Messages => {
                 self.named("content_block_stop", json!({"index": 0}));
                 let delta =
@@ -182,7 +182,7 @@ impl Reply {
                 self.named(name, json!({"response": response}));
             }
             _ => {
-                if self.ask.include_usage && self.reports_usage {
+                if self.params.include_usage && self.reports_usage {
                     self.data(&self.with_usage(self.chunk(json!([])), truth));
                 }
                 self.events.push_str(DONE);
@@ -191,11 +191,11 @@ impl Reply {
     }
 
     fn is_cut_short(&self, truth: &Truth) -> bool {
-        self.ask.limited || truth.output_tokens < self.ask.job.output_tokens
+        self.params.limited || truth.output_tokens < self.params.job.output_tokens
     }
 
     fn finish_reason(&self, truth: &Truth) -> &'static str {
-        match (self.ask.route, self.is_cut_short(truth)) {
+        match (self.params.route, self.is_cut_short(truth)) {
             (Route::Messages, true) => "max_tokens",
             (Route::Messages, false) => "end_turn",
             (_, true) => "length",
@@ -205,9 +205,9 @@ impl Reply {
 
     fn with_usage(&self, mut body: Value, truth: &Truth) -> Value {
         if self.reports_usage {
-            body["usage"] = usage(self.ask.route, truth, self.reports_cached);
+            body["usage"] = usage(self.params.route, truth, self.reports_cached);
             if self.reports_timing
-                && matches!(self.ask.route, Route::Chat | Route::Completions | Route::Responses)
+                && matches!(self.params.route, Route::Chat | Route::Completions | Route::Responses)
             {
                 body["metrics"] = timing(truth);
             }
@@ -220,7 +220,8 @@ impl Reply {
     }
 
     fn chunk(&self, choices: Value) -> Value {
-        let object = if self.ask.route == Route::Chat { "chat.completion.chunk" } else { "text_completion" };
+        let object =
+            if self.params.route == Route::Chat { "chat.completion.chunk" } else { "text_completion" };
         self.envelope(object, choices)
     }
 
@@ -267,7 +268,7 @@ impl Reply {
     }
 
     fn named(&mut self, name: &str, mut event: Value) {
-        if self.ask.route == Route::Responses {
+        if self.params.route == Route::Responses {
             event["sequence_number"] = self.event_count.into();
         }
         event["type"] = name.into();

@@ -13,9 +13,9 @@ use tokio::time::Instant;
 use weir_types::Route;
 
 use super::answer::{self, Answer, error};
-use super::ask::Ask;
 use super::clocked::{Clocked, Refusal};
 use super::faults::{Faults, MetricsFault};
+use super::params::Params;
 use super::reply::Reply;
 use super::tokens::tokenize;
 
@@ -75,17 +75,17 @@ async fn infer(engine: &Arc<Clocked>, route: Route, body: &Value) -> io::Result<
     if let Some(model) = body["model"].as_str().filter(|model| *model != engine.options.model) {
         return Ok(error(404, &format!("The model `{model}` does not exist.")));
     }
-    let ask = match Ask::read(route, body, engine.options.seed) {
-        Ok(ask) => ask,
+    let params = match Params::read(route, body, engine.options.seed) {
+        Ok(params) => params,
         Err(cause) => return Ok(error(400, &cause)),
     };
-    let work = match engine.submit(&ask) {
+    let work = match engine.submit(&params) {
         Ok(work) => work,
         Err(Refusal::TooLong(cause)) => return Ok(error(400, &cause.to_string())),
         Err(Refusal::Fault { status }) => return Ok(answer::failure(status)),
     };
-    let reply = Reply::new(ask, work.id, &engine.options, !engine.faults().no_usage);
-    if reply.ask.streamed { Ok(answer::stream(work, reply)) } else { answer::whole(work, reply).await }
+    let reply = Reply::new(params, work.id, &engine.options, !engine.faults().no_usage);
+    if reply.params.streamed { Ok(answer::stream(work, reply)) } else { answer::whole(work, reply).await }
 }
 
 fn tokenized(engine: &Clocked, body: &Value) -> Value {

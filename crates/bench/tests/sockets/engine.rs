@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use weir_bench::{Faults, MetricsFault, SimEngine};
 use weir_sim::Profile;
 use weir_types::Route;
-use weir_wire::{BodyReader, Ending, ReplySummary, StreamReader, read_request};
+use weir_wire::{BodyReader, ReplyEnd, ReplySummary, StreamReader, read_request};
 
 use crate::{engine_with, fast, until};
 
@@ -55,7 +55,7 @@ async fn every_generating_route_ends_by_itself_or_at_its_limit() {
     let engine = engine_with(fast());
     let mut prompt_tokens = 0;
     for route in [Route::Chat, Route::Completions, Route::Responses, Route::Messages] {
-        for (limit, ending, tokens) in [(50, Ending::Complete, 12), (5, Ending::Truncated, 5)] {
+        for (limit, ending, tokens) in [(50, ReplyEnd::Complete, 12), (5, ReplyEnd::Truncated, 5)] {
             for streamed in [false, true] {
                 let reply = ask(&engine, route, &generating(route, streamed, limit)).await;
                 assert_eq!(

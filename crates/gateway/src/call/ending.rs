@@ -61,7 +61,7 @@ impl Ending {
         let is_ended = stop == Stop::Ended;
         let (left, has_begun, reply) = match progress {
             // Once a stream has given its own ending, what stops it afterwards has cost the client nothing.
-            Progress::Stream(summary) if summary.ending != weir_wire::Ending::EndedEarly => {
+            Progress::Stream(summary) if summary.ending != weir_wire::ReplyEnd::EndedEarly => {
                 return ended(summary.outcome(), Some(summary));
             }
             Progress::Body(summary) if is_ended => return ended(summary.outcome(), Some(summary)),

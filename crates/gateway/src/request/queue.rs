@@ -75,10 +75,15 @@ impl Ticket {
         let usage =
             ending.reply.as_ref().map(|reply| reply.usage).filter(|_| is_as_queued).unwrap_or_default();
         let calls_tool = ending.reply.as_ref().is_some_and(|reply| reply.calls_tool);
-        self.free(weir_sched::Ending { outcome: ending.outcome, reason: ending.reason, usage, calls_tool })
+        self.free(weir_sched::CallResult {
+            outcome: ending.outcome,
+            reason: ending.reason,
+            usage,
+            calls_tool,
+        })
     }
 
-    fn free(&mut self, ending: weir_sched::Ending) -> Option<Account> {
+    fn free(&mut self, ending: weir_sched::CallResult) -> Option<Account> {
         self.is_freed = true;
         self.leave_backend();
         self.queue.dispatcher.end(self.id, ending)
@@ -96,7 +101,7 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         if !self.is_freed {
             let reason = Reason::ShuttingDown;
-            self.free(weir_sched::Ending::cut_short(reason.outcome(false), reason));
+            self.free(weir_sched::CallResult::cut_short(reason.outcome(false), reason));
         }
     }
 }

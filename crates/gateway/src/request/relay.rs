@@ -191,7 +191,7 @@ fn is_stored(permit: &Permit) -> bool {
 
 fn has_own_ending(progress: &Progress) -> bool {
     match progress {
-        Progress::Stream(summary) => summary.ending != weir_wire::Ending::EndedEarly,
+        Progress::Stream(summary) => summary.ending != weir_wire::ReplyEnd::EndedEarly,
         _ => false,
     }
 }

@@ -10,7 +10,7 @@ use weir_insight::alerts::{Alert, State, Watch};
 
 use super::observe;
 use crate::export::alerts::saved::{self, Saved};
-use crate::export::courier::FLUSH_TIME;
+use crate::export::http::FLUSH_TIME;
 use crate::gateway::Gateway;
 
 /// The doctor is asked again this often while an alert fires.

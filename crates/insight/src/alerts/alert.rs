@@ -15,7 +15,7 @@ use crate::doctor::Finding;
 const LEAD: Duration = Duration::from_mins(1);
 const STORED_AS: &str = "alert";
 
-/// Each field is described in `docs/alerts.md`.
+/// Each field is described in `docs/output.md`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Alert {
     pub id: String,
@@ -28,7 +28,7 @@ pub struct Alert {
     pub started_at: Timestamp,
     pub fired_at: Timestamp,
     pub resolved_at: Option<Timestamp>,
-    pub ending: Option<Ending>,
+    pub ending: Option<Resolution>,
     /// `None` for a rule about a state.
     pub figures: Option<Figures>,
     /// The ledger's state, why a backend or its metrics are lost, or a budget and when it renews.
@@ -64,7 +64,7 @@ pub struct Subject {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Ending {
+pub enum Resolution {
     Recovered,
     /// There is nothing left to judge by, which is no proof of recovery.
     NoData,

@@ -12,7 +12,7 @@ mod watch;
 mod window;
 mod words;
 
-pub use self::alert::{Alert, Ending, Figures, State, Subject, Trigger};
+pub use self::alert::{Alert, Figures, Resolution, State, Subject, Trigger};
 pub use self::baseline::Usual;
 pub use self::watch::Watch;
 pub use self::window::{BackendState, Requests, Waiting, Window};

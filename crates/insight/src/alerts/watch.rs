@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use weir_config::Config;
 use weir_types::{AlertRule, Freshness, Moment, Name, Objective};
 
-use super::alert::{Alert, Ending, Figures, State, Subject, Trigger};
+use super::alert::{Alert, Figures, Resolution, State, Subject, Trigger};
 use super::baseline::Usual;
 use super::monitor::{Monitor, Verdict};
 use super::rules::{self, MATERIAL_WAIT_MS, flip};
@@ -288,10 +288,10 @@ impl Track {
                     return false;
                 }
                 self.monitor = Monitor::default();
-                Some(Ending::NewNormal)
+                Some(Resolution::NewNormal)
             }
-            (Verdict::Clear, Some(_)) if is_due => Some(Ending::Recovered),
-            (Verdict::NoData, Some(_)) => Some(Ending::NoData),
+            (Verdict::Clear, Some(_)) if is_due => Some(Resolution::Recovered),
+            (Verdict::NoData, Some(_)) => Some(Resolution::NoData),
             _ => return false,
         };
         if let (Some(alert), Some(_)) = (&mut self.alert, ending) {

@@ -2,7 +2,7 @@
 
 use weir_types::{AlertRule, AlertUnit};
 
-use super::alert::{Alert, Ending, Figures, Subject, Trigger};
+use super::alert::{Alert, Figures, Resolution, Subject, Trigger};
 use crate::text::{amount, count, counted, duration, percent, printable};
 
 pub fn summary(alert: &Alert) -> String {
@@ -19,15 +19,17 @@ pub fn summary(alert: &Alert) -> String {
     let worst = worst.unwrap_or_default();
     let news = match (alert.ending, &alert.figures, &alert.detail) {
         (None, Some(figures), Some(budget)) => format!("it has spent {} of {budget}", percent(figures.value)),
-        (Some(Ending::Recovered), ..) if alert.rule == AlertRule::Budget => {
+        (Some(Resolution::Recovered), ..) if alert.rule == AlertRule::Budget => {
             "its budget is renewed or raised".into()
         }
-        (Some(Ending::Recovered), Some(_), _) => format!("{topic} is back to normal after {lasted}{worst}"),
-        (Some(Ending::Recovered), None, _) => format!("{} after {lasted}", recovery(alert.rule)),
-        (Some(Ending::NoData), ..) => {
+        (Some(Resolution::Recovered), Some(_), _) => {
+            format!("{topic} is back to normal after {lasted}{worst}")
+        }
+        (Some(Resolution::Recovered), None, _) => format!("{} after {lasted}", recovery(alert.rule)),
+        (Some(Resolution::NoData), ..) => {
             format!("the {} alert ends with nothing left to judge by{worst}", alert.rule)
         }
-        (Some(Ending::NewNormal), ..) => {
+        (Some(Resolution::NewNormal), ..) => {
             format!("{topic} has been unusual for {lasted}, and now counts as usual")
         }
         (None, Some(figures), _) => format!("{topic} is {}", breach(figures)),

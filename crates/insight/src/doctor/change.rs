@@ -104,10 +104,10 @@ impl Change {
         match self {
             Self::StopObserving => "Stop running with --observe, so that the gateway can order the work.".into(),
             Self::BatchClass { tenant } => format!("Put tenant {tenant} in the batch class, so that it uses what the others leave."),
-            Self::TenantLimit { tenant, requests } => format!("Limit tenant {tenant} to {requests} requests at once."),
+            Self::TenantLimit { tenant, requests } => format!("Give tenant {tenant} a max_concurrency of {requests}."),
             Self::LowerCap { requests } => format!("Limit each engine to {requests} requests, so that they fit its cache."),
             Self::RaiseCap { requests } => format!("Raise max_concurrency to {requests}, wherever it is set."),
-            Self::LongPool { requests, .. } => format!("Give long requests a pool that runs {requests} at once."),
+            Self::LongPool { requests, .. } => format!("Give long requests a pool with a concurrency of {requests}."),
             Self::SpeedFloor { tokens_per_second } => format!("Hold streams to {tokens_per_second} tokens/s or more, so that requests wait their turn instead of slowing each other."),
             Self::ClientTimeout { .. } => "Tell the gateway of the callers' timeout, so that it starts no work that nobody will wait for.".into(),
             Self::ResultCache => "Turn on the result cache, which serves requests with temperature 0.".into(),

@@ -20,6 +20,7 @@ pub enum Rank {
     Retries,
     /// Prompts that are read again look like a change of workload, and slow every stream.
     Sessions,
+    /// Of answers that had begun.
     Abandonment,
     OneBackend,
     SlowerEngine,
@@ -32,6 +33,8 @@ pub enum Rank {
     Contributor,
     Memory,
     BatchLimit,
+    /// Callers who give up on a wait do not explain it, unless nothing else does.
+    Impatience,
     LongPrompts,
     Capacity,
     Symptom,

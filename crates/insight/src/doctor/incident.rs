@@ -7,7 +7,7 @@ use weir_types::{Outcome, Record};
 
 use super::case::Case;
 use super::harm::{MATERIAL_MS, MATERIAL_SLOWDOWN, has_failed, was_refused_for_room};
-use super::rows::{Rows, highest, tenant, wait_ms};
+use super::rows::{Rows, backend, highest, tenant, wait_ms};
 
 /// A stretch is worth extending over requests of which more than this share were harmed.
 const HARMED_SHARE: f64 = 0.2;
@@ -32,10 +32,16 @@ pub fn find(case: &Case<'_>) -> Option<Range> {
     ];
     let asked = case.material.range;
     let arrivals = case.chosen.only(|row| row.arrived_at >= asked.from);
-    // A small tenant's harm is lost among many requests that fare well.
-    let tenants = arrivals.by(tenant);
+    // The harm to one tenant, or on one backend, is lost among many requests that fare well.
+    let (tenants, backends) = (arrivals.by(tenant), arrivals.by(backend));
     let (found, _) = kinds.into_iter().find_map(|is_harmed| {
-        highest(tenants.values().chain([&arrivals]).filter_map(|rows| worst_stretch(rows, is_harmed)))
+        highest(
+            tenants
+                .values()
+                .chain(backends.values())
+                .chain([&arrivals])
+                .filter_map(|rows| worst_stretch(rows, is_harmed)),
+        )
     })?;
     Some(found.widened(MARGIN).within(asked))
 }

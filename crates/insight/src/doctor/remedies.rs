@@ -175,13 +175,15 @@ fn try_remedies(diagnosis: &Diagnosis, recording: &Recording) -> Result<Advice, 
     Ok(Advice { recorded: Some(recorded.into()), remedies, useless, declined: None })
 }
 
-/// Each finding's changes, together and one by one, and the culprit's move to the batch class.
+/// The findings' changes one by one, by finding and all together, and the culprit's move to the batch class.
 fn candidates(diagnosis: &Diagnosis, culprit: Option<&Name>, replay: &Replay<'_>) -> Vec<Vec<Change>> {
     let advised = diagnosis.findings.iter().map(|finding| finding.changes.clone());
     let single = advised.clone().flatten().map(|change| vec![change]);
     let demoted = culprit.map(|tenant| vec![Change::BatchClass { tenant: tenant.clone() }]);
+    let mut all = Vec::new();
+    advised.clone().flatten().for_each(|change| all.extend((!all.contains(&change)).then_some(change)));
     let mut candidates = Vec::new();
-    for changes in single.chain(demoted).chain(advised).chain([vec![Change::StopObserving]]) {
+    for changes in single.chain(demoted).chain(advised).chain([all]).chain([vec![Change::StopObserving]]) {
         let changes = still_to_make(changes, Some(&replay.config));
         // A replay plays no result cache.
         let is_playable = !changes.is_empty() && !changes.contains(&Change::ResultCache);

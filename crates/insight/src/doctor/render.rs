@@ -88,7 +88,11 @@ impl Advice {
         tenants.dedup();
         let who =
             if tenants.len() > 3 { counted(tenants.len() as u64, "tenant") } else { tenants.join(", ") };
-        writeln!(f, "\nWhat would help {}, from a simulated replay of the incident", printable(&who))?;
+        writeln!(
+            f,
+            "\nWhat would help, by a simulated replay of the incident (figures are for {})",
+            printable(&who)
+        )?;
         let Some(recorded) = self.recorded else {
             return paragraph(
                 f,

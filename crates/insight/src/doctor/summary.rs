@@ -90,10 +90,12 @@ pub fn heavy_phases(case: &Case<'_>, findings: &[Finding]) -> Vec<HeavyPhase> {
     let has_outage = findings
         .iter()
         .any(|finding| matches!(&*finding.variant, "no_backend" | "silent_engine" | "replica_down"));
+    let is_capped = findings.first().is_some_and(|first| first.id == FindingId::SmallBatches);
     let remedy = |phase| match phase {
         Phase::Receive => "smaller request bodies, or a faster link from the client",
         Phase::Prepare => "smaller request bodies, or more CPU for the gateway",
         Phase::Queue | Phase::EngineWait if has_outage => "a backend that works",
+        Phase::Queue | Phase::EngineWait if is_capped => "letting the engine run more at once",
         Phase::Queue | Phase::EngineWait => {
             "more capacity, or pools that keep short requests apart from long ones"
         }

@@ -13,7 +13,6 @@ use super::traffic::Traffic;
 use super::{Problem, stage};
 use crate::text::percent;
 
-const FEWEST_ANSWERS: usize = 50;
 const MOST_TOTAL_ERROR: f64 = 0.15;
 const MOST_REQUEST_ERROR: f64 = 0.2;
 const MOST_TTFT_ERROR: f64 = 0.5;
@@ -58,14 +57,15 @@ pub(super) fn reproduce(
     recording: &Recording,
     traffic: &Traffic,
     given: Option<&Config>,
+    fewest_answers: usize,
 ) -> Result<(Fit, Model, Config), Problem> {
     if recording.has_separate_fleets() {
         return Err(Problem::SeparateFleets);
     }
     let answers = recording.rows.iter().filter(|row| row.outcome.is_whole()).count();
-    let fitted = (answers >= FEWEST_ANSWERS).then(|| fit(recording, traffic)).flatten();
+    let fitted = (answers >= fewest_answers).then(|| fit(recording, traffic)).flatten();
     let (model, request_error) =
-        fitted.ok_or(Problem::TooFewAnswers { found: answers, needed: FEWEST_ANSWERS })?;
+        fitted.ok_or(Problem::TooFewAnswers { found: answers, needed: fewest_answers })?;
 
     let replicas = recording.replicas();
     let replay = |config: &Config| {

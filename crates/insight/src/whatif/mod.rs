@@ -35,6 +35,7 @@ use self::traffic::Traffic;
 pub(crate) use self::trial::{Experience, Replay};
 use crate::text::{count, counted};
 
+const FEWEST_ANSWERS: usize = 50;
 /// In one replay, which holds them all in memory.
 const MAX_REQUESTS: usize = 1_500_000;
 /// In one request, and so in the steps that one odd row can ask for.
@@ -175,7 +176,7 @@ pub fn whatif(subject: Subject<'_>, question: &Question) -> Result<WhatIf, Probl
             let before = given.or(recording.and_then(|recording| recording.config.as_ref()));
             (None, model, before.cloned().unwrap_or_default())
         }
-        (None, Some((recording, traffic))) => check::reproduce(recording, traffic, given)
+        (None, Some((recording, traffic))) => check::reproduce(recording, traffic, given, FEWEST_ANSWERS)
             .map(|(fit, model, config)| (Some(fit), model, config))?,
         (None, None) => return Err(Problem::NoRequests),
     };

@@ -11,6 +11,9 @@ use super::recording::{Recording, Row, weight};
 use super::traffic::Traffic;
 use super::{Problem, playable, stage};
 
+/// Fewer than for a prediction at another load, since each replay has the same requests.
+const FEWEST_ANSWERS: usize = 30;
+
 pub struct Replay<'a> {
     recording: &'a Recording,
     traffic: Traffic,
@@ -32,7 +35,7 @@ pub struct Run<'a> {
 pub struct Experience {
     pub within_objective_share: f64,
     pub answered_share: f64,
-    /// These two are of whole answers.
+    /// Of whole answers.
     pub p95_total_ms: Option<f64>,
     pub last_end_seconds: Option<f64>,
 }
@@ -40,7 +43,7 @@ pub struct Experience {
 impl<'a> Replay<'a> {
     pub fn fit(recording: &'a Recording, judged: Range) -> Result<Self, Problem> {
         let traffic = playable(Traffic::of_recording(recording), 1.0)?;
-        let (fit, model, config) = reproduce(recording, &traffic, None)?;
+        let (fit, model, config) = reproduce(recording, &traffic, None, FEWEST_ANSWERS)?;
         let [from, to] =
             [judged.from, judged.to].map(|at| at.duration_since(recording.range.from).as_secs_f64());
         Ok(Self { recording, traffic, model, config, replicas: fit.replicas, judged: from..=to })
@@ -70,11 +73,11 @@ impl Run<'_> {
         });
         let (requests, whole) = (weight(rows.clone()), rows.clone().filter(|row| row.outcome.is_whole()));
         (requests > 0.0).then(|| Experience {
-            within_objective_share: weight(rows.filter(|row| row.within_objective)) / requests,
+            within_objective_share: weight(rows.clone().filter(|row| row.within_objective)) / requests,
             answered_share: weight(whole.clone()) / requests,
             p95_total_ms: percentiles(whole.clone().map(|row| (row.total() * 1e3, row.weight)), [0.95])
                 .map(|[ms]| ms),
-            last_end_seconds: whole.map(|row| row.arrival + row.total()).reduce(f64::max),
+            last_end_seconds: rows.map(|row| row.arrival + row.total()).reduce(f64::max),
         })
     }
 }

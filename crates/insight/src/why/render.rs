@@ -101,6 +101,7 @@ impl Why {
             "From",
             &[
                 named("tenant", Some(&record.tenant)),
+                named("key", record.key.as_ref()),
                 named("user", record.user.as_ref()),
                 named("class", Some(&record.class)),
                 named("pool", record.pool.as_ref()),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use weir_config::{Config, Overrides};
-use weir_insight::alerts::{Alert, BackendState, Ending, State, Trigger, Waiting, Watch, Window};
+use weir_insight::alerts::{Alert, BackendState, Resolution, State, Trigger, Waiting, Watch, Window};
 use weir_sim::{HEALTHY, INCIDENTS, Staging};
 use weir_types::{AlertRule, AlertSeverity, Freshness, Moment, Outcome, Reason, Record, Route};
 
@@ -103,7 +103,7 @@ fn an_alert_needs_breaches_in_a_row_fires_once_and_announces_its_recovery() {
     let ended = only(rig.calm(1));
     assert_eq!(
         (&ended.id, ended.ending, ended.figures.unwrap().worst),
-        (&fired.id, Some(Ending::Recovered), 0.5)
+        (&fired.id, Some(Resolution::Recovered), 0.5)
     );
     assert_eq!(Alert::from_event(&ended.to_event()), Some(ended));
 }
@@ -137,7 +137,7 @@ fn thin_traffic_is_judged_once_there_is_enough_and_silence_is_no_recovery() {
     let mut fail = |windows| rig.run(windows, 1, |_, record| record.outcome = Some(Outcome::UpstreamError));
     assert!(fail(29).is_empty());
     assert_eq!(only(fail(1)).figures.unwrap().samples, Some(10));
-    assert_eq!(only(rig.run(30, 0, |_, _| {})).ending, Some(Ending::NoData));
+    assert_eq!(only(rig.run(30, 0, |_, _| {})).ending, Some(Resolution::NoData));
 
     let mut count = 0;
     let one_straggler_in_forty = rig.run(2000, 1, |_, record| {
@@ -205,7 +205,7 @@ fn a_lasting_change_within_the_objective_becomes_the_new_normal_and_one_outside_
         rig.calm(30);
         rig.slow(2500, ttft_ms).into_iter().map(|alert| alert.ending).collect::<Vec<_>>()
     };
-    assert_eq!(endings(5000.0), [None, Some(Ending::NewNormal)]);
+    assert_eq!(endings(5000.0), [None, Some(Resolution::NewNormal)]);
     assert_eq!(endings(50_000.0), [None]);
 }
 
@@ -224,7 +224,7 @@ fn an_alert_outlives_a_restart_without_being_announced_twice() {
 
     let mut without = Rig::new("alerts.enabled = false");
     without.watch = Watch::new(without.config.clone(), String::new(), [fired]);
-    assert_eq!(only(without.slow(9, 1e6)).ending, Some(Ending::NoData));
+    assert_eq!(only(without.slow(9, 1e6)).ending, Some(Resolution::NoData));
 }
 
 #[test]
@@ -256,7 +256,7 @@ fn a_new_config_keeps_baselines_watches_a_new_class_and_ends_the_alerts_of_a_rem
     let old = only(rig.run(3, 100, time_out("old")));
     reload(&mut rig, "[classes.new]");
     let ended = only(rig.calm(1));
-    assert_eq!((ended.id, ended.ending), (old.id, Some(Ending::NoData)));
+    assert_eq!((ended.id, ended.ending), (old.id, Some(Resolution::NoData)));
     assert_eq!(only(rig.slow(3, 2500.0)).figures.unwrap().trigger, Trigger::Baseline);
     assert_eq!(only(rig.run(3, 100, time_out("new"))).subject.class.as_deref(), Some("new"));
 }
@@ -364,7 +364,7 @@ fn each_state_fires_and_recovers_with_no_traffic_at_all() {
         fault(&mut rig);
         assert_eq!(only(rig.run(50, 0, |_, _| {})).rule, rule);
         rig.state = healthy;
-        assert_eq!(only(rig.run(3, 0, |_, _| {})).ending, Some(Ending::Recovered));
+        assert_eq!(only(rig.run(3, 0, |_, _| {})).ending, Some(Resolution::Recovered));
     }
     let mut never_scraped = Rig::new("");
     (never_scraped.backend().freshness, never_scraped.backend().scrape_error) =

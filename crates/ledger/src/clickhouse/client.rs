@@ -2,18 +2,15 @@
 
 use std::error::Error as StdError;
 use std::fmt;
+use std::io::{BufRead, BufReader, Read};
 use std::time::Duration;
 
-use http::response::Parts;
-use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri};
-use http_body_util::{BodyExt, Full};
-use hyper::body::{Bytes, Incoming};
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioExecutor;
+use reqwest::blocking::{ClientBuilder, Response};
+use reqwest::header::{HeaderMap, HeaderValue};
+use reqwest::{StatusCode, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use tokio::time::timeout;
+use weir_tls::root_cause;
 
 use crate::Error;
 use crate::error::Result;
@@ -21,9 +18,9 @@ use crate::error::Result;
 const CONNECT_TIME: Duration = Duration::from_secs(3);
 /// For the start of the answer, and for each later piece.
 const SILENCE: Duration = Duration::from_secs(30);
-const MAX_LINE_BYTES: usize = 16 << 20;
+const MAX_LINE_BYTES: u64 = 16 << 20;
 /// The most that ClickHouse writes about an exception.
-const MAX_EXCEPTION_BYTES: usize = 16 << 10;
+const MAX_EXCEPTION_BYTES: u64 = 16 << 10;
 const MAX_QUOTED_CHARS: usize = 400;
 
 /// They are in each statement, so that no profile's defaults change what comes back.
@@ -51,15 +48,15 @@ pub struct Login {
 /// One database of one server.
 #[derive(Clone)]
 pub struct ClickHouse {
-    uri: Uri,
+    url: Url,
     pub(crate) database: String,
     headers: HeaderMap,
-    connector: weir_tls::Connector,
+    tls: weir_tls::ClientConfig,
 }
 
 impl fmt::Debug for ClickHouse {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} at {}", self.database, self.uri)
+        write!(f, "{} at {}", self.database, self.url)
     }
 }
 
@@ -69,22 +66,19 @@ impl ClickHouse {
     /// It may read the system's certificates, and does not connect.
     pub fn new(login: &Login) -> Result<Self> {
         let build = || -> Fallible<Self> {
-            let uri: Uri = login.url.parse()?;
             let mut headers = HeaderMap::new();
             headers.insert("x-clickhouse-user", HeaderValue::from_str(&login.user)?);
             if let Some(password) = &login.password {
                 headers.insert("x-clickhouse-key", HeaderValue::from_str(password)?);
             }
-            let mut tcp = HttpConnector::new();
-            tcp.set_connect_timeout(Some(CONNECT_TIME));
-            let connector = weir_tls::connector(&uri, login.authorities.as_deref(), tcp)?;
-            Ok(Self { uri, database: format!("`{}`", login.database), headers, connector })
+            let tls = weir_tls::client_for(&login.url, login.authorities.as_deref())?;
+            Ok(Self { url: login.url.parse()?, database: format!("`{}`", login.database), headers, tls })
         };
         build().map_err(|error| Error::ClickHouse { server: login.url.clone(), cause: error.to_string() })
     }
 
     pub(crate) fn fault(&self, cause: impl ToString) -> Error {
-        let server = self.uri.to_string().trim_end_matches('/').to_owned();
+        let server = self.url.as_str().trim_end_matches('/').to_owned();
         Error::ClickHouse { server, cause: cause.to_string() }
     }
 
@@ -147,66 +141,51 @@ impl ClickHouse {
         &self,
         parameters: &str,
         statement: Vec<u8>,
-        visit_line: impl FnMut(&[u8]) -> Option<Result<()>>,
-    ) -> Result<()> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(|error| self.fault(error))?;
-        let result =
-            runtime.block_on(async { self.read(self.post(parameters, statement).await?, visit_line).await });
-        // A look-up of the server's name may hang for longer than we wait.
-        runtime.shutdown_background();
-        result
-    }
-
-    async fn post(&self, parameters: &str, statement: Vec<u8>) -> Result<Response<Incoming>> {
-        let request =
-            Request::post(format!("{}{parameters}", self.uri)).body(Full::new(Bytes::from(statement)));
-        let mut request = request.map_err(|error| self.fault(error))?;
-        request.headers_mut().extend(self.headers.clone());
-        let client = Client::builder(TokioExecutor::new()).build(self.connector.clone());
-        self.patiently(client.request(request)).await?.map_err(|error| {
-            self.failed(if error.is_connect() { "cannot connect" } else { "no answer" }, &error)
-        })
-    }
-
-    /// The status is 200 if it went out before the failure. The exception is then in a header, or in place of a row.
-    async fn read(
-        &self,
-        answer: Response<Incoming>,
         mut visit_line: impl FnMut(&[u8]) -> Option<Result<()>>,
     ) -> Result<()> {
-        let (Parts { status, headers, .. }, mut body) = answer.into_parts();
-        let mut has_failed = !status.is_success() || headers.contains_key("x-clickhouse-exception-code");
-        let mut unread = Vec::new();
-        while unread.len() < if has_failed { MAX_EXCEPTION_BYTES } else { MAX_LINE_BYTES } {
-            match self.patiently(body.frame()).await? {
-                Some(Ok(frame)) => unread.extend_from_slice(&frame.into_data().unwrap_or_default()),
-                Some(Err(error)) if !has_failed => return Err(self.failed("its answer was cut off", &error)),
-                // After an exception it hangs up without ending the body.
-                _ => break,
-            }
-            let mut taken = 0;
-            while !has_failed && let Some(length) = unread[taken..].iter().position(|&byte| byte == b'\n') {
-                let line = unread[taken..][..length].trim_ascii();
-                if line.is_empty() || visit_line(line).transpose()?.is_some() {
-                    taken += length + 1;
-                } else {
-                    has_failed = true;
+        let answer = self.post(parameters, statement)?;
+        // The status is 200 if it went out before the failure. The exception is then in a header, or in place of a row.
+        let status = answer.status();
+        let has_failed = !status.is_success() || answer.headers().contains_key("x-clickhouse-exception-code");
+        let (mut body, mut line) = (BufReader::new(answer), Vec::new());
+        if !has_failed {
+            loop {
+                line.clear();
+                let read = body.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line);
+                if read
+                    .map_err(|error| self.fault(format!("its answer was cut off: {}", root_cause(&error))))?
+                    == 0
+                {
+                    return Ok(());
+                }
+                let text = line.trim_ascii();
+                if !line.ends_with(b"\n") || !text.is_empty() && visit_line(text).transpose()?.is_none() {
+                    break;
                 }
             }
-            unread.drain(..taken);
         }
-        if has_failed || !unread.is_empty() { Err(self.refusal(status, &unread)) } else { Ok(()) }
+        // After an exception it hangs up without ending the body.
+        let _ = body.take(MAX_EXCEPTION_BYTES).read_to_end(&mut line);
+        Err(self.refusal(status, &line))
     }
 
-    async fn patiently<T>(&self, step: impl Future<Output = T>) -> Result<T> {
-        let silent = |_| self.fault(format!("it did not answer within {} s", SILENCE.as_secs()));
-        timeout(SILENCE, step).await.map_err(silent)
-    }
-
-    fn failed(&self, what: &str, error: &dyn StdError) -> Error {
-        let root = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
-        self.fault(format!("{what}: {root}"))
+    fn post(&self, parameters: &str, statement: Vec<u8>) -> Result<Response> {
+        let client =
+            ClientBuilder::from(weir_tls::http_client(self.tls.clone()).connect_timeout(CONNECT_TIME));
+        let answer = client.timeout(SILENCE).build().and_then(|client| {
+            client
+                .post(format!("{}{parameters}", self.url))
+                .headers(self.headers.clone())
+                .body(statement)
+                .send()
+        });
+        answer.map_err(|error| {
+            self.fault(match root_cause(&error) {
+                cause if error.is_connect() => format!("cannot connect: {cause}"),
+                _ if error.is_timeout() => format!("it did not answer within {} s", SILENCE.as_secs()),
+                cause => format!("no answer: {cause}"),
+            })
+        })
     }
 
     fn refusal(&self, status: StatusCode, body: &[u8]) -> Error {

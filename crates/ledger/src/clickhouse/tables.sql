@@ -27,7 +27,7 @@ CREATE TABLE IF NOT EXISTS {db}.requests (
     blame Array(Tuple(tenant String, share Float64, requests UInt32, mean_prompt_tokens UInt32)),
     decode_lost_ms Nullable(Float64),
     decode_blame Array(Tuple(tenant String, share Float64, requests UInt32, mean_prompt_tokens UInt32)),
-    cache LowCardinality(Nullable(String)), work_saved Bool, joined_to Nullable(String), degraded Bool,
+    decode_progress Array(UInt32), cache LowCardinality(Nullable(String)), work_saved Bool, joined_to Nullable(String), degraded Bool,
     weight Float64, level UInt8, origin Int64, number Int64, expires DateTime('UTC'),
     INDEX by_id id TYPE bloom_filter(0.001) GRANULARITY 1,
     INDEX by_uid uid TYPE bloom_filter(0.001) GRANULARITY 1,

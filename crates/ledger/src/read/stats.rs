@@ -8,7 +8,7 @@ use weir_types::{Name, Outcome, Phase, Source};
 use crate::rollup::sketch::{Sketch, nearest_rank};
 use crate::rollup::tally::{Count, Distribution, Measure, Tally};
 
-/// Each field is described in `docs/reports.md`. `None` is unknown, never zero.
+/// Each field is described in `docs/output.md`. `None` is unknown, never zero.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Stats {
     pub output_tokens_per_second: Option<f64>,

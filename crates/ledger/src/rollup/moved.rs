@@ -1,6 +1,6 @@
 //! Moves a request's tokens from the step in which it arrived to those in which they were processed.
 //!
-//! As in vLLM's counters, a prompt counts when its first token comes. The answer is spread evenly from there.
+//! As in vLLM's counters, a prompt counts when its first token comes. The answer follows its recorded progress.
 
 use weir_types::Record;
 
@@ -20,7 +20,7 @@ pub struct Move {
 
 /// Nothing for a request that lies within one step. What was processed outside `within` is left out, and so is what
 /// would be taken from a step that the request is not counted in.
-pub fn moves(record: &Record, step: i64, within: [f64; 2]) -> impl Iterator<Item = Move> + use<> {
+pub fn moves(record: &Record, step: i64, within: [f64; 2]) -> impl Iterator<Item = Move> {
     let ([first, last], [from, to]) = (record.decode_span(), within);
     let arrival = record.arrived_at.as_duration().as_secs_f64();
     let home = bucket_start(record.arrived_at.as_second(), step);
@@ -29,7 +29,7 @@ pub fn moves(record: &Record, step: i64, within: [f64; 2]) -> impl Iterator<Item
     let first = first.max(arrival);
     let last = last.max(first);
     let done_by = move |at: f64| match last > first {
-        true => ((at - first) / (last - first)).clamp(0.0, 1.0),
+        true => written_share(record, ((at - first) / (last - first)).clamp(0.0, 1.0)),
         false => f64::from(at > first),
     };
     let [first_start, last_start] = [first, last].map(|at| bucket_start(at.clamp(from, to) as i64, step));
@@ -47,6 +47,18 @@ pub fn moves(record: &Record, step: i64, within: [f64; 2]) -> impl Iterator<Item
     let taken =
         (arrival >= from).then_some(Move { start: home, prompt_share: -1.0, output_shares: [1.0, 0.0] });
     moves.then(|| taken.into_iter().chain(parts)).into_iter().flatten()
+}
+
+/// Of the answer, after this share of its decoding's time.
+fn written_share(record: &Record, time_share: f64) -> f64 {
+    let share_by = |part: usize| match part.checked_sub(1).map(|index| record.decode_progress.get(index)) {
+        None => 0.0,
+        Some(Some(&tokens)) => (f64::from(tokens) / f64::from(record.output_tokens.max(1))).min(1.0),
+        Some(None) => 1.0,
+    };
+    let at = time_share * (record.decode_progress.len() + 1) as f64;
+    let (before, after) = (share_by(at as usize), share_by(at as usize + 1));
+    before + (after - before) * at.fract()
 }
 
 impl Move {

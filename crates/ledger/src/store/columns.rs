@@ -7,8 +7,8 @@ use jiff::fmt::temporal::DateTimePrinter;
 use rusqlite::Row;
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
 use weir_types::{
-    Blame, CacheUse, Freshness, HeldBy, Name, Outcome, OwnLoad, Reason, Route, ServiceEventKind,
-    SessionSource, Signals, Source,
+    CacheUse, Freshness, HeldBy, Name, Outcome, OwnLoad, Reason, Route, ServiceEventKind, SessionSource,
+    Signals, Source,
 };
 
 use crate::LengthEdges;
@@ -127,8 +127,8 @@ macro_rules! json {
 json!(plain_json: BTreeMap<Name, Name>, BTreeMap<String, String>, Series, LengthEdges);
 json!(compact_json: Signals, OwnLoad);
 
-/// Rows from before a list of blame was added have NULL in its place.
-impl Column for Vec<Blame> {
+/// Rows from before a list was added have NULL in its place.
+impl<T: serde::Serialize + serde::de::DeserializeOwned> Column for Vec<T> {
     fn store(&self) -> impl ToSql {
         plain_json(self)
     }

@@ -4,6 +4,7 @@ ALTER TABLE requests ADD COLUMN requested_model TEXT;
 ALTER TABLE requests ADD COLUMN engine_wait_known INTEGER;
 ALTER TABLE requests ADD COLUMN decode_lost_ms REAL;
 ALTER TABLE requests ADD COLUMN decode_blame TEXT;
+ALTER TABLE requests ADD COLUMN decode_progress TEXT;
 
 -- What was billed, whatever sampling keeps. `start` is in seconds since 1970, and a missing name is empty.
 CREATE TABLE usage (

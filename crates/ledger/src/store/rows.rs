@@ -46,7 +46,7 @@ columns! {
     phases.receive_ms, phases.prepare_ms, phases.queue_ms, phases.engine_wait_ms,
     phases.prefill_ms, phases.decode_ms, phases.deliver_ms,
     total_ms, split_source, engine_wait_known, ttft_ms, tpot_ms, max_gap_ms, network_ms,
-    held_by, blame, decode_lost_ms, decode_blame, cache, work_saved, joined_to, degraded, weight
+    held_by, blame, decode_lost_ms, decode_blame, decode_progress, cache, work_saved, joined_to, degraded, weight
 }
 
 fn names() -> String {

@@ -59,6 +59,15 @@ fn a_burst_is_charted_at_the_pace_that_it_was_served_from_rows_and_from_rollups(
 }
 
 #[test]
+fn an_answer_whose_pace_changed_is_charted_by_its_progress() {
+    let (dir, record) =
+        (tempdir().unwrap(), Record { decode_progress: vec![100, 200], ..queued(0, start(), 0, 30) });
+    let found = steps(&write(keep_all(dir.path()), [record]), &Selection::default(), Kind::Exact);
+    let rates = found.iter().take(3).filter_map(|group| group.stats.output_tokens_per_second);
+    assert_eq!(Vec::from_iter(rates), [10.0, 10.0, 130.0]);
+}
+
+#[test]
 fn a_sliver_of_a_step_is_no_peak() {
     let (dir, edge) = (tempdir().unwrap(), start() - Duration::from_millis(50));
     let records =

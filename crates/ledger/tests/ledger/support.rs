@@ -101,6 +101,7 @@ pub fn with_every_field() -> Record {
         blame: vec![Blame { tenant: "etl".into(), share: 0.75, requests: 14, mean_prompt_tokens: 9000 }],
         engine_wait_known: Some(true),
         decode_lost_ms: Some(800.0),
+        decode_progress: vec![20, 90],
         decode_blame: vec![Blame {
             tenant: "index".into(),
             share: 0.5,

@@ -59,6 +59,7 @@ fn every_field_of_the_record_is_a_column_of_the_same_name() {
         "engine_wait_known",
         "decode_lost_ms",
         "decode_blame",
+        "decode_progress",
     ];
     let fields = record.as_object().unwrap().keys().map(String::as_str);
     let (later, first): (Vec<_>, Vec<_>) = fields.partition(|field| added.contains(field));
@@ -116,6 +117,7 @@ fn a_ledger_of_format_1_is_read_and_written_on() {
         engine_wait_known: None,
         decode_lost_ms: None,
         decode_blame: Vec::new(),
+        decode_progress: Vec::new(),
         ..with_every_field()
     };
     let check = |reader: Reader, more: u64| {

@@ -1,4 +1,4 @@
-//! One piece of work in an engine, from take-off to landing.
+//! One piece of work in an engine, from its dispatch to its end.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use weir_types::{Moment, Name, Objective, PromptShape, Source, Usage};
 use super::Backend;
 use super::steps::Mark;
 use crate::CallId;
-use crate::call::Call;
+use crate::call::CallState;
 use crate::estimate::MOST_CHOICES;
 use crate::queue::TenantId;
 
@@ -147,7 +147,7 @@ impl Flight {
 }
 
 impl Backend {
-    pub fn job_for(&self, call: &Call) -> Job {
+    pub fn job_for(&self, call: &CallState) -> Job {
         let prompt_tokens = f64::from(call.prompt_tokens);
         let found = self.model.prefixes.find(
             &call.request.prompt,
@@ -182,7 +182,7 @@ impl Backend {
         }
     }
 
-    pub fn take_off(&mut self, now: Moment, id: CallId, call: &Call, job: Job) -> FlightId {
+    pub fn start_flight(&mut self, now: Moment, id: CallId, call: &CallState, job: Job) -> FlightId {
         if self.flights.is_empty() {
             self.restart_steps(now);
             self.last_advanced = self.mark(now);
@@ -250,7 +250,7 @@ impl Backend {
         }
     }
 
-    /// Learns from a flight that was answered whole. Call it before `land`.
+    /// Learns from a flight that was answered whole. Call it before `end_flight`.
     pub fn handle_answer(&mut self, now: Moment, id: FlightId, usage: &Usage) {
         self.handle_progress(now);
         self.learn_from_answer(now, id, usage);
@@ -269,7 +269,7 @@ impl Backend {
     }
 
     /// Frees what the flight held. One that failed before any token is taken to have cost the engine nothing.
-    pub fn land(&mut self, now: Moment, id: FlightId, prompt: &PromptShape, has_failed: bool) {
+    pub fn end_flight(&mut self, now: Moment, id: FlightId, prompt: &PromptShape, has_failed: bool) {
         if let Some(flight) = self.flights.get(id) {
             // Keeps the count of what is read in step with what is sent.
             self.steps.counted.done += flight.job.prefill * (1.0 - flight.booked_share);
@@ -281,8 +281,8 @@ impl Backend {
         let was_read = !has_failed || flight.has_streamed();
         let other_tokens = was_read.then_some(flight.own_kv_tokens + flight.output_tokens);
         self.model.prefixes.release(prompt, other_tokens, self.model.memory.steady_kv_capacity());
-        self.scrape.handle_landing();
-        self.model.memory.handle_landing();
+        self.scrape.handle_flight_end();
+        self.model.memory.handle_flight_end();
         self.own_kv_tokens -= flight.own_kv_tokens + flight.output_tokens;
         self.expected_output_tokens -= flight.expected_output_tokens;
         self.sequences -= flight.job.sequences;

@@ -82,7 +82,7 @@ impl Scrape {
         self.acknowledged_since = self.acknowledged_since.saturating_add(1);
     }
 
-    pub fn handle_landing(&mut self) {
+    pub fn handle_flight_end(&mut self) {
         self.landed_since = self.landed_since.saturating_add(1);
     }
 

@@ -209,7 +209,7 @@ impl Tenants {
     }
 
     /// Returns whether the tenant was at its limit, so that its waiting requests are to be looked at again.
-    pub fn handle_landing(&mut self, now: Moment, id: TenantId) -> bool {
+    pub fn handle_flight_end(&mut self, now: Moment, id: TenantId) -> bool {
         let tenant = &mut self[id];
         tenant.in_flight = tenant.in_flight.saturating_sub(1);
         let was_at_limit = tenant.limited_since.is_some();

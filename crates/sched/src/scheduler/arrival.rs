@@ -6,7 +6,7 @@ use weir_config::{Order, OverBudget};
 use weir_types::{Moment, Reason};
 
 use super::Scheduler;
-use crate::call::{Call, Stage};
+use crate::call::{CallState, Stage};
 use crate::queue::{LaneId, LaneKey, Rank, Waiter};
 use crate::retries::AttemptKind;
 use crate::{Arrival, CallId};
@@ -28,7 +28,7 @@ impl Scheduler {
             self.failures.judge(now, waiting_since, request.attempt, &mut self.tenants[tenant].retry_budget);
         self.retries_over_budget += u64::from(attempt_kind == AttemptKind::OverBudget);
         let class = self.classes.find(&request.class);
-        let id = self.calls.insert(Call {
+        let id = self.calls.insert(CallState {
             class,
             priority: self.classes[class].settings.priority,
             objective: self.classes[class].settings.objective,

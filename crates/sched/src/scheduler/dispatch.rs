@@ -125,7 +125,7 @@ impl Scheduler {
         let blame = if job.is_opaque { self.blame(&self.calls[id], now) } else { Vec::new() };
         self.handle_turn_sent(now, id, backend, &job);
         let call = &mut self.calls[id];
-        let flight = self.backends[backend.0].take_off(now, id, call, job);
+        let flight = self.backends[backend.0].start_flight(now, id, call, job);
         call.stage = Stage::Flying { backend, flight };
         call.blame = blame;
         self.tenants.handle_dispatch(now, call.tenant, lane);

@@ -4,11 +4,11 @@ use weir_types::{Moment, Outcome, Route, Usage};
 
 use super::Scheduler;
 use crate::call::Stage;
-use crate::{Account, CallId, Ending};
+use crate::{Account, CallId, CallResult};
 
 impl Scheduler {
     /// `None` for a call that has ended already.
-    pub fn handle_end(&mut self, now: Moment, id: CallId, ending: &Ending) -> Option<Account> {
+    pub fn handle_end(&mut self, now: Moment, id: CallId, ending: &CallResult) -> Option<Account> {
         let account = self.account(now, self.calls.get(id)?, &ending.usage);
         if ending.outcome.is_whole() {
             self.learn(now, id, &ending.usage);
@@ -19,7 +19,7 @@ impl Scheduler {
         self.settle(now, id, &ending.usage);
         self.dequeue(now, id);
         self.end_turn(now, id, ending);
-        self.land(now, id, matches!(ending.outcome, Outcome::Invalid | Outcome::UpstreamError));
+        self.end_flight(now, id, matches!(ending.outcome, Outcome::Invalid | Outcome::UpstreamError));
         let call = self.calls.remove(id)?;
         self.expect_retry(now, &call, ending.outcome);
         self.tenants.handle_end(now, call.tenant, account.backend.is_some());
@@ -73,15 +73,15 @@ impl Scheduler {
     }
 
     /// Frees the call's place in its backend, pool and tenant, if it has one.
-    pub(super) fn land(&mut self, now: Moment, id: CallId, has_failed: bool) {
+    pub(super) fn end_flight(&mut self, now: Moment, id: CallId, has_failed: bool) {
         let call = &mut self.calls[id];
         let Stage::Flying { backend, flight } = call.stage else { return };
         call.stage = Stage::Outside;
-        self.backends[backend.0].land(now, flight, &call.request.prompt, has_failed);
+        self.backends[backend.0].end_flight(now, flight, &call.request.prompt, has_failed);
         if let Some(pool) = call.pool {
             self.pools[pool].in_flight -= 1;
         }
-        if self.tenants.handle_landing(now, call.tenant) {
+        if self.tenants.handle_flight_end(now, call.tenant) {
             self.lanes.resume(call.tenant, &self.tenants);
         }
         self.set_deadline(id, None);

@@ -4,7 +4,7 @@ use weir_types::{Fault, Moment, Reason};
 
 use super::Scheduler;
 use crate::backend::{Membership, Standing};
-use crate::call::{Call, Stage};
+use crate::call::{CallState, Stage};
 use crate::queue::LaneKey;
 use crate::{Action, BackendId, CallId, Check};
 
@@ -39,7 +39,7 @@ impl Scheduler {
         } else {
             self.blame_backend(now, id, backend, reason);
         }
-        self.land(now, id, true);
+        self.end_flight(now, id, true);
         let call = &mut self.calls[id];
         call.charge(&mut self.tenants, 0.0);
         call.failovers += 1;
@@ -148,7 +148,7 @@ impl Scheduler {
     }
 
     /// The other backends that could serve a call which is in an engine. A server's ranks die together.
-    fn replicas(&self, call: &Call) -> impl Iterator<Item = BackendId> {
+    fn replicas(&self, call: &CallState) -> impl Iterator<Item = BackendId> {
         let own = if let Stage::Flying { backend, .. } = call.stage { Some(backend) } else { None };
         let all = call.lane.into_iter().flat_map(|lane| &self.lanes[lane].key.backends);
         all.copied().filter(move |other| own.is_none_or(|own| !self.is_same_server(own, *other)))

@@ -25,7 +25,7 @@ use weir_config::{Config, OverBudget, Timeouts};
 use weir_types::{EngineLoad, Moment};
 
 use crate::backend::Backend;
-use crate::call::Call;
+use crate::call::CallState;
 use crate::estimate::{OutputEstimator, PromptEstimator};
 use crate::queue::{Classes, Lanes, Pools, Tenants};
 use crate::retries::Failures;
@@ -36,7 +36,7 @@ use crate::{Action, BackendId, CallId, Learned, Models};
 pub struct Scheduler {
     timeouts: Timeouts,
     over_budget: OverBudget,
-    calls: SlotMap<CallId, Call>,
+    calls: SlotMap<CallId, CallState>,
     queued: u32,
     last_serial: u64,
 
@@ -120,7 +120,7 @@ impl Scheduler {
         }
     }
 
-    fn is_observed(&self, call: &Call) -> bool {
+    fn is_observed(&self, call: &CallState) -> bool {
         self.classes[call.class].is_observed
     }
 

@@ -10,7 +10,7 @@ use weir_types::{HeldBy, Moment};
 use super::Scheduler;
 use super::turns::COSTLY_PROMPT_SECONDS;
 use crate::backend::Backend;
-use crate::call::Call;
+use crate::call::CallState;
 use crate::queue::LaneId;
 use crate::{BackendId, CallId};
 
@@ -73,7 +73,7 @@ impl Scheduler {
     }
 
     /// Its own backend, unless it fits only in another. `None` if it needs no place.
-    fn best_place(&self, now: Moment, call: &Call, lane: LaneId) -> Option<BackendId> {
+    fn best_place(&self, now: Moment, call: &CallState, lane: LaneId) -> Option<BackendId> {
         let own = self.threads[call.turn?.thread].backend;
         let best = self.usable_backends(lane).max_by_key(|&id| {
             let spare_tokens = self.spare_tokens(now, call, id);
@@ -83,7 +83,7 @@ impl Scheduler {
     }
 
     /// There is no lack of room in a cache whose size is not known.
-    pub(super) fn spare_tokens(&self, now: Moment, call: &Call, id: BackendId) -> f64 {
+    pub(super) fn spare_tokens(&self, now: Moment, call: &CallState, id: BackendId) -> f64 {
         let backend = &self.backends[id.0];
         let known = backend.model.cache_tokens().zip(call.claim(&self.tenants));
         known.map_or(f64::MAX, |(tokens, claim)| backend.places.spare_tokens(now, &claim, tokens))
@@ -98,7 +98,7 @@ impl Scheduler {
     }
 
     /// When it gets a place whatever that costs, so that it is never refused for the lack of one.
-    pub(super) fn last_wait_for_place(&self, now: Moment, call: &Call) -> Moment {
+    pub(super) fn last_wait_for_place(&self, now: Moment, call: &CallState) -> Moment {
         let is_kept_alive = call.request.streamed || call.request.patience.is_some();
         let latest =
             call.request.arrived + if is_kept_alive { LONGEST_WAIT } else { LONGEST_UNSTREAMED_WAIT };
@@ -107,7 +107,7 @@ impl Scheduler {
     }
 
     /// What reading its prompt will cost once it has a place.
-    pub(super) fn work_after_wait(&self, call: &Call, lane: LaneId) -> Work {
+    pub(super) fn work_after_wait(&self, call: &CallState, lane: LaneId) -> Work {
         let added =
             |id: BackendId| Some(self.backends[id.0].places.added_tokens(&call.claim(&self.tenants)?));
         let [prompt_tokens, output_tokens] = [call.prompt_tokens, call.expected_output_tokens].map(f64::from);
@@ -135,7 +135,7 @@ impl Scheduler {
     }
 
     /// How much of that wait a call is spared.
-    pub(super) fn head_start_seconds(&self, now: Moment, call: &Call, lane: LaneId) -> f64 {
+    pub(super) fn head_start_seconds(&self, now: Moment, call: &CallState, lane: LaneId) -> f64 {
         let pause = call.turn.and_then(|turn| turn.pause);
         let is_person =
             pause.is_some_and(|(pause, seconds)| !pause.calls_tool && seconds > SHORTEST_TYPING_SECONDS);

@@ -72,7 +72,7 @@ impl Scheduler {
 
     /// Empties the queue, makes the change, and puts each call where it now belongs.
     pub(super) fn regroup(&mut self, now: Moment, change: impl FnOnce(&mut Self)) {
-        let rank = |(id, call): (CallId, &crate::call::Call)| match &call.stage {
+        let rank = |(id, call): (CallId, &crate::call::CallState)| match &call.stage {
             Stage::Queued(ticket) => Some((ticket.rank.serial, id)),
             _ => None,
         };

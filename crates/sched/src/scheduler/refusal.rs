@@ -6,7 +6,7 @@ use weir_model::Work;
 use weir_types::{HeldBy, Moment, Reason};
 
 use super::Scheduler;
-use crate::call::{Call, Stage};
+use crate::call::{CallState, Stage};
 use crate::queue::{Lane, LaneId};
 use crate::{Action, CallId, Refusal};
 
@@ -111,7 +111,7 @@ impl Scheduler {
     }
 
     /// For a call that joins the queue now; one that is in it already is not counted as ahead of itself.
-    pub(super) fn outlook(&self, now: Moment, call: &Call) -> Outlook {
+    pub(super) fn outlook(&self, now: Moment, call: &CallState) -> Outlook {
         let Some(own_id) = call.lane else { return Outlook::default() };
         let own = &self.lanes[own_id];
         if own.key.awaits_place {
@@ -163,7 +163,7 @@ impl Scheduler {
     }
 
     /// When its wait in its present lane ends at the latest.
-    pub(super) fn queue_deadline(&self, now: Moment, call: &Call) -> Option<(Moment, Reason)> {
+    pub(super) fn queue_deadline(&self, now: Moment, call: &CallState) -> Option<(Moment, Reason)> {
         match call.awaits_place {
             true => Some((self.last_wait_for_place(now, call), Reason::QueueTimeout)),
             false => self.limit_on_wait(now, call),
@@ -171,7 +171,7 @@ impl Scheduler {
     }
 
     /// The shortest of all the limits on this call's wait, as things stand now.
-    pub(super) fn limit_on_wait(&self, now: Moment, call: &Call) -> Option<(Moment, Reason)> {
+    pub(super) fn limit_on_wait(&self, now: Moment, call: &CallState) -> Option<(Moment, Reason)> {
         let class = &self.classes[call.class].settings;
         let start_seconds = self.seconds_to_first_token(now, call);
         let before =
@@ -203,7 +203,7 @@ impl Scheduler {
     pub(super) fn would_be_late(
         &self,
         now: Moment,
-        call: &Call,
+        call: &CallState,
         outlook: &Outlook,
         deadline: Moment,
     ) -> bool {
@@ -259,31 +259,31 @@ impl Scheduler {
     }
 
     /// For a call that the gates would let through now.
-    pub(super) fn too_late_to_start(&self, now: Moment, call: &Call) -> Option<Reason> {
+    pub(super) fn too_late_to_start(&self, now: Moment, call: &CallState) -> Option<Reason> {
         let (deadline, reason) = self.queue_deadline(now, call)?;
         (call.waiting_since < now && deadline < now).then_some(reason)
     }
 
-    pub(super) fn has_lost_patience(&self, now: Moment, call: &Call) -> bool {
+    pub(super) fn has_lost_patience(&self, now: Moment, call: &CallState) -> bool {
         !self.is_observed(call)
             && self.patience(call).is_some_and(|patience| call.request.arrived + patience <= now)
     }
 
-    fn patience(&self, call: &Call) -> Option<Duration> {
+    fn patience(&self, call: &CallState) -> Option<Duration> {
         [call.request.patience, self.timeouts.client].into_iter().flatten().min()
     }
 
-    fn has_usable_backend(&self, call: &Call) -> bool {
+    fn has_usable_backend(&self, call: &CallState) -> bool {
         call.lane.is_some_and(|lane| self.usable_backends(lane).next().is_some())
     }
 
-    fn outage_began(&self, call: &Call) -> Moment {
+    fn outage_began(&self, call: &CallState) -> Moment {
         let backends = call.lane.iter().flat_map(|&lane| &self.lanes[lane].key.backends);
         backends.map(|id| self.backends[id.0].health.ejected_at()).max().unwrap_or(Moment::START)
     }
 
     /// On the backend that would be quickest; 0 until that has been measured.
-    fn seconds_to_first_token(&self, now: Moment, call: &Call) -> f64 {
+    fn seconds_to_first_token(&self, now: Moment, call: &CallState) -> f64 {
         let backends = call.lane.into_iter().flat_map(|lane| self.usable_backends(lane));
         let seconds = backends.map(|id| {
             let backend = &self.backends[id.0];

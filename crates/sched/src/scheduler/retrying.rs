@@ -5,7 +5,7 @@ use std::time::Duration;
 use weir_types::{Moment, Outcome};
 
 use super::Scheduler;
-use crate::call::Call;
+use crate::call::CallState;
 use crate::queue::LaneId;
 use crate::retries::AttemptKind;
 use crate::{Attempt, CallId, Refusal};
@@ -25,13 +25,13 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn is_over_budget(&self, call: &Call) -> bool {
+    pub(super) fn is_over_budget(&self, call: &CallState) -> bool {
         call.attempt_kind == AttemptKind::OverBudget && !self.is_observed(call)
     }
 
     /// Unless its class refuses what is late, a retry gives way for only half of the time to its first
     /// token. Else a queue that never empties would keep from it an answer that is still in time.
-    pub(super) fn gives_way(&self, now: Moment, call: &Call) -> bool {
+    pub(super) fn gives_way(&self, now: Moment, call: &CallState) -> bool {
         let class = &self.classes[call.class].settings;
         let limit = class.objective.ttft.map_or(LAST_WITHOUT_TTFT, |ttft| ttft / 2);
         self.is_over_budget(call) && (class.refuse_late || now - call.waiting_since < limit)
@@ -56,7 +56,7 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn expect_retry(&mut self, now: Moment, call: &Call, outcome: Outcome) {
+    pub(super) fn expect_retry(&mut self, now: Moment, call: &CallState, outcome: Outcome) {
         if let Some(fingerprint) = call.request.attempt.fingerprint
             && !outcome.is_whole()
             && outcome != Outcome::Invalid

@@ -5,7 +5,7 @@ use weir_types::{HeldBy, Moment, Name, Reason};
 
 use super::Scheduler;
 use crate::backend::{Backend, Demand, Job, Membership, PRESENCE_SECONDS, Standing, Urgent};
-use crate::call::Call;
+use crate::call::CallState;
 use crate::queue::{ClassId, LaneId, LaneKey};
 use crate::{BackendId, is_same_model};
 
@@ -72,7 +72,7 @@ impl Scheduler {
     }
 
     /// Empty while the call's model has no backend, so that the call waits for one.
-    pub(super) fn eligible_backends(&self, call: &Call) -> Result<Vec<BackendId>, Reason> {
+    pub(super) fn eligible_backends(&self, call: &CallState) -> Result<Vec<BackendId>, Reason> {
         let all = || self.members();
         if let Some(pinned) = call.request.backend.filter(|pinned| all().any(|id| id == *pinned)) {
             return Ok(vec![pinned]);
@@ -127,7 +127,7 @@ impl Scheduler {
     pub(super) fn choose_backend(
         &self,
         now: Moment,
-        call: &Call,
+        call: &CallState,
         lane: LaneId,
         is_owed_a_turn: bool,
         held: &mut Vec<(BackendId, HeldBy)>,
@@ -204,7 +204,7 @@ impl Scheduler {
     }
 
     /// What a call is expected to make an engine do, wherever that is least.
-    pub(super) fn least_work(&self, call: &Call, lane: LaneId) -> Work {
+    pub(super) fn least_work(&self, call: &CallState, lane: LaneId) -> Work {
         let all = self.usable_backends(lane).map(|id| self.backends[id.0].job_for(call).work());
         let uncached = || {
             let prompt_tokens = call.prompt_tokens.into();

@@ -7,15 +7,15 @@ use weir_types::{Moment, SessionId};
 
 use super::Scheduler;
 use crate::backend::{Backend, Job};
-use crate::call::{Call, Stage};
+use crate::call::{CallState, Stage};
 use crate::queue::{LaneId, Tenants};
 use crate::sessions::{Claim, Pause};
-use crate::{BackendId, CallId, Ending};
+use crate::{BackendId, CallId, CallResult};
 
 /// A prompt that is read in less time is not worth waiting for.
 pub(super) const COSTLY_PROMPT_SECONDS: f64 = 0.1;
 
-impl Call {
+impl CallState {
     pub(super) fn claim<'a>(&'a self, tenants: &Tenants) -> Option<Claim<'a>> {
         Some(Claim {
             thread: self.turn?.thread,
@@ -47,7 +47,7 @@ impl Scheduler {
     ///
     /// A first turn never is: most requests have no second one, and no place must be kept or waited for by those.
     /// Gateways of a fleet do not know each other's places, so they keep none.
-    fn lease_seconds(&self, call: &Call, id: BackendId, calls_tool: bool) -> f64 {
+    fn lease_seconds(&self, call: &CallState, id: BackendId, calls_tool: bool) -> f64 {
         let backend = &self.backends[id.0];
         let is_gated = self.gateways == 1 && self.is_gated(call.class, id) && backend.settings.gates.enabled;
         let Some(cache_tokens) = backend.model.cache_tokens() else { return 0.0 };
@@ -60,12 +60,12 @@ impl Scheduler {
     }
 
     /// A session that calls tools is judged by the pauses after those.
-    pub(super) fn wants_place(&self, call: &Call, backend: BackendId) -> bool {
+    pub(super) fn wants_place(&self, call: &CallState, backend: BackendId) -> bool {
         let calls_tool = call.turn.is_some_and(|turn| self.threads[turn.thread].has_called_tool);
         self.lease_seconds(call, backend, calls_tool) > 0.0
     }
 
-    pub(super) fn place_of(&self, call: &Call) -> Option<BackendId> {
+    pub(super) fn place_of(&self, call: &CallState) -> Option<BackendId> {
         let thread = call.turn?.thread;
         self.threads[thread].backend.filter(|id| self.backends[id.0].places.has(thread))
     }
@@ -97,7 +97,7 @@ impl Scheduler {
     }
 
     /// The replica that it should go to, if there is a choice: the one that has its prompt.
-    pub(super) fn home_of(&self, call: &Call, backends: &[BackendId]) -> Option<BackendId> {
+    pub(super) fn home_of(&self, call: &CallState, backends: &[BackendId]) -> Option<BackendId> {
         let turn = call.turn.filter(|_| backends.len() > 1)?;
         let home = if self.gateways > 1 {
             // Its turns may come to any gateway, so each must work out the same replica from the request alone.
@@ -114,7 +114,7 @@ impl Scheduler {
 
     /// Whether a call keeps away from this backend for the sake of its home. It waits for that as long as reading its
     /// prompt elsewhere would take, and a call with a place also until there is one elsewhere.
-    pub(super) fn stays_home(&self, now: Moment, call: &Call, lane: LaneId, other: BackendId) -> bool {
+    pub(super) fn stays_home(&self, now: Moment, call: &CallState, lane: LaneId, other: BackendId) -> bool {
         let Some(home) = self.lanes[lane].key.home.filter(|home| *home != other) else { return false };
         let backend = &self.backends[home.0];
         if backend.standing() > self.backends[other.0].standing() || !self.is_gated(call.class, home) {
@@ -130,8 +130,8 @@ impl Scheduler {
             || self.place_of(call).is_some() && self.spare_tokens(now, call, other) < 0.0
     }
 
-    /// Call it before the call lands.
-    pub(super) fn end_turn(&mut self, now: Moment, id: CallId, ending: &Ending) {
+    /// Call it before the call's flight ends.
+    pub(super) fn end_turn(&mut self, now: Moment, id: CallId, ending: &CallResult) {
         let (call, place) = (&self.calls[id], self.place_of(&self.calls[id]));
         if let (Stage::Flying { backend, flight }, false) = (&call.stage, call.had_place) {
             let backend = &mut self.backends[backend.0];

@@ -7,7 +7,7 @@ use weir_types::{Blame, HeldBy, Moment, OwnLoad, Usage, millis};
 
 use super::Scheduler;
 use crate::backend::{Backend, Flight};
-use crate::call::{Call, Stage};
+use crate::call::{CallState, Stage};
 use crate::retries::AttemptKind;
 use crate::{
     Account, Arrival, BackendId, CallId, DegradeSnapshot, Map, PoolSnapshot, QueueSnapshot, SessionSnapshot,
@@ -152,7 +152,7 @@ impl Scheduler {
         queues
     }
 
-    pub(super) fn account(&self, now: Moment, call: &Call, usage: &Usage) -> Account {
+    pub(super) fn account(&self, now: Moment, call: &CallState, usage: &Usage) -> Account {
         let (backend, split, slowing) = match call.stage {
             Stage::Flying { backend, flight } => {
                 let split =
@@ -199,7 +199,7 @@ impl Scheduler {
     }
 
     /// Whom the call's backend worked for from its arrival to `until`; before dispatch, all its backends.
-    pub(super) fn blame(&self, call: &Call, until: Moment) -> Vec<Blame> {
+    pub(super) fn blame(&self, call: &CallState, until: Moment) -> Vec<Blame> {
         let from = call.waiting_since;
         let flight = self.flight_of(call);
         let started = flight.and_then(|(_, flight)| flight.prefill_start()).unwrap_or(until);
@@ -218,7 +218,7 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn longest_hold(&self, now: Moment, call: &Call) -> Option<HeldBy> {
+    pub(super) fn longest_hold(&self, now: Moment, call: &CallState) -> Option<HeldBy> {
         let (Stage::Queued(ticket), Some(lane)) = (&call.stage, call.lane) else { return call.held_by };
         if call.placed_at.is_some_and(|at| at - call.waiting_since > now - at) {
             return Some(HeldBy::CacheRoom);
@@ -226,7 +226,7 @@ impl Scheduler {
         self.lanes[lane].longest_hold(now, ticket, self.tenants[call.tenant].seconds_at_limit(now))
     }
 
-    pub(super) fn flight_of(&self, call: &Call) -> Option<(&Backend, &Flight)> {
+    pub(super) fn flight_of(&self, call: &CallState) -> Option<(&Backend, &Flight)> {
         let Stage::Flying { backend, flight } = call.stage else { return None };
         let backend = &self.backends[backend.0];
         Some((backend, backend.flight(flight)?))

@@ -2,15 +2,15 @@
 //!
 //! Flights and answers are type parameters, so that the gateway's sockets and bytes stay out of here.
 
-mod ask;
 mod details;
+mod eligibility;
 mod repeats;
 mod shelf;
 mod similar;
 mod table;
 
-pub use ask::{Alias, Ask, Directive, Key};
 pub use details::details;
+pub use eligibility::{Alias, Directive, Eligibility, Key};
 pub use repeats::Repeats;
 pub use shelf::Occupancy;
 pub use similar::{Breaker, Question, SimilarAnswers};

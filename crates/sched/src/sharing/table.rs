@@ -4,7 +4,7 @@ use weir_config::Sharing;
 use weir_types::Moment;
 
 use super::shelf::{Occupancy, Shelf};
-use super::{Alias, Ask, Directive, Key};
+use super::{Alias, Directive, Eligibility, Key};
 use crate::Map;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -37,30 +37,36 @@ impl<F: Clone, A: Clone> Table<F, A> {
     }
 
     /// `try_join` says whether the flight took the request in. It may be too late for that.
-    pub fn decide(&mut self, now: Moment, ask: &Ask, mut try_join: impl FnMut(&F) -> bool) -> Verdict<A> {
+    pub fn decide(
+        &mut self,
+        now: Moment,
+        eligibility: &Eligibility,
+        mut try_join: impl FnMut(&F) -> bool,
+    ) -> Verdict<A> {
         self.kept.expire(now);
         let is_taken = |Alias { key, .. }| {
             let kept = self.kept.get(&key).map(|(digest, ..)| digest);
-            kept.chain(self.flying.get(&key).map(|(digest, _)| digest)).any(|digest| *digest != ask.digest)
+            kept.chain(self.flying.get(&key).map(|(digest, _)| digest))
+                .any(|digest| *digest != eligibility.digest)
         };
-        match ask.directive {
-            _ if ask.aliases().any(is_taken) => return Verdict::Conflict,
+        match eligibility.directive {
+            _ if eligibility.aliases().any(is_taken) => return Verdict::Conflict,
             Directive::NoStore => return Verdict::Alone,
             Directive::NoCache => return Verdict::Lead,
             Directive::Any => {}
         }
-        for Alias { key, .. } in ask.aliases() {
+        for Alias { key, .. } in eligibility.aliases() {
             let kept = self.kept.get(&key).next().cloned();
             if let Some((_, answer, bytes)) = kept {
                 // An idempotency key that is new gets this answer from now on.
-                let earlier = ask.aliases().take_while(|alias| alias.key != key);
-                self.keep(now, ask.digest, earlier, &answer, bytes);
+                let earlier = eligibility.aliases().take_while(|alias| alias.key != key);
+                self.keep(now, eligibility.digest, earlier, &answer, bytes);
                 self.hits += 1;
                 return Verdict::Hit(answer);
             }
             let joined = self.flying.get(&key).filter(|(_, flight)| self.joins && try_join(flight));
             if let Some((_, flight)) = joined.cloned() {
-                self.announce(ask, &flight);
+                self.announce(eligibility, &flight);
                 return Verdict::Joined;
             }
         }
@@ -68,9 +74,12 @@ impl<F: Clone, A: Clone> Table<F, A> {
     }
 
     /// Later requests find `flight`, in place of any other of the same name.
-    pub fn announce(&mut self, ask: &Ask, flight: &F) {
-        self.misses += u64::from(ask.directive == Directive::Any && ask.aliases().any(|alias| alias.is_kept));
-        self.flying.extend(ask.aliases().map(|alias| (alias.key, (ask.digest, flight.clone()))));
+    pub fn announce(&mut self, eligibility: &Eligibility, flight: &F) {
+        self.misses += u64::from(
+            eligibility.directive == Directive::Any && eligibility.aliases().any(|alias| alias.is_kept),
+        );
+        self.flying
+            .extend(eligibility.aliases().map(|alias| (alias.key, (eligibility.digest, flight.clone()))));
     }
 
     /// Owed for the aliases of every request that led or joined a flight.

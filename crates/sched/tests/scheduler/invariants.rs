@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use weir_config::{Backend, Config, Order, Pool, Tenant};
-use weir_sched::{Arrival, Attempt, BackendId, CallId, Ending};
+use weir_sched::{Arrival, Attempt, BackendId, CallId, CallResult};
 use weir_types::{EngineLoad, Fingerprint, Outcome, Reason, Route, Usage};
 
 use crate::rig::{Rig, backends, seconds, turn};
@@ -83,7 +83,7 @@ fn arrival(random: &mut fastrand::Rng) -> Arrival {
     }
 }
 
-fn ending(random: &mut fastrand::Rng) -> Ending {
+fn ending(random: &mut fastrand::Rng) -> CallResult {
     let mut maybe = || random.bool().then(|| wild(random));
     let usage = Usage {
         prompt_tokens: maybe(),
@@ -94,11 +94,11 @@ fn ending(random: &mut fastrand::Rng) -> Ending {
         decode: maybe().map(|ms| seconds(f64::from(ms) / 1e3)),
     };
     match random.bool() {
-        true => Ending { calls_tool: random.bool(), ..Ending::whole(usage) },
-        false => Ending {
+        true => CallResult { calls_tool: random.bool(), ..CallResult::whole(usage) },
+        false => CallResult {
             outcome: Outcome::StreamBroken,
             reason: random.choice(Reason::ALL),
-            ..Ending::whole(usage)
+            ..CallResult::whole(usage)
         },
     }
 }

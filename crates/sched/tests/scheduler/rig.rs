@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use weir_config::{Backend, Config};
 use weir_sched::{
-    Account, Action, Arrival, BackendId, BackendSnapshot, CallId, Check, Ending, Refusal, Scheduler,
+    Account, Action, Arrival, BackendId, BackendSnapshot, CallId, CallResult, Check, Refusal, Scheduler,
 };
 use weir_types::{EngineLoad, Moment, Outcome, PrefixMark, PromptShape, Reason, Route, Usage};
 
@@ -109,14 +109,14 @@ impl Rig {
     }
 
     pub fn finish_with(&mut self, call: CallId, usage: Usage) -> Account {
-        self.end(call, Ending::whole(usage))
+        self.end(call, CallResult::whole(usage))
     }
 
     pub fn cut(&mut self, call: CallId, outcome: Outcome, reason: Reason) -> Account {
-        self.end(call, Ending::cut_short(outcome, reason))
+        self.end(call, CallResult::cut_short(outcome, reason))
     }
 
-    fn end(&mut self, call: CallId, ending: Ending) -> Account {
+    fn end(&mut self, call: CallId, ending: CallResult) -> Account {
         let account = self.scheduler.handle_end(self.now, call, &ending).unwrap();
         self.collect();
         account

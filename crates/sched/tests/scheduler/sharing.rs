@@ -1,7 +1,9 @@
 //! Who shares an answer, in virtual time. Flights and answers are plain numbers here.
 
 use weir_config::{Cached, Sharing};
-use weir_sched::sharing::{Ask, Breaker, Directive, Question, SimilarAnswers, Table, Verdict, details};
+use weir_sched::sharing::{
+    Breaker, Directive, Eligibility, Question, SimilarAnswers, Table, Verdict, details,
+};
 use weir_types::{Moment, Reason};
 
 use crate::rig::*;
@@ -10,35 +12,35 @@ fn at(seconds: f64) -> Moment {
     Moment::from_seconds(seconds)
 }
 
-fn ask(settings: &Sharing, body: u8, key: Option<u8>) -> Ask {
-    Ask::new(settings, true, false, key.map(|key| [key; 32]), Directive::Any, || [body; 32]).unwrap()
+fn eligibility(settings: &Sharing, body: u8, key: Option<u8>) -> Eligibility {
+    Eligibility::new(settings, true, false, key.map(|key| [key; 32]), Directive::Any, || [body; 32]).unwrap()
 }
 
 /// Flies and ends with a whole answer.
-fn compute(table: &mut Table<u8, u8>, now: Moment, ask: &Ask, answer: u8, bytes: usize) {
-    table.announce(ask, &answer);
-    table.withdraw(&ask.aliases().collect::<Vec<_>>(), |flight| *flight == answer);
-    table.keep(now, ask.digest, ask.aliases(), &answer, bytes);
+fn compute(table: &mut Table<u8, u8>, now: Moment, eligibility: &Eligibility, answer: u8, bytes: usize) {
+    table.announce(eligibility, &answer);
+    table.withdraw(&eligibility.aliases().collect::<Vec<_>>(), |flight| *flight == answer);
+    table.keep(now, eligibility.digest, eligibility.aliases(), &answer, bytes);
 }
 
 #[test]
 fn a_request_that_can_share_nothing_is_never_hashed() {
     let hashed = || panic!("hashed");
     let (default, off) = (Sharing::default(), Sharing { join: false, ..Sharing::default() });
-    assert_eq!(Ask::new(&default, false, false, None, Directive::Any, hashed), None);
-    assert_eq!(Ask::new(&default, true, false, None, Directive::NoStore, hashed), None);
-    assert_eq!(Ask::new(&off, true, false, None, Directive::Any, hashed), None);
+    assert_eq!(Eligibility::new(&default, false, false, None, Directive::Any, hashed), None);
+    assert_eq!(Eligibility::new(&default, true, false, None, Directive::NoStore, hashed), None);
+    assert_eq!(Eligibility::new(&off, true, false, None, Directive::Any, hashed), None);
 }
 
 #[test]
 fn a_key_holds_its_body_until_its_answer_expires() {
     let settings = Sharing::default();
     let (mut table, first, other) =
-        (Table::new(&settings), ask(&settings, 1, Some(9)), ask(&settings, 2, Some(9)));
+        (Table::new(&settings), eligibility(&settings, 1, Some(9)), eligibility(&settings, 2, Some(9)));
     compute(&mut table, at(10.0), &first, 7, 100);
     assert_eq!(table.decide(at(309.0), &first, |_| true), Verdict::Hit(7));
     assert_eq!(table.decide(at(309.0), &other, |_| true), Verdict::Conflict);
-    assert_eq!(table.decide(at(309.0), &ask(&settings, 1, None), |_| true), Verdict::Lead);
+    assert_eq!(table.decide(at(309.0), &eligibility(&settings, 1, None), |_| true), Verdict::Lead);
     assert_eq!(table.decide(at(310.0), &other, |_| true), Verdict::Lead);
     assert_eq!(table.occupancy(at(310.0)).bytes, 0);
 }
@@ -47,19 +49,22 @@ fn a_key_holds_its_body_until_its_answer_expires() {
 fn a_key_that_gets_anothers_answer_is_bound_to_its_body_too() {
     let settings = Sharing { cache: Cached::Deterministic, ..Sharing::default() };
     let mut table = Table::new(&settings);
-    table.announce(&ask(&settings, 1, None), &5);
-    compute(&mut table, at(0.0), &ask(&settings, 2, None), 6, 100);
-    assert_eq!(table.decide(at(0.0), &ask(&settings, 1, Some(8)), |flight| *flight == 5), Verdict::Joined);
-    assert_eq!(table.decide(at(0.0), &ask(&settings, 2, Some(9)), |_| true), Verdict::Hit(6));
+    table.announce(&eligibility(&settings, 1, None), &5);
+    compute(&mut table, at(0.0), &eligibility(&settings, 2, None), 6, 100);
+    assert_eq!(
+        table.decide(at(0.0), &eligibility(&settings, 1, Some(8)), |flight| *flight == 5),
+        Verdict::Joined
+    );
+    assert_eq!(table.decide(at(0.0), &eligibility(&settings, 2, Some(9)), |_| true), Verdict::Hit(6));
     for key in [8, 9] {
-        assert_eq!(table.decide(at(0.0), &ask(&settings, 3, Some(key)), |_| true), Verdict::Conflict);
+        assert_eq!(table.decide(at(0.0), &eligibility(&settings, 3, Some(key)), |_| true), Verdict::Conflict);
     }
 }
 
 #[test]
 fn a_flight_that_was_replaced_does_not_take_its_successor_with_it() {
     let settings = Sharing::default();
-    let (mut table, same) = (Table::<u8, u8>::new(&settings), ask(&settings, 1, None));
+    let (mut table, same) = (Table::<u8, u8>::new(&settings), eligibility(&settings, 1, None));
     table.announce(&same, &1);
     assert_eq!(table.decide(at(0.0), &same, |_| false), Verdict::Lead);
     table.announce(&same, &2);
@@ -75,13 +80,13 @@ fn the_cache_keeps_to_its_size_and_gives_only_a_bodys_newest_fresh_answer() {
     for _ in 0..20_000 {
         now = now.plus_seconds(random.f64() * 40.0);
         let (body, answer) = (random.u8(0..40), random.u8(..));
-        let (ask, newest) = (ask(&settings, body, None), &mut newest[usize::from(body)]);
-        if let Verdict::Hit(found) = table.decide(now, &ask, |_| true) {
+        let (eligibility, newest) = (eligibility(&settings, body, None), &mut newest[usize::from(body)]);
+        if let Verdict::Hit(found) = table.decide(now, &eligibility, |_| true) {
             assert!(newest.is_some_and(|(kept, since)| kept == found && now - since < settings.cache_ttl));
         }
         if random.bool() {
             let bytes = if random.u8(..) == 0 { 60_000 } else { random.usize(..12_000) };
-            compute(&mut table, now, &ask, answer, bytes);
+            compute(&mut table, now, &eligibility, answer, bytes);
             *newest = Some((answer, now));
         }
         assert!(table.occupancy(now).bytes <= settings.cache_bytes);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use weir_config::{Backend, Config};
-use weir_sched::{Action, Arrival, Ending, Scheduler};
+use weir_sched::{Action, Arrival, CallResult, Scheduler};
 use weir_types::{Moment, Name, PromptShape, Route, Usage};
 
 use crate::score::Targets;
@@ -51,7 +51,7 @@ fn micros_each(queued: u32, tenants: u32) -> f64 {
     while scheduler.queued() < queued {
         arrive(&mut scheduler, now);
     }
-    let ending = Ending::whole(Usage::default());
+    let ending = CallResult::whole(Usage::default());
     let mut flying = VecDeque::new();
     let began = Instant::now();
     for _ in 0..DECISIONS {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use weir_config::{Backend, Config};
 use weir_model::Prices;
-use weir_sched::{Arrival, Attempt, BackendId, CallId, Ending, Scheduler};
+use weir_sched::{Arrival, Attempt, BackendId, CallId, CallResult, Scheduler};
 use weir_types::{Moment, Outcome, PromptShape, Route, Usage};
 
 use crate::run::Run;
@@ -56,7 +56,7 @@ impl Gateway {
                     output_tokens: Some(count),
                     ..Usage::default()
                 };
-                this.scheduler.handle_end(at, call, &Ending::whole(usage));
+                this.scheduler.handle_end(at, call, &CallResult::whole(usage));
                 this.calls.remove(&index);
             }
         }
@@ -70,7 +70,7 @@ impl Gateway {
         let prompt_token = learned.prefill_tokens_per_second?.recip();
         let pair = prompt_token / learned.prefill_doubling_tokens?;
         let lone_step = learned.single_stream_tokens_per_second?.recip();
-        let left = Ending { outcome: Outcome::ClientGone, ..Ending::whole(Usage::default()) };
+        let left = CallResult { outcome: Outcome::ClientGone, ..CallResult::whole(Usage::default()) };
         for call in std::mem::take(&mut self.calls).into_values() {
             self.scheduler.handle_end(self.now, call, &left);
         }

@@ -1,7 +1,7 @@
 //! One simulated request on its way through the gateway.
 
 use weir_meter::Stopwatch;
-use weir_sched::{Account, Arrival, BackendId, CallId, Ending, Refusal};
+use weir_sched::{Account, Arrival, BackendId, CallId, CallResult, Refusal};
 use weir_types::{Moment, Name, Outcome, PrefixMark, PromptShape, Reason, Record, Source};
 
 use super::client::Attempt;
@@ -13,7 +13,7 @@ const BYTES_PER_TOKEN: (f64, f64) = (3.4, 4.6);
 /// As fine as the marks that are made of a real prompt.
 const MARKS_PER_DOUBLING: usize = 128;
 
-pub(super) struct Call {
+pub(super) struct SimulatedCall {
     pub id: CallId,
     pub backend: Option<BackendId>,
     pub tokens_received: u32,
@@ -28,7 +28,7 @@ pub(super) struct Call {
     stopwatch: Stopwatch,
 }
 
-impl Call {
+impl SimulatedCall {
     pub fn new(id: CallId, attempt: u32, arrived: Moment, prepared: Moment) -> Self {
         let mut stopwatch = Stopwatch::start(arrived);
         stopwatch.mark_received(arrived);
@@ -72,7 +72,7 @@ impl Call {
         }
     }
 
-    pub fn as_seen_by_client(&self, ending: &Ending) -> Attempt {
+    pub fn as_seen_by_client(&self, ending: &CallResult) -> Attempt {
         Attempt {
             number: self.attempt,
             outcome: ending.outcome,
@@ -88,7 +88,7 @@ impl Call {
         now: Moment,
         scenario: &Scenario,
         index: usize,
-        ending: &Ending,
+        ending: &CallResult,
         account: Account,
     ) -> Record {
         let request = &scenario.requests[index];

@@ -11,11 +11,11 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use weir_sched::fleet::{EXCHANGE_INTERVAL, Peers, Report};
-use weir_sched::{Action, Attempt, BackendId, CallId, Check, Ending, Scheduler, Snapshot};
+use weir_sched::{Action, Attempt, BackendId, CallId, CallResult, Check, Scheduler, Snapshot};
 use weir_types::{EngineSample, Fingerprint, Moment, Name, Outcome, Reason, Record, Usage};
 
 pub use self::agents_score::AgentsScore;
-use self::call::Call;
+use self::call::SimulatedCall;
 pub use self::client::Client;
 use self::host::Host;
 use crate::{Job, Routing, Scenario, Step, Truth};
@@ -65,7 +65,7 @@ struct Runner<'a> {
     hosts: Vec<Host>,
     events: BinaryHeap<Reverse<(Moment, Event)>>,
     /// By request, while it lasts. A request's place is also its id in the engine, and bypass work comes after.
-    calls: Vec<Option<Box<Call>>>,
+    calls: Vec<Option<Box<SimulatedCall>>>,
     /// By gateway and call.
     requests_by_call: foldhash::HashMap<(usize, CallId), usize>,
     /// By the request that each follows.
@@ -201,7 +201,7 @@ impl<'a> Runner<'a> {
                 call.cap_tokens.or(asked.max_tokens).is_some_and(|limit| limit < asked.job.output_tokens);
             let outcome = if is_cut { Outcome::Truncated } else { Outcome::Complete };
             let reason = is_cut.then_some(Reason::LengthLimit);
-            self.end(request, Ending { outcome, reason, usage, calls_tool: asked.calls_tool });
+            self.end(request, CallResult { outcome, reason, usage, calls_tool: asked.calls_tool });
         }
     }
 
@@ -304,7 +304,8 @@ impl<'a> Runner<'a> {
             .and_then(|degradation| degradation.max_tokens);
         arrival.max_tokens = cap_tokens.or(arrival.max_tokens);
         let id = self.schedulers[gateway].handle_arrival(self.now, arrival);
-        self.calls[index].insert(Box::new(Call::new(id, attempt, arrived, self.now))).cap_tokens = cap_tokens;
+        self.calls[index].insert(Box::new(SimulatedCall::new(id, attempt, arrived, self.now))).cap_tokens =
+            cap_tokens;
         self.requests_by_call.insert((gateway, id), index);
         if let Some(after) = request.leaves_after {
             self.schedule(arrived + after, Event::Leave(index, attempt));
@@ -380,10 +381,10 @@ impl<'a> Runner<'a> {
 
     fn cut_short(&mut self, request: usize, outcome: Outcome, reason: Reason) {
         self.cancel(request);
-        self.end(request, Ending::cut_short(outcome, reason));
+        self.end(request, CallResult::cut_short(outcome, reason));
     }
 
-    fn end(&mut self, request: usize, ending: Ending) {
+    fn end(&mut self, request: usize, ending: CallResult) {
         let Some(call) = self.calls[request].take() else { return };
         let gateway = self.gateway_of(request);
         self.requests_by_call.remove(&(gateway, call.id));

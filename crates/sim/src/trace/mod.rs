@@ -48,7 +48,15 @@ fn text_of(bytes: &[u8]) -> Result<String, TraceError> {
     if [&b"\x1f\x8b"[..], b"PK\x03\x04", b"\x28\xb5\x2f\xfd"].iter().any(|magic| bytes.starts_with(magic)) {
         return Err(TraceError::Compressed);
     }
-    let text = decode(bytes).replace("\r\n", "\n").replace('\r', "\n").replace(['\u{feff}', '\u{1a}'], "");
+    // All that we read is ASCII, so only UTF-16 needs to be told apart, by its byte order mark.
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    if text.contains('\0') {
+        return Err(TraceError::at(
+            1,
+            "it is not text, or is UTF-16 with no byte order mark; save it as UTF-8",
+        ));
+    }
+    let text = text.replace("\r\n", "\n").replace('\r', "\n").replace(['\u{feff}', '\u{1a}'], "");
     Ok(text.lines().map(|line| if is_comment(line) { "" } else { line }).collect::<Vec<_>>().join("\n"))
 }
 
@@ -64,14 +72,4 @@ fn spread_within_ticks(jobs: &mut [(f64, Job)], tick_seconds: f64) {
 /// A spreadsheet's `#DIV/0!` is no comment, and neither is a header such as `#,time,prompt,output`.
 fn is_comment(line: &str) -> bool {
     line == "#" || ["# ", "//", "```"].iter().any(|start| line.starts_with(start))
-}
-
-/// UTF-16 shows by its mark or its zero bytes. All that we read is ASCII, so any other encoding will do as it is.
-fn decode(bytes: &[u8]) -> String {
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(bytes).into_owned(),
-    };
-    String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
 }

@@ -12,11 +12,11 @@ fn read(text: impl AsRef<[u8]>) -> Vec<(u64, u32, u32)> {
 fn a_trace_reads_the_same_however_it_was_saved() {
     let spellings = [
         "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 23:59:59.0000000,1200,44\n2023-11-17 00:00:00.5,90,7",
-        "\u{feff}Traffic, November\r\n\r\nTime;Prompt Tokens;Output Tokens\r\n;;\r\n0;1.200;44\r\n1,5;90;7\r\n",
-        "sep=,\noutput_tokens,time_ms,input_tokens\n7,1500,90\n44,0,\"1,200\"\nTotal,,\n",
-        "time\tprompt\toutput\r11/16/2023 11:59:59 PM\t1200.0\t44\r11/17/2023 12:00:00.5 AM\t90.0\t7\r",
-        "Date,Time,Prompt,Output\n01.02.24,10:00:00,1 200,44\n01.02.24,10:00:01.5,90,7\n",
-        "time,prompt,output\n2024-01-31T10:00:00Z,1200,44\n\"Jan 31, 2024 11:00:01.5 +01:00\",90,7\n",
+        "\u{feff}Traffic, November\r\n\r\nTime;Prompt Tokens;Output Tokens\r\n;;\r\n0;1200;44\r\n1,5;90;7\r\n",
+        "sep=,\noutput_tokens,time_ms,input_tokens\n7,1500,90\n44,0,\"1200\"\nTotal,,\n",
+        "time\tprompt\toutput\r2023-11-16 23:59:59\t1200.0\t44\r2023-11-17T00:00:00.5\t90.0\t7\r",
+        "Date,Time,Prompt,Output\n2024-02-01,10:00:00,1200,44\n2024-02-01,10:00:01.5,90,7\n",
+        "time,prompt,output\n2024-01-31T10:00:00Z,1200,44\n2024-01-31 11:00:01.5+01:00,90,7\n",
         r#"[{"timestamp":0,"input_length":1200.0,"output_length":44},
             {"timestamp":1500,"input_length":90,"output_length":7}]"#,
         "time,prompt,output\n(s),(tokens),(tokens)\n0,1200,44\n1.5,90,7\n",
@@ -27,7 +27,7 @@ fn a_trace_reads_the_same_however_it_was_saved() {
         "1700000000000,1200,44\n1700000001500,90,7\n",
     ];
     for text in spellings {
-        let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let utf16: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         assert_eq!(read(text), [(0, 1200, 44), (1500, 90, 7)], "{text}");
         assert_eq!(read(utf16), read(text), "{text}");
     }
@@ -36,7 +36,10 @@ fn a_trace_reads_the_same_however_it_was_saved() {
 #[test]
 fn an_unclear_file_is_refused_with_its_line_and_cause() {
     let cases = [
-        ("time,prompt,output\n01/02/2024 10:00,1,1\n\n02/02/2024 10:00,1,1\n", "line 4", "day or month"),
+        ("time,prompt,output\n01/02/2024 10:00,1,1\n\n02/02/2024 10:00,1,1\n", "line 2", "yyyy-mm-dd"),
+        ("time;prompt;output\n0;1.000;1\n", "line 2", "decimals or thousands"),
+        ("time,prompt,output\n0,1 200,1\n", "line 2", "no grouping"),
+        ("t\0i\0m\0e\0", "line 1", "UTF-16"),
         ("time,prompt,output\n45246.76,1,1\n", "line 2", "seconds or days"),
         ("time;prompt;output\n1,500;1;1\n", "line 2", "decimals or thousands"),
         ("time,prompt,output\n0,1,200,44\n", "line 2", "more cells"),
@@ -75,7 +78,7 @@ fn a_clock_without_fractions_or_seconds_makes_no_false_burst() {
         let text = format!("time,prompt,output\n{}", cells.map(|cell| format!("{cell},5,5\n")).concat());
         read(text).iter().map(|job| job.0).collect::<Vec<_>>()
     };
-    assert_eq!(times(["3/14/2024 9:00 AM", "3/14/2024 9:00 AM", "3/14/2024 9:02 AM"]), [0, 30_000, 120_000]);
+    assert_eq!(times(["2024-03-14 09:00", "2024-03-14 09:00", "2024-03-14 09:02"]), [0, 30_000, 120_000]);
     assert_eq!(times(["09:00:00+01:00", "09:00:00+01:00", "09:00:02+01:00"]), [0, 500, 2000]);
     assert_eq!(times(["09:00:00", "09:00:00", "09:00:02.5"]), [0, 0, 2500]);
     assert_eq!(times(["0", "0", "2"]), [0, 0, 2000]);

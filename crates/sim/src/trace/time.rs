@@ -1,14 +1,12 @@
-//! A column of times: numbers, or dates in the usual spellings.
+//! A column of times: numbers, or dates and times as in ISO 8601.
 
-use jiff::civil::{Date, Time};
-use jiff::tz::TimeZone;
+use jiff::Timestamp;
+use jiff::civil::{DateTime, Time};
 
 use super::table::Cell;
 use super::{TraceError, number};
 
 const DAY_SECONDS: f64 = 86_400.0;
-const MONTHS: [&str; 12] =
-    ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
 
 /// Seconds from any origin. `name` is the column's header, which can give the unit.
 pub(super) fn seconds(cells: &[Cell], name: &str) -> Result<Vec<f64>, TraceError> {
@@ -20,8 +18,8 @@ pub(super) fn seconds(cells: &[Cell], name: &str) -> Result<Vec<f64>, TraceError
             );
             Err(TraceError::at(*line, cause))
         }
-        Some(first) if number::is_number(&first.1) => scaled(number::decimals(cells)?, name, first),
-        Some(_) => dated(cells).map(across_midnight),
+        Some(first) if number::parse(&first.1).is_some() => scaled(number::decimals(cells)?, name, first),
+        Some(_) => cells.iter().map(moment).collect::<Result<_, _>>().map(across_midnight),
     }
 }
 
@@ -79,83 +77,17 @@ fn scaled(numbers: Vec<f64>, name: &str, (line, text): &Cell) -> Result<Vec<f64>
     Ok(numbers.into_iter().map(|number| (number - least) * unit_seconds).collect())
 }
 
-/// Only the gaps matter, so the order of day and month is unclear only where it would change them.
-fn dated(cells: &[Cell]) -> Result<Vec<f64>, TraceError> {
-    let read = |day_first| -> Result<Vec<f64>, &Cell> {
-        cells.iter().map(|cell| moment(&cell.1, day_first).ok_or(cell)).collect()
-    };
-    match (read(true), read(false)) {
-        (Ok(a), Ok(b)) => match (0..a.len()).find(|&row| ((a[row] - a[0]) - (b[row] - b[0])).abs() > 1.0) {
-            Some(row) => {
-                let (line, text) = &cells[row];
-                Err(TraceError::at(
-                    *line,
-                    format!("{text:?} could be day or month first; write it as 2024-01-31"),
-                ))
-            }
-            None => Ok(a),
-        },
-        (Ok(seconds), _) | (_, Ok(seconds)) => Ok(seconds),
-        (Err(a), Err(b)) => {
-            let (line, text) = a.max(b);
-            Err(TraceError::at(
-                *line,
-                format!("{text:?} is not a time; write seconds, or 2024-01-31 14:05:09"),
-            ))
-        }
-    }
-}
-
-/// A time of day, with or without a date before it and a zone after it.
-fn moment(text: &str, day_first: bool) -> Option<f64> {
-    let text = text.to_ascii_lowercase();
-    let colon = text.find(':')?;
-    let date = text[..colon].trim_end_matches(|c: char| c.is_ascii_digit());
-    let rest = &text[date.len()..];
-    let (clock, suffix) =
-        rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && !":.,".contains(c)).unwrap_or(rest.len()));
-    let day = if date.trim().is_empty() { 0.0 } else { midnight(date.trim_end_matches('t'), day_first)? };
-    Some(day + time_of_day(clock, suffix.trim())?)
-}
-
-fn time_of_day(clock: &str, suffix: &str) -> Option<f64> {
-    let parts: Vec<f64> =
-        clock.replace(',', ".").split(':').map(|part| part.parse().ok()).collect::<Option<_>>()?;
-    let (hours, minutes, seconds) = match parts[..] {
-        // A spreadsheet shows a time with fractions as minutes and seconds, and drops the hour.
-        [_, _] if clock.contains(['.', ',']) => return None,
-        [hours, minutes] => (hours, minutes, 0.0),
-        [hours, minutes, seconds] => (hours, minutes, seconds),
-        _ => return None,
-    };
-    let (hours, zone) = match (suffix.strip_prefix("am"), suffix.strip_prefix("pm")) {
-        (Some(zone), _) => (hours % 12.0, zone),
-        (_, Some(zone)) => (hours % 12.0 + 12.0, zone),
-        _ => (hours, suffix),
-    };
-    let offset = zone.trim_matches(|c: char| c.is_ascii_alphabetic() || c.is_whitespace()).replace(':', "");
-    let offset: i32 = match offset.len() {
-        0 => 0,
-        1..=3 => offset.parse::<i32>().ok()? * 100,
-        _ => offset.parse().ok()?,
-    };
-    let offset_minutes = f64::from(offset / 100 * 60 + offset % 100);
-    (minutes < 60.0 && seconds < 61.0).then_some((hours * 60.0 + minutes - offset_minutes) * 60.0 + seconds)
-}
-
-fn midnight(date: &str, day_first: bool) -> Option<f64> {
-    let words = || date.split(|c: char| !c.is_ascii_alphabetic());
-    let named = words().find_map(|word| MONTHS.iter().position(|month| word.starts_with(month)));
-    let numbers: Vec<i16> =
-        date.split(|c: char| !c.is_ascii_digit()).filter_map(|n| n.parse().ok()).collect();
-    let (year, month, day) = match (named, &numbers[..]) {
-        (Some(month), &[year @ 1000..=9999, day] | &[day, year]) => (year, month as i16 + 1, day),
-        (None, &[year @ 1000..=9999, month, day]) => (year, month, day),
-        (None, &[day, month, year]) if day_first || date.contains('.') => (year, month, day),
-        (None, &[month, day, year]) => (year, month, day),
-        _ => return None,
-    };
-    let year = if year < 100 { year + 2000 } else { year };
-    let date = Date::new(year, month.try_into().ok()?, day.try_into().ok()?).ok()?;
-    Some(TimeZone::UTC.to_timestamp(date.to_datetime(Time::midnight())).ok()?.as_second() as f64)
+/// Only the gaps matter, so a time with no zone or no date needs none.
+fn moment((line, text): &Cell) -> Result<f64, TraceError> {
+    let since_origin = text
+        .parse::<Timestamp>()
+        .map(Timestamp::as_duration)
+        .or_else(|_| {
+            text.parse::<DateTime>().map(|at| at.duration_since(DateTime::constant(1970, 1, 1, 0, 0, 0, 0)))
+        })
+        .or_else(|_| text.parse::<Time>().map(|at| at.duration_since(Time::MIN)));
+    since_origin.ok().filter(|_| text.contains(':')).map(|span| span.as_secs_f64()).ok_or_else(|| {
+        let cure = "write seconds, or format the column as yyyy-mm-dd hh:mm:ss";
+        TraceError::at(*line, format!("{text:?} is not a time in ISO 8601; {cure}"))
+    })
 }

@@ -85,7 +85,7 @@ struct Traffic {
 
 #[derive(clap::Args)]
 struct Requests {
-    /// [default: the first that the server lists]
+    /// The model to ask for [default: the first that the server lists]
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
     /// Shorten requests to fit this context [default: the limit that the server lists]

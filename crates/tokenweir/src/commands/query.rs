@@ -10,7 +10,7 @@ use crate::output::{print, print_json};
 #[derive(clap::Args)]
 pub struct Args {
     /// One SQLite statement that reads, such as "SELECT id, total_ms FROM requests ORDER BY 2 DESC LIMIT 5".
-    /// The tables are requests, engine_samples and events
+    /// The tables are requests, usage, engine_samples and events
     sql: String,
     /// Stop after N rows [default: 10000]
     #[arg(long, value_name = "N")]

@@ -24,8 +24,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut route = String::from("why/");
     args.id.bytes().try_for_each(|byte| write!(route, "%{byte:02X}"))?;
     let why = args.source.ask(&route, &(), |reader| {
-        why(&reader, &args.id, Timestamp::now())?
-            .with_context(|| not_found(&args.id) + ". If it has not ended, ask the gateway with --admin ADDR")
+        why(&reader, &args.id, Timestamp::now())?.with_context(|| {
+            not_found(&args.id)
+                + ". If it is running or has only just ended, ask the gateway with --admin ADDR"
+        })
     })?;
     show(&why, args.json)?;
     Ok(ExitCode::SUCCESS)

@@ -87,7 +87,7 @@ impl BodyReader {
         }
         let mut summary = self.tally.summary();
         if is_cut {
-            summary.ending = super::Ending::EndedEarly;
+            summary.ending = super::ReplyEnd::EndedEarly;
         } else if self.generates && !is_object && !is_list {
             summary.output_bytes = self.total_bytes;
         } else if self.generates {

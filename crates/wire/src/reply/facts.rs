@@ -180,7 +180,7 @@ impl<'a> Facts<'a> {
     }
 }
 
-pub(super) fn ending_of(finish_reason: &[u8]) -> super::Ending {
+pub(super) fn ending_of(finish_reason: &[u8]) -> super::ReplyEnd {
     match finish_reason {
         b"length"
         | b"limit"
@@ -188,11 +188,11 @@ pub(super) fn ending_of(finish_reason: &[u8]) -> super::Ending {
         | b"max_output_tokens"
         | b"model_length"
         | b"model_context_window_exceeded"
-        | b"incomplete" => super::Ending::Truncated,
-        b"cancelled" => super::Ending::Cancelled,
-        b"abort" | b"error" | b"server_interrupted" => super::Ending::Aborted,
-        b"failed" => super::Ending::ErrorEvent,
-        _ => super::Ending::Complete,
+        | b"incomplete" => super::ReplyEnd::Truncated,
+        b"cancelled" => super::ReplyEnd::Cancelled,
+        b"abort" | b"error" | b"server_interrupted" => super::ReplyEnd::Aborted,
+        b"failed" => super::ReplyEnd::ErrorEvent,
+        _ => super::ReplyEnd::Complete,
     }
 }
 

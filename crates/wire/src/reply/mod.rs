@@ -21,7 +21,7 @@ pub use stream::{Relayed, StreamReader};
 
 /// How an answer ended by its own account, whatever its HTTP status was.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Ending {
+pub enum ReplyEnd {
     Complete,
     /// A length limit ended it.
     Truncated,
@@ -40,7 +40,7 @@ pub enum Ending {
 /// What an answer held so far.
 #[derive(Debug, Clone, PartialEq)]
 pub struct ReplySummary {
-    pub ending: Ending,
+    pub ending: ReplyEnd,
     pub usage: Usage,
     /// The engine's word, or `other` if it is not a short plain word. Of several choices, the worst.
     pub finish_reason: Option<Name>,
@@ -63,13 +63,13 @@ impl ReplySummary {
     pub fn outcome(&self) -> (Outcome, Option<Reason>) {
         let failure = if self.token_events > 0 { Outcome::StreamBroken } else { Outcome::UpstreamError };
         match self.ending {
-            Ending::Complete => (Outcome::Complete, None),
-            Ending::Truncated => (Outcome::Truncated, Some(Reason::LengthLimit)),
-            Ending::Cancelled => (Outcome::ClientGone, Some(Reason::LeftMidAnswer)),
-            Ending::Aborted => (failure, Some(Reason::EngineAborted)),
-            Ending::ErrorEvent => (failure, Some(Reason::ErrorEvent)),
-            Ending::Rejected => (Outcome::Invalid, Some(Reason::EngineRejected)),
-            Ending::EndedEarly => (failure, Some(Reason::EndedEarly)),
+            ReplyEnd::Complete => (Outcome::Complete, None),
+            ReplyEnd::Truncated => (Outcome::Truncated, Some(Reason::LengthLimit)),
+            ReplyEnd::Cancelled => (Outcome::ClientGone, Some(Reason::LeftMidAnswer)),
+            ReplyEnd::Aborted => (failure, Some(Reason::EngineAborted)),
+            ReplyEnd::ErrorEvent => (failure, Some(Reason::ErrorEvent)),
+            ReplyEnd::Rejected => (Outcome::Invalid, Some(Reason::EngineRejected)),
+            ReplyEnd::EndedEarly => (failure, Some(Reason::EndedEarly)),
         }
     }
 }

@@ -3,7 +3,7 @@
 use weir_types::{Api, Name, Route, Usage};
 
 use super::facts::{Facts, ending_of, read_usage};
-use super::{Ending, ReplySummary};
+use super::{ReplyEnd, ReplySummary};
 use crate::RequestFields;
 use crate::json::Text;
 
@@ -36,7 +36,7 @@ impl Tally {
             prompts: request.prompts,
             max_tokens: request.max_tokens,
             seen: ReplySummary {
-                ending: Ending::Complete,
+                ending: ReplyEnd::Complete,
                 usage: Usage::default(),
                 finish_reason: None,
                 response_id: None,
@@ -68,18 +68,18 @@ impl Tally {
     }
 
     pub fn fail(&mut self) {
-        self.seen.ending = self.seen.ending.max(Ending::ErrorEvent);
+        self.seen.ending = self.seen.ending.max(ReplyEnd::ErrorEvent);
     }
 
     /// For an answer that has just failed with this error.
     pub fn judge_error(&mut self, error: &[u8]) {
         if super::blames_caller(error) {
-            self.seen.ending = Ending::Rejected;
+            self.seen.ending = ReplyEnd::Rejected;
         }
     }
 
     pub fn has_failed(&self) -> bool {
-        self.seen.ending >= Ending::ErrorEvent
+        self.seen.ending >= ReplyEnd::ErrorEvent
     }
 
     pub fn response_id(&self) -> Option<&Name> {
@@ -153,12 +153,12 @@ impl Tally {
         let mut summary = self.seen.clone();
         let has_ended = self.closed || self.finished_choices >= self.choices;
         if !has_ended && !self.has_failed() {
-            summary.ending = Ending::EndedEarly;
+            summary.ending = ReplyEnd::EndedEarly;
         } else if self.is_garbled {
-            summary.ending = summary.ending.max(Ending::ErrorEvent);
+            summary.ending = summary.ending.max(ReplyEnd::ErrorEvent);
         }
         let usage = &mut summary.usage;
-        if summary.ending > Ending::Truncated {
+        if summary.ending > ReplyEnd::Truncated {
             // A running count that the stream has since overtaken is no account of it.
             usage.output_tokens = usage.output_tokens.filter(|tokens| *tokens >= summary.token_events);
         }
@@ -168,7 +168,7 @@ impl Tally {
             usage.prompt_tokens = usage.prompt_tokens.map(|tokens| tokens / repeats);
             usage.cached_tokens = usage.cached_tokens.map(|tokens| tokens / repeats);
         }
-        if self.accounted_choices == 1 && self.choices > 1 && summary.ending <= Ending::Truncated {
+        if self.accounted_choices == 1 && self.choices > 1 && summary.ending <= ReplyEnd::Truncated {
             // Unstreamed, llama.cpp counts only one of the choices.
             usage.output_tokens = None;
         }
@@ -227,7 +227,7 @@ impl Tally {
         let at_limit =
             self.seen.usage.output_tokens.zip(self.max_tokens).is_some_and(|(got, max)| got >= max);
         if at_limit && !facts.tells_incomplete {
-            self.seen.ending = self.seen.ending.max(Ending::Truncated);
+            self.seen.ending = self.seen.ending.max(ReplyEnd::Truncated);
         }
     }
 

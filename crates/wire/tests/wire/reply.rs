@@ -2,7 +2,7 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 use weir_types::Reason;
 use weir_types::Route::{self, *};
-use weir_wire::Ending::*;
+use weir_wire::ReplyEnd::*;
 use weir_wire::{ReplySummary, StreamReader, error_event};
 
 use crate::captures::{measure, relay};

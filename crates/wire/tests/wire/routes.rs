@@ -3,7 +3,7 @@
 use serde_json::json;
 use weir_types::Route::{self, *};
 use weir_types::{Outcome, Reason};
-use weir_wire::Ending::*;
+use weir_wire::ReplyEnd::*;
 use weir_wire::{ReplySummary, blames_caller, error_event, read_request};
 
 use crate::captures::{measure, relay};

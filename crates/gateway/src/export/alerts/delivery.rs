@@ -16,7 +16,7 @@ use weir_types::Name;
 
 use super::message::Sender;
 use super::reply;
-use crate::export::courier::{Courier, Undelivered, back_off};
+use crate::export::http::{HttpExporter, Undelivered, back_off};
 
 const MAX_QUEUED: usize = 256;
 const MAX_TRIES: u32 = 8;
@@ -25,7 +25,7 @@ const LONGEST_PAUSE_INTERVALS: u32 = 6;
 const ALERTMANAGER_ROUTE: &str = "/api/v2/alerts";
 
 pub struct Outlet {
-    client: Courier,
+    client: HttpExporter,
     queue: Mutex<VecDeque<Alert>>,
     offered: Notify,
     /// Those in the queue, and the one that is being tried.
@@ -54,7 +54,7 @@ impl Outlet {
         let bearer = keys.and_then(|keys| format!("Bearer {}", keys.first()?).parse().ok());
         headers.extend(bearer.map(|bearer: http::HeaderValue| (header::AUTHORIZATION, bearer)));
         let route = (receiver.kind == ReceiverKind::Alertmanager).then_some(ALERTMANAGER_ROUTE);
-        let client = Courier::new(&receiver.uri()?, route, headers)?;
+        let client = HttpExporter::new(&receiver.uri()?, route, headers)?;
         let delivery = Delivery {
             kind: receiver.kind,
             origin: client.origin.clone(),

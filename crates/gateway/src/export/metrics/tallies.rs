@@ -274,7 +274,7 @@ impl Counts {
             self.within_objective,
         );
         count("retries", "Requests that were a client's retry", &[], self.retries);
-        count("failovers", "Flights that failed and were tried again", &[], self.failovers);
+        count("failovers", "Attempts that failed and were sent to another backend", &[], self.failovers);
         count("prompt_tokens", "Prompt tokens of answers that clients received", &[backend], self.received.0);
         count("output_tokens", "Output tokens that clients received", &[backend], self.received.1);
         if let Some((cached, prompt)) = self.cached {

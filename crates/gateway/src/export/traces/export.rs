@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 use weir_types::Name;
 
 use super::{Counts, Traced, spans};
-use crate::export::courier::{Courier, Undelivered, back_off};
+use crate::export::http::{HttpExporter, Undelivered, back_off};
 
 /// Requests. Even with every name and tag at its longest, a batch stays under the usual limit of 4 MiB.
 const MAX_BATCH: usize = 200;
@@ -25,7 +25,7 @@ const MAX_LOGGED_CHARS: usize = 200;
 const QUIET_TIME: Duration = Duration::from_mins(1);
 
 pub struct Exporter {
-    courier: Courier,
+    client: HttpExporter,
     service_name: Name,
     counts: Arc<Counts>,
     is_closing: watch::Receiver<bool>,
@@ -34,12 +34,12 @@ pub struct Exporter {
 
 impl Exporter {
     pub fn new(
-        courier: Courier,
+        client: HttpExporter,
         service_name: Name,
         counts: Arc<Counts>,
         is_closing: watch::Receiver<bool>,
     ) -> Self {
-        Self { courier, service_name, counts, is_closing, quiet_until: Instant::now() }
+        Self { client, service_name, counts, is_closing, quiet_until: Instant::now() }
     }
 
     /// Ends once the gateway is closing and the queue is empty.
@@ -66,7 +66,7 @@ impl Exporter {
 
     async fn deliver(&mut self, body: Bytes, count: u64) {
         for tries in 1..=MAX_TRIES {
-            match self.courier.post("application/x-protobuf", body.clone()).await {
+            match self.client.post("application/x-protobuf", body.clone()).await {
                 Ok(answer) => return self.count_answer(&answer, count),
                 Err(Undelivered { cause, status, retry_after }) => {
                     self.warn(&cause);
@@ -98,7 +98,7 @@ impl Exporter {
             return;
         }
         self.quiet_until = Instant::now() + QUIET_TIME;
-        let origin = &self.courier.origin;
+        let origin = &self.client.origin;
         let hint =
             if origin.ends_with(":4317") { "; 4317 is OTLP's port for gRPC, and 4318 for HTTP" } else { "" };
         tracing::warn!("cannot deliver spans to {origin}: {cause}{hint}");

@@ -2,7 +2,7 @@
 
 mod context;
 mod export;
-mod protobuf;
+mod otlp;
 mod spans;
 
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use weir_types::Record;
 pub use self::context::Span;
 use self::export::Exporter;
 use crate::error::StartError;
-use crate::export::courier::{Courier, FLUSH_TIME};
+use crate::export::http::{FLUSH_TIME, HttpExporter};
 
 const ROUTE: &str = "/v1/traces";
 const MAX_QUEUED: usize = 4096;
@@ -51,12 +51,12 @@ impl Traces {
     /// Reads the endpoint and its headers, so it blocks.
     pub fn start(config: &Config) -> Result<Self, StartError> {
         let Some(settings) = &config.traces else { return Ok(Self(None)) };
-        let courier = settings.uri().and_then(|uri| Courier::new(&uri, Some(ROUTE), settings.headers()?));
-        let courier = courier.map_err(StartError::Receiver)?;
+        let client = settings.uri().and_then(|uri| HttpExporter::new(&uri, Some(ROUTE), settings.headers()?));
+        let client = client.map_err(StartError::Receiver)?;
         let ((queue, queued), (is_closing, closing)) = (mpsc::channel(MAX_QUEUED), watch::channel(false));
         let counts = Arc::<Counts>::default();
         tokio::spawn(
-            Exporter::new(courier, settings.service_name.clone(), counts.clone(), closing).run(queued),
+            Exporter::new(client, settings.service_name.clone(), counts.clone(), closing).run(queued),
         );
         Ok(Self(Some(Sender { sample: settings.sample, queue, counts, is_closing })))
     }

@@ -1,61 +1,43 @@
-//! Finished records as an OTLP `ExportTraceServiceRequest`. The field numbers are those of its `trace.proto`.
+//! Finished records as an OTLP `ExportTraceServiceRequest`.
 //!
 //! A record holds no prompt, answer or key, so neither can a span.
 
+use prost::Message;
 use weir_types::{Api, Outcome, Phase, Record, Route, Source};
 
-use super::protobuf::{Message, find};
+use super::otlp::{self, AnyValue, KeyValue, Value};
 use super::{Span, Traced};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const KIND_INTERNAL: u64 = 1;
-const KIND_SERVER: u64 = 2;
-const STATUS_ERROR: u64 = 2;
-
-#[derive(Clone, Copy)]
-enum Value<'a> {
-    Text(&'a str),
-    Flag(bool),
-    Count(u32),
-    Real(f64),
-    ListOfOne(&'a str),
-}
-
-use Value::*;
+const KIND_INTERNAL: i32 = 1;
+const KIND_SERVER: i32 = 2;
+const STATUS_ERROR: i32 = 2;
 
 pub fn count(record: &Record) -> u64 {
     1 + phases(record).count() as u64
 }
 
 pub fn encode<'a>(service_name: &str, gateway: &str, batch: impl Iterator<Item = &'a Traced>) -> Vec<u8> {
-    let mut request = Message::default();
-    request.message(1, |resource_spans| {
-        resource_spans.message(1, |resource| {
-            attribute(resource, 1, "service.name", Text(service_name));
-            attribute(resource, 1, "service.version", Text(VERSION));
-            attribute(resource, 1, "service.instance.id", Text(gateway));
-        });
-        resource_spans.message(2, |scope_spans| {
-            scope_spans.message(1, |scope| {
-                scope.bytes(1, "tokenweir");
-                scope.bytes(2, VERSION);
-            });
-            for Traced { span, record } in batch {
-                scope_spans.message(2, |out| request_span(out, span, record));
-                for (phase, times_ms) in phases(record) {
-                    scope_spans.message(2, |out| phase_span(out, span, record, phase, times_ms));
-                }
-            }
-        });
+    let spans = batch.flat_map(|Traced { span, record }| {
+        let phases = phases(record).map(|(phase, times_ms)| phase_span(span, record, phase, times_ms));
+        std::iter::once(request_span(span, record)).chain(phases)
     });
-    request.0
+    let scope = otlp::Scope { name: "tokenweir".into(), version: VERSION.into() };
+    let service =
+        [("service.name", service_name), ("service.version", VERSION), ("service.instance.id", gateway)];
+    let resource_spans = otlp::ResourceSpans {
+        resource: Some(otlp::Resource {
+            attributes: service.map(|(key, value)| attribute(key, text(value))).into(),
+        }),
+        scope_spans: vec![otlp::ScopeSpans { scope: Some(scope), spans: spans.collect() }],
+    };
+    otlp::ExportRequest { resource_spans: vec![resource_spans] }.encode_to_vec()
 }
 
 /// From an answer of success: the spans that the receiver turned down all the same, and why.
 pub fn rejected(answer: &[u8]) -> Option<(u64, String)> {
-    let (_, partial_success) = find(answer, 1)?;
-    let why = find(partial_success, 2).map(|(_, text)| String::from_utf8_lossy(text).into_owned());
-    Some((find(partial_success, 1)?.0, why.unwrap_or_default())).filter(|(spans, _)| *spans > 0)
+    let partial = otlp::ExportResponse::decode(answer).ok()?.partial_success?;
+    Some((partial.rejected_spans.try_into().ok()?, partial.error_message))
 }
 
 /// Those that took any time, end to end, in milliseconds from the arrival.
@@ -67,69 +49,64 @@ fn phases(record: &Record) -> impl Iterator<Item = (Phase, [f64; 2])> {
     laid.filter(|(_, [start, end])| end > start)
 }
 
-fn request_span(out: &mut Message, span: &Span, record: &Record) {
-    place(out, span, record, span.id, span.parent_id, [0.0, record.total_ms]);
-    let operation = operation(record.route);
+fn request_span(span: &Span, record: &Record) -> otlp::Span {
+    let (operation, error) = (operation(record.route), error(record));
     // Backends index by name, and a model that no engine served is whatever the caller typed.
     let was_served = record.is_whole() || record.output_tokens > 0;
-    match record.model.as_ref().filter(|_| was_served) {
-        Some(model) => out.bytes(5, format!("{operation} {model}")),
-        None => out.bytes(5, operation),
-    }
-    out.number(6, KIND_SERVER);
-    attributes(out, conventional(record));
-    attributes(out, our_own(record));
-    for (name, value) in &record.tags {
-        attribute(out, 9, &format!("tokenweir.tag.{name}"), Text(value));
-    }
-    if let Some(error) = error(record) {
-        attribute(out, 9, "error.type", Text(error));
-        out.message(15, |status| {
-            status.bytes(2, error);
-            status.number(3, STATUS_ERROR);
-        });
+    let model = record.model.as_ref().filter(|_| was_served);
+    let named =
+        conventional(record).into_iter().chain(our_own(record)).chain([("error.type", error.map(text))]);
+    let tags =
+        record.tags.iter().map(|(name, value)| attribute(&format!("tokenweir.tag.{name}"), text(value)));
+    otlp::Span {
+        name: model.map_or(operation.into(), |model| format!("{operation} {model}")),
+        kind: KIND_SERVER,
+        attributes: attributes(named).chain(tags).collect(),
+        status: error.map(|error| otlp::Status { message: error.into(), code: STATUS_ERROR }),
+        ..placed(span, record, span.id, span.parent_id, [0.0, record.total_ms])
     }
 }
 
-fn phase_span(out: &mut Message, span: &Span, record: &Record, phase: Phase, times_ms: [f64; 2]) {
-    place(out, span, record, fastrand::u64(1..), Some(span.id), times_ms);
-    out.bytes(5, phase.as_str());
-    out.number(6, KIND_INTERNAL);
+fn phase_span(span: &Span, record: &Record, phase: Phase, times_ms: [f64; 2]) -> otlp::Span {
     let is_split = match phase {
         Phase::EngineWait | Phase::Prefill => true,
         Phase::Decode => record.ttft_ms.is_none(),
         _ => false,
     };
-    if is_split && record.split_source == Source::Estimated {
-        attribute(out, 9, "tokenweir.estimated", Flag(true));
-    }
-    if let (Phase::Queue, Some(held_by)) = (phase, record.held_by) {
-        attribute(out, 9, "tokenweir.held_by", Text(held_by.as_str()));
+    let is_estimated = is_split && record.split_source == Source::Estimated;
+    let named = [
+        ("tokenweir.estimated", is_estimated.then_some(Value::Bool(true))),
+        ("tokenweir.held_by", record.held_by.filter(|_| phase == Phase::Queue).map(|it| text(it.as_str()))),
+    ];
+    otlp::Span {
+        name: phase.as_str().into(),
+        kind: KIND_INTERNAL,
+        attributes: attributes(named).collect(),
+        ..placed(span, record, fastrand::u64(1..), Some(span.id), times_ms)
     }
 }
 
-/// Where a span lies in its trace and in time.
-fn place(
-    out: &mut Message,
+/// Has only its place in its trace and in time.
+fn placed(
     request: &Span,
     record: &Record,
     id: u64,
     parent_id: Option<u64>,
     times_ms: [f64; 2],
-) {
-    out.bytes(1, request.trace_id.to_be_bytes());
-    out.bytes(2, id.to_be_bytes());
-    if !request.state.is_empty() {
-        out.bytes(3, &request.state);
-    }
-    if let Some(parent_id) = parent_id {
-        out.bytes(4, parent_id.to_be_bytes());
-    }
+) -> otlp::Span {
     let arrived_ns = u64::try_from(record.arrived_at.as_nanosecond()).unwrap_or_default();
-    for (field, ms) in [7, 8].into_iter().zip(times_ms) {
-        out.fixed_64(field, arrived_ns.saturating_add((ms * 1e6) as u64));
+    let [start_time_unix_nano, end_time_unix_nano] =
+        times_ms.map(|ms| arrived_ns.saturating_add((ms * 1e6) as u64));
+    otlp::Span {
+        trace_id: request.trace_id.to_be_bytes().into(),
+        span_id: id.to_be_bytes().into(),
+        trace_state: request.state.to_string(),
+        parent_span_id: parent_id.map(|id| id.to_be_bytes().into()).unwrap_or_default(),
+        start_time_unix_nano,
+        end_time_unix_nano,
+        flags: request.flags.into(),
+        ..otlp::Span::default()
     }
-    out.fixed_32(16, request.flags.into());
 }
 
 fn operation(route: Route) -> &'static str {
@@ -155,67 +132,68 @@ fn error(record: &Record) -> Option<&'static str> {
     is_error.then(|| record.reason.map_or(outcome.as_str(), |reason| reason.as_str()))
 }
 
-type Attribute<'a> = (&'static str, Option<Value<'a>>);
+type Attribute = (&'static str, Option<Value>);
 
-fn conventional(record: &Record) -> impl IntoIterator<Item = Attribute<'_>> {
+fn conventional(record: &Record) -> impl IntoIterator<Item = Attribute> {
     // A refused request has a prompt of known length, and used none of it.
     let is_used = record.is_whole() || record.received_tokens() != (0, 0) || record.engine_tokens() != (0, 0);
-    let used = |tokens: Option<u32>| tokens.filter(|_| is_used).map(Count);
+    let used = |tokens: Option<u32>| tokens.filter(|_| is_used).map(int);
     let api = if record.route == Route::Messages { "anthropic" } else { "openai" };
     [
-        ("gen_ai.operation.name", Some(Text(operation(record.route)))),
-        ("gen_ai.provider.name", Some(Text(api))),
-        ("gen_ai.request.model", record.model.as_deref().map(Text)),
-        ("gen_ai.request.max_tokens", record.max_tokens.map(Count)),
-        ("gen_ai.request.stream", record.streamed.then_some(Flag(true))),
-        ("gen_ai.response.finish_reasons", record.finish_reason.as_deref().map(ListOfOne)),
-        ("gen_ai.response.time_to_first_chunk", record.ttft_ms.map(|ms| Real(ms / 1e3))),
+        ("gen_ai.operation.name", Some(text(operation(record.route)))),
+        ("gen_ai.provider.name", Some(text(api))),
+        ("gen_ai.request.model", record.model.as_deref().map(text)),
+        ("gen_ai.request.max_tokens", record.max_tokens.map(int)),
+        ("gen_ai.request.stream", record.streamed.then_some(Value::Bool(true))),
+        ("gen_ai.response.finish_reasons", record.finish_reason.as_deref().map(list_of_one)),
+        ("gen_ai.response.time_to_first_chunk", record.ttft_ms.map(|ms| Value::Double(ms / 1e3))),
         ("gen_ai.usage.input_tokens", used(record.prompt_tokens)),
         ("gen_ai.usage.output_tokens", used(record.route.generates().then_some(record.output_tokens))),
         ("gen_ai.usage.cache_read.input_tokens", used(record.cached_tokens)),
         ("gen_ai.usage.reasoning.output_tokens", used(record.reasoning_tokens)),
-        ("http.request.method", Some(Text("POST"))),
-        ("http.route", Some(Text(record.route.as_str()))),
-        ("http.response.status_code", record.status.map(|status| Count(status.into()))),
+        ("http.request.method", Some(text("POST"))),
+        ("http.route", Some(text(record.route.as_str()))),
+        ("http.response.status_code", record.status.map(|status| int(status.into()))),
     ]
 }
 
-fn our_own(record: &Record) -> impl IntoIterator<Item = Attribute<'_>> {
-    let if_any = |count: u32| (count > 0).then_some(Count(count));
+fn our_own(record: &Record) -> impl IntoIterator<Item = Attribute> {
+    let if_any = |count: u32| (count > 0).then_some(int(count));
     [
-        ("tokenweir.id", Some(Text(&record.id))),
-        ("tokenweir.uid", Some(Text(&record.uid))),
-        ("tokenweir.tenant", Some(Text(&record.tenant))),
-        ("tokenweir.class", Some(Text(&record.class))),
-        ("tokenweir.pool", record.pool.as_deref().map(Text)),
-        ("tokenweir.backend", record.backend.as_deref().map(Text)),
-        ("tokenweir.outcome", record.outcome.map(|outcome| Text(outcome.as_str()))),
-        ("tokenweir.reason", record.reason.map(|reason| Text(reason.as_str()))),
-        ("tokenweir.within_objective", record.within_objective.map(Flag)),
-        ("tokenweir.tokens_source", Some(Text(record.tokens_source.as_str()))),
+        ("tokenweir.id", Some(text(&record.id))),
+        ("tokenweir.uid", Some(text(&record.uid))),
+        ("tokenweir.tenant", Some(text(&record.tenant))),
+        ("tokenweir.class", Some(text(&record.class))),
+        ("tokenweir.pool", record.pool.as_deref().map(text)),
+        ("tokenweir.backend", record.backend.as_deref().map(text)),
+        ("tokenweir.outcome", record.outcome.map(|outcome| text(outcome.as_str()))),
+        ("tokenweir.reason", record.reason.map(|reason| text(reason.as_str()))),
+        ("tokenweir.within_objective", record.within_objective.map(Value::Bool)),
+        ("tokenweir.tokens_source", Some(text(record.tokens_source.as_str()))),
         ("tokenweir.attempt", if_any(record.attempt)),
         ("tokenweir.failovers", if_any(record.failovers)),
-        ("tokenweir.cache", record.cache.map(|cache| Text(cache.as_str()))),
-        ("tokenweir.joined_to", record.joined_to.as_deref().map(Text)),
-        ("tokenweir.degraded", record.degraded.then_some(Flag(true))),
+        ("tokenweir.cache", record.cache.map(|cache| text(cache.as_str()))),
+        ("tokenweir.joined_to", record.joined_to.as_deref().map(text)),
+        ("tokenweir.degraded", record.degraded.then_some(Value::Bool(true))),
     ]
 }
 
-fn attributes<'a>(span: &mut Message, all: impl IntoIterator<Item = Attribute<'a>>) {
-    for (key, value) in all {
-        value.into_iter().for_each(|value| attribute(span, 9, key, value));
-    }
+fn attributes(all: impl IntoIterator<Item = Attribute>) -> impl Iterator<Item = KeyValue> {
+    all.into_iter().filter_map(|(key, value)| Some(attribute(key, value?)))
 }
 
-fn attribute(out: &mut Message, field: u8, key: &str, value: Value<'_>) {
-    out.message(field, |pair| {
-        pair.bytes(1, key);
-        pair.message(2, |any| match value {
-            Text(text) => any.bytes(1, text),
-            Flag(flag) => any.number(2, flag.into()),
-            Count(count) => any.number(3, count.into()),
-            Real(real) => any.fixed_64(4, real.to_bits()),
-            ListOfOne(text) => any.message(5, |list| list.message(1, |item| item.bytes(1, text))),
-        });
-    });
+fn attribute(key: &str, value: Value) -> KeyValue {
+    KeyValue { key: key.into(), value: Some(AnyValue { value: Some(value) }) }
+}
+
+fn text(text: &str) -> Value {
+    Value::String(text.into())
+}
+
+fn int(count: u32) -> Value {
+    Value::Int(count.into())
+}
+
+fn list_of_one(item: &str) -> Value {
+    Value::Array(otlp::ArrayValue { values: vec![AnyValue { value: Some(text(item)) }] })
 }

@@ -9,7 +9,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use weir_sched::sharing::{Alias, Ask, Key};
+use weir_sched::sharing::{Alias, Eligibility, Key};
 use weir_sched::{Account, CallId};
 use weir_types::{CacheUse, Moment, Name, Reason, Usage};
 use weir_wire::{Mergeable, ReplySummary};
@@ -128,7 +128,12 @@ impl Answer {
     }
 
     /// Takes the work, and brings the call up to where the others are. `false` if it is too late.
-    pub(super) fn join(self: &Arc<Self>, call: &Arc<Call>, ask: &Ask, work: &mut Option<Box<Work>>) -> bool {
+    pub(super) fn join(
+        self: &Arc<Self>,
+        call: &Arc<Call>,
+        eligibility: &Eligibility,
+        work: &mut Option<Box<Work>>,
+    ) -> bool {
         let (state, now) = (&mut *self.state.lock(), self.now());
         let silence = self.context.current.config.load().timeouts.idle.unwrap_or(LONGEST_SILENCE);
         let is_stuck = state.dispatched.is_some() && now - state.last_heard > silence;
@@ -140,7 +145,7 @@ impl Answer {
         let Some(listing) = shared.listing.as_mut().filter(|_| is_open).filter(has_room) else {
             return false;
         };
-        for alias in ask.aliases() {
+        for alias in eligibility.aliases() {
             match listing.aliases.iter_mut().find(|known| known.key == alias.key) {
                 Some(known) => known.is_kept |= alias.is_kept,
                 None => listing.aliases.push(alias),
@@ -154,7 +159,7 @@ impl Answer {
         if let Some((backend, version, _)) = state.dispatched.clone() {
             call.apply(now, Event::Dispatched { backend, version });
         }
-        shared.author.rename_for(now, call, ask.idempotency_key());
+        shared.author.rename_for(now, call, eligibility.idempotency_key());
         if let Some((begun, recording)) = state.begun.zip(shared.recording.as_mut()) {
             recording.flush();
             let last = Data {
@@ -167,7 +172,12 @@ impl Answer {
         let work = work.take().filter(|_| state.begun.is_none());
         self.add(
             state,
-            Reader { call: call.clone(), joined: now, role: Role::Joiner(ask.idempotency_key()), work },
+            Reader {
+                call: call.clone(),
+                joined: now,
+                role: Role::Joiner(eligibility.idempotency_key()),
+                work,
+            },
         );
         if let Some(id) = state.scheduled {
             self.context.dispatcher.tell(|scheduler, _| scheduler.handle_join(id, call.arrived));
@@ -278,7 +288,7 @@ impl State {
             None => Progress::Sent,
             Some(Begun { is_stream: false, fault, .. }) => Progress::Unread(fault),
             Some(Begun { token_events, .. }) => Progress::Stream(ReplySummary {
-                ending: weir_wire::Ending::EndedEarly,
+                ending: weir_wire::ReplyEnd::EndedEarly,
                 usage: Usage::default(),
                 finish_reason: None,
                 response_id: None,

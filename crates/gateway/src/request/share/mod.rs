@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use weir_config::Config;
-use weir_sched::sharing::{Ask, Directive, Occupancy, Repeats, Table, Verdict};
+use weir_sched::sharing::{Directive, Eligibility, Occupancy, Repeats, Table, Verdict};
 use weir_types::{CacheUse, Moment, Reason};
 
 use self::answer::{Answer, Context, Listing, Reader, Role, Shared};
@@ -94,19 +94,23 @@ impl Sharing {
         let is_repeat = self.repeats.lock().note(call.arrived, fingerprint);
         call.describe(|record| record.repeated = is_repeat);
 
-        let (ask, query) = self.ask(&scope, &work, config).unzip();
+        let (eligibility, query) = self.eligibility(&scope, &work, config).unzip();
         // Only an answer of its own can fill the cache.
-        if !ask.is_some_and(|ask| ask.aliases().any(|alias| alias.is_kept)) {
+        if !eligibility.is_some_and(|eligibility| eligibility.aliases().any(|alias| alias.is_kept)) {
             let Some(alone) = self.batcher.add(call, work, &scope, config, &produce) else { return Ok(()) };
             work = alone;
         }
         // A degraded answer must not pass for a full one, so such a request only reads.
         let may_lead = work.degradation.is_none();
-        let found = match (ask, query.flatten().filter(|_| may_lead)) {
+        let found = match (eligibility, query.flatten().filter(|_| may_lead)) {
             (None, _) => Found::Nothing(work),
-            (Some(ask), Some(query)) => Box::pin(self.find_similar(call, work, &ask, query, config)).await?,
-            (Some(ask), None) if may_lead => self.find(call, work, &ask, Otherwise::Lead(None), config)?,
-            (Some(ask), None) => self.find(call, work, &ask, Otherwise::GoOn, config)?,
+            (Some(eligibility), Some(query)) => {
+                Box::pin(self.find_similar(call, work, &eligibility, query, config)).await?
+            }
+            (Some(eligibility), None) if may_lead => {
+                self.find(call, work, &eligibility, Otherwise::Lead(None), config)?
+            }
+            (Some(eligibility), None) => self.find(call, work, &eligibility, Otherwise::GoOn, config)?,
         };
         let permit = match found {
             Found::Answer => None,
@@ -123,7 +127,12 @@ impl Sharing {
     }
 
     /// `None` for a request that shares nothing.
-    fn ask(&self, scope: &Scope, work: &Work, config: &Config) -> Option<(Ask, Option<Query>)> {
+    fn eligibility(
+        &self,
+        scope: &Scope,
+        work: &Work,
+        config: &Config,
+    ) -> Option<(Eligibility, Option<Query>)> {
         let (fields, headers) = (&work.job.fields, &work.upload.request.headers);
         if config.observes(&work.arrival.class) {
             return None;
@@ -136,7 +145,7 @@ impl Sharing {
             .filter(|_| !fields.has_side_effect && directive != Directive::NoStore);
         let query =
             semantic.and_then(|semantic| semantic.query(scope, &work.arrival.tenant, fields, &work.body));
-        let ask = Ask::new(
+        let eligibility = Eligibility::new(
             &config.sharing,
             fields.is_deterministic && !fields.has_side_effect,
             query.is_some(),
@@ -144,7 +153,7 @@ impl Sharing {
             directive,
             || scope.digest(&work.body),
         );
-        Some((ask?, query))
+        Some((eligibility?, query))
     }
 
     /// Answers the call from the cache, or joins it to an answer that is being made.
@@ -152,7 +161,7 @@ impl Sharing {
         &self,
         call: &Arc<Call>,
         work: Box<Work>,
-        ask: &Ask,
+        eligibility: &Eligibility,
         otherwise: Otherwise,
         config: &Config,
     ) -> Result<Found, Failure> {
@@ -160,8 +169,8 @@ impl Sharing {
         let (now, mut work) = (self.context.dispatcher.clock.now(), Some(work));
         // One hold of the lock, so that of two that come together only one leads.
         let mut table = self.answers.table.lock();
-        let verdict = table.decide(now, ask, |answer| {
-            let has_joined = answer.join(call, ask, &mut work);
+        let verdict = table.decide(now, eligibility, |answer| {
+            let has_joined = answer.join(call, eligibility, &mut work);
             if has_joined {
                 deadlines::watch(answer.clone(), call, patience, &config.timeouts);
             }
@@ -171,14 +180,18 @@ impl Sharing {
             (Verdict::Conflict, ..) => return Err(Failure::of(Reason::IdempotencyKeyReused)),
             (Verdict::Hit(cached), ..) => {
                 drop(table);
-                cached.play(now, call, ask.idempotency_key(), CacheUse::Hit);
+                cached.play(now, call, eligibility.idempotency_key(), CacheUse::Hit);
                 Found::Answer
             }
             (_, None, _) => Found::Answer,
             (Verdict::Lead, Some(work), Otherwise::Lead(question)) => {
-                let listing = Listing { digest: ask.digest, aliases: ask.aliases().collect(), question };
-                let answer = self.new_shared(now, call, ask, listing);
-                answer.iter().for_each(|answer| table.announce(ask, answer));
+                let listing = Listing {
+                    digest: eligibility.digest,
+                    aliases: eligibility.aliases().collect(),
+                    question,
+                };
+                let answer = self.new_shared(now, call, eligibility, listing);
+                answer.iter().for_each(|answer| table.announce(eligibility, answer));
                 drop(table);
                 Found::Permit(answer.map(|answer| {
                     deadlines::watch(answer.clone(), call, None, &config.timeouts);
@@ -193,30 +206,36 @@ impl Sharing {
         &self,
         call: &Arc<Call>,
         work: Box<Work>,
-        ask: &Ask,
+        eligibility: &Eligibility,
         query: Query,
         config: &Config,
     ) -> Result<Found, Failure> {
         // The very same request needs no embedding.
         let (work, semantic) =
-            match (self.find(call, work, ask, Otherwise::GoOn, config)?, &self.answers.semantic) {
+            match (self.find(call, work, eligibility, Otherwise::GoOn, config)?, &self.answers.semantic) {
                 (Found::Nothing(work), Some(semantic)) => (work, semantic),
                 (found, _) => return Ok(found),
             };
         let clock = self.context.dispatcher.clock;
-        match semantic.look_up(clock, query, ask.directive).await {
+        match semantic.look_up(clock, query, eligibility.directive).await {
             Ok(cached) => {
-                cached.play(clock.now(), call, ask.idempotency_key(), CacheUse::Similar);
+                cached.play(clock.now(), call, eligibility.idempotency_key(), CacheUse::Similar);
                 Ok(Found::Answer)
             }
-            Err(question) => self.find(call, work, ask, Otherwise::Lead(question), config),
+            Err(question) => self.find(call, work, eligibility, Otherwise::Lead(question), config),
         }
     }
 
     /// `None` for a call that has ended.
-    fn new_shared(&self, now: Moment, call: &Arc<Call>, ask: &Ask, listing: Listing) -> Option<Arc<Answer>> {
+    fn new_shared(
+        &self,
+        now: Moment,
+        call: &Arc<Call>,
+        eligibility: &Eligibility,
+        listing: Listing,
+    ) -> Option<Arc<Answer>> {
         let (answer, uid) = (Answer::new(&self.context), call.describe(|record| record.uid.clone())?);
-        let author = Author { uid, idempotency_key: ask.idempotency_key(), response_id: None };
+        let author = Author { uid, idempotency_key: eligibility.idempotency_key(), response_id: None };
         let mut state = answer.state.lock();
         state.shared =
             Some(Box::new(Shared { author, listing: Some(listing), recording: None, charged_bytes: 0 }));

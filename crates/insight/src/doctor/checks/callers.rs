@@ -77,7 +77,8 @@ pub fn timeouts_inverted(case: &Case<'_>) -> Option<Draft> {
         )
     };
     let severity = if share >= 0.1 { Severity::Critical } else { Severity::Warning };
-    let rank = if share >= 0.05 { Rank::Abandonment } else { Rank::Apart };
+    let rank = if wait_share >= 0.5 { Rank::Impatience } else { Rank::Abandonment };
+    let rank = if share >= 0.05 { rank } else { Rank::Apart };
     let title = format!("Callers give up after {age}, before any timeout of ours");
     let draft = Draft::new(FindingId::TimeoutsInverted, variant, layer, title)
         .ranked(rank, severity)
@@ -206,6 +207,28 @@ fn shows_held_up(
 }
 
 pub fn slow_client(case: &Case<'_>) -> Option<Draft> {
+    stalled_readers(case).or_else(|| slow_links(case))
+}
+
+/// Buffers on the way hide most of such a client's delay, so its ending is the evidence.
+fn stalled_readers(case: &Case<'_>) -> Option<Draft> {
+    let cut = case.chosen.only(|row| row.reason == Some(Reason::StoppedReading));
+    let share = cut.share_of(&case.chosen);
+    if cut.len() < FEWEST_ROWS || share < 0.01 {
+        return None;
+    }
+    let draft = Draft::new(FindingId::SlowClient, "stopped", Layer::Delivery, "Clients stop reading their answers, and are cut off")
+        .shows(
+            format!("{} ({} of all) were cut off because their client took no more bytes.", requests(cut.requests()), percent(share)),
+            &[("affected_requests", cut.requests()), ("affected_share", share)],
+        )
+        .tenant(cut.singled_out(&case.chosen, tenant))
+        .examples(cut.worst(slot_ms))
+        .next_step(Helps::No, "Look at those clients and at any proxy before them. If they only pause, raise timeouts.deliver. The engines are not at fault.");
+    Some(draft)
+}
+
+fn slow_links(case: &Case<'_>) -> Option<Draft> {
     let phase = |row: &Record| row.phases.deliver_ms + row.phases.receive_ms;
     let rows = held_up(case, phase, MATERIAL_MS, |row| row.total_ms)?;
     let (draft, doing) = if rows.sum(|row| row.phases.deliver_ms) >= rows.sum(|row| row.phases.receive_ms) {

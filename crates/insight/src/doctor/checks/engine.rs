@@ -12,6 +12,8 @@ use crate::text::{amount, count, percent};
 
 /// With this many sequences an engine is short of compute too, and a full cache is only where an overload ends up.
 const LARGE_BATCH: f64 = 100.0;
+/// So it is with answers this many times slower than usual. Reading a full cache alone slows them less.
+const SATURATED_SLOWDOWN: f64 = 6.0;
 /// Slower answers show a busy engine, even where no unloaded ones were seen to compare them with.
 const BRISK_TOKENS_PER_SECOND: f64 = 20.0;
 /// Steps of this size keep an accelerator busy.
@@ -51,7 +53,8 @@ pub fn kv_pressure(case: &Case<'_>) -> Option<Draft> {
         true => ("preempting", "The KV cache is full, and the engine throws work away to make room"),
         false => ("full", "The KV cache is full, and limits how many requests can run"),
     };
-    let is_cause = running.is_none_or(|count| count < LARGE_BATCH);
+    let is_cause = running.is_none_or(|count| count < LARGE_BATCH)
+        && case.pace.is_none_or(|pace| pace.slowdown < SATURATED_SLOWDOWN);
     let draft = Draft::new(FindingId::KvPressure, variant, Layer::RunningBatch, title)
         .ranked(if is_cause { Rank::Memory } else { Rank::Symptom }, case.severity())
         .hypothesis(usage.is_none())
@@ -101,7 +104,7 @@ pub fn small_batches(case: &Case<'_>) -> Option<Draft> {
     let (variant, title, step) = match waits.held_by {
         Some(HeldBy::MaxConcurrency) => (
             "max_concurrency",
-            format!("Our max_concurrency keeps the batch at {places}, though the engine could run more"),
+            format!("Our max_concurrency lets only {places} run at once, though the engine could run more"),
             "With no max_concurrency at all, the gateway finds the engine's limit by itself.",
         ),
         _ if batch.is_capped => (

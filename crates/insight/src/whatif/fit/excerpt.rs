@@ -42,7 +42,7 @@ impl Shape {
 }
 
 #[derive(Clone)]
-struct Flight {
+struct Dispatch {
     job: Job,
     end: Moment,
     is_cut_short: bool,
@@ -53,7 +53,7 @@ struct Flight {
 }
 
 pub(super) struct Excerpts {
-    stretches: Vec<Vec<Flight>>,
+    stretches: Vec<Vec<Dispatch>>,
     groups: Groups,
     /// In one engine, on average.
     pub sequences: f64,
@@ -64,7 +64,7 @@ pub(super) struct Excerpts {
 
 impl Excerpts {
     pub fn of(recording: &Recording, traffic: &Traffic) -> Option<Self> {
-        let mut by_backend: Vec<Vec<Flight>> = vec![Vec::new(); recording.backends.len()];
+        let mut by_backend: Vec<Vec<Dispatch>> = vec![Vec::new(); recording.backends.len()];
         for offer in &traffic.offers {
             let Some(row) = offer.row.map(|place| &recording.rows[place]) else { continue };
             let Some(backend) = row.backend.filter(|_| row.in_engine > 0.0) else { continue };
@@ -78,34 +78,42 @@ impl Excerpts {
             let seen =
                 is_seen.then(|| Seen { total: row.in_engine, ttft: row.engine_ttft(), weight: row.weight });
             let turn = offer.turn.map(|turn| (turn.session, row.cached_tokens));
-            by_backend[backend].push(Flight { job, end, is_cut_short: !row.outcome.is_whole(), turn, seen });
+            by_backend[backend].push(Dispatch {
+                job,
+                end,
+                is_cut_short: !row.outcome.is_whole(),
+                turn,
+                seen,
+            });
         }
-        by_backend.iter_mut().for_each(|flights| flights.sort_by_key(|flight| flight.job.arrival));
+        by_backend.iter_mut().for_each(|dispatches| dispatches.sort_by_key(|dispatch| dispatch.job.arrival));
         let total: usize = by_backend.iter().map(Vec::len).sum();
-        let mut stretches: Vec<Vec<Flight>> = if total <= 2 * STRETCHES * REQUESTS_A_STRETCH {
+        let mut stretches: Vec<Vec<Dispatch>> = if total <= 2 * STRETCHES * REQUESTS_A_STRETCH {
             by_backend
         } else {
             let evenly = (0..STRETCHES).filter_map(|part| {
                 let mut place = (2 * part + 1) * total / (2 * STRETCHES);
-                let flights = by_backend
-                    .iter()
-                    .find(|flights| place.checked_sub(flights.len()).map(|rest| place = rest).is_none())?;
-                Some(around(flights, place))
+                let dispatches = by_backend.iter().find(|dispatches| {
+                    place.checked_sub(dispatches.len()).map(|rest| place = rest).is_none()
+                })?;
+                Some(around(dispatches, place))
             });
-            let busiest = by_backend.iter().flat_map(|flights| {
-                let spans = flights.windows(REQUESTS_A_STRETCH).enumerate();
+            let busiest = by_backend.iter().flat_map(|dispatches| {
+                let spans = dispatches.windows(REQUESTS_A_STRETCH).enumerate();
                 spans.map(move |(place, span)| {
-                    (span[span.len() - 1].job.arrival - span[0].job.arrival, place, flights)
+                    (span[span.len() - 1].job.arrival - span[0].job.arrival, place, dispatches)
                 })
             });
             let busiest = busiest.min_by_key(|(span, ..)| *span);
             evenly
-                .chain(busiest.map(|(_, place, flights)| around(flights, place + REQUESTS_A_STRETCH / 2)))
+                .chain(
+                    busiest.map(|(_, place, dispatches)| around(dispatches, place + REQUESTS_A_STRETCH / 2)),
+                )
                 .collect()
         };
         for stretch in &mut stretches {
             let mut begun = std::collections::HashSet::new();
-            for Flight { job, turn, .. } in stretch {
+            for Dispatch { job, turn, .. } in stretch {
                 let first = turn.filter(|(session, _)| begun.insert(*session));
                 job.precached_tokens = first.map_or(0, |(_, cached_tokens)| cached_tokens);
             }
@@ -143,36 +151,40 @@ impl Excerpts {
 
     /// The times of the requests that are to be compared.
     fn simulate(&self, profile: Profile, seed: u64) -> Vec<(f64, f64)> {
-        let all = self.stretches.iter().flat_map(|flights| flights.iter().zip(play(flights, profile, seed)));
-        all.filter(|(flight, _)| flight.seen.is_some()).map(|(_, times)| times).collect()
+        let all = self
+            .stretches
+            .iter()
+            .flat_map(|dispatches| dispatches.iter().zip(play(dispatches, profile, seed)));
+        all.filter(|(dispatch, _)| dispatch.seen.is_some()).map(|(_, times)| times).collect()
     }
 }
 
-fn seen(stretches: &[Vec<Flight>]) -> impl Iterator<Item = (&Job, Seen)> {
-    stretches.iter().flatten().filter_map(|flight| Some((&flight.job, flight.seen?)))
+fn seen(stretches: &[Vec<Dispatch>]) -> impl Iterator<Item = (&Job, Seen)> {
+    stretches.iter().flatten().filter_map(|dispatch| Some((&dispatch.job, dispatch.seen?)))
 }
 
 /// The requests about `middle`, with those that had filled the engine before them and those that overlapped them after.
-fn around(flights: &[Flight], middle: usize) -> Vec<Flight> {
+fn around(dispatches: &[Dispatch], middle: usize) -> Vec<Dispatch> {
     let start = middle.saturating_sub(REQUESTS_A_STRETCH / 2);
-    let core = start..(start + REQUESTS_A_STRETCH).min(flights.len());
-    let at = |place: usize| flights[place].job.arrival.seconds();
-    let stays = core.clone().map(|place| (flights[place].end.seconds() - at(place), 1.0));
+    let core = start..(start + REQUESTS_A_STRETCH).min(dispatches.len());
+    let at = |place: usize| dispatches[place].job.arrival.seconds();
+    let stays = core.clone().map(|place| (dispatches[place].end.seconds() - at(place), 1.0));
     let [stay] = percentiles(stays, [0.95]).unwrap_or_default();
-    let first_from = |seconds: f64| flights.partition_point(|flight| flight.job.arrival.seconds() < seconds);
+    let first_from =
+        |seconds: f64| dispatches.partition_point(|dispatch| dispatch.job.arrival.seconds() < seconds);
     let wider =
         first_from(at(core.start) - FILLING_STAYS * stay)..first_from(at(core.end - 1) + stay).max(core.end);
-    let copy = |place: usize| Flight {
-        seen: flights[place].seen.filter(|_| core.contains(&place)),
-        ..flights[place].clone()
+    let copy = |place: usize| Dispatch {
+        seen: dispatches[place].seen.filter(|_| core.contains(&place)),
+        ..dispatches[place].clone()
     };
     wider.map(copy).collect()
 }
 
 /// Each request's time in the engine and to its first token.
-fn play(flights: &[Flight], profile: Profile, seed: u64) -> Vec<(f64, f64)> {
+fn play(dispatches: &[Dispatch], profile: Profile, seed: u64) -> Vec<(f64, f64)> {
     let (mut engine, mut step) = (Engine::new(profile, seed), Step::default());
-    let mut times = vec![(0.0, 0.0); flights.len()];
+    let mut times = vec![(0.0, 0.0); dispatches.len()];
     let mut run_until = |engine: &mut Engine, until: Moment| {
         while engine.next_step_end().is_some_and(|end| end <= until) {
             engine.finish_step(&mut step);
@@ -183,11 +195,11 @@ fn play(flights: &[Flight], profile: Profile, seed: u64) -> Vec<(f64, f64)> {
             }
         }
     };
-    let starts = (0..).zip(flights).map(|(id, flight)| (flight.job.arrival, id, Some(&flight.job)));
+    let starts = (0..).zip(dispatches).map(|(id, dispatch)| (dispatch.job.arrival, id, Some(&dispatch.job)));
     let cuts = (0..)
-        .zip(flights)
-        .filter(|(_, flight)| flight.is_cut_short)
-        .map(|(id, flight)| (flight.end, id, None));
+        .zip(dispatches)
+        .filter(|(_, dispatch)| dispatch.is_cut_short)
+        .map(|(id, dispatch)| (dispatch.end, id, None));
     let mut events: Vec<_> = starts.chain(cuts).collect();
     events.sort_by_key(|(at, ..)| *at);
     for (at, id, job) in events {

@@ -24,7 +24,7 @@ pub struct Alias {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Ask {
+pub struct Eligibility {
     /// Of the whole body.
     pub digest: Key,
     pub directive: Directive,
@@ -32,7 +32,7 @@ pub struct Ask {
     by_body: Option<Alias>,
 }
 
-impl Ask {
+impl Eligibility {
     /// `None` for a request that can share nothing, which is spared the cost of `digest`.
     ///
     /// `is_semantic` says that the semantic cache may answer it. An answer to a similar request would do

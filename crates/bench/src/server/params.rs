@@ -10,7 +10,7 @@ use crate::words::asked_length;
 /// vLLM's default on `/v1/completions`.
 const COMPLETION_TOKENS: u32 = 16;
 
-pub(super) struct Ask {
+pub(super) struct Params {
     pub route: Route,
     pub job: Job,
     /// Whether `job` ends at the request's limit rather than by itself.
@@ -23,7 +23,7 @@ pub(super) struct Ask {
     pub inputs: Vec<Vec<u32>>,
 }
 
-impl Ask {
+impl Params {
     pub fn read(route: Route, body: &Value, engine_seed: u64) -> Result<Self, String> {
         let field = match route {
             Route::Chat | Route::Messages => "messages",
