@@ -15,8 +15,8 @@ from servers import Gateway, Servers, fetch
 
 QUARTERS = 4
 SAMPLES = 240
-# Caches and label sets fill during the first half, so the last quarter is held against the third.
-MOST_GROWTH = {"memory_mib": 1.05, "descriptors": 1.15, "series": 1.05}
+# Less than this over half a run is the allocator's jitter.
+LEAST_GROWTH = 1.005
 
 
 def sample(gateway: Gateway) -> dict[str, float]:
@@ -26,6 +26,14 @@ def sample(gateway: Gateway) -> dict[str, float]:
         "descriptors": len(os.listdir(f"/proc/{gateway.process.pid}/fd")),
         "series": sum(not line.startswith("#") for line in lines),
     }
+
+
+def is_rising(values: list[float]) -> bool:
+    """Caches and label sets fill in the first half. In the second, is every late part above each early one?"""
+    half = values[len(values) // 2 :]
+    size = len(half) // 8
+    medians = [statistics.median(half[at * size : (at + 1) * size]) for at in range(8)]
+    return min(medians[4:]) > max(medians[:4]) and medians[-1] > LEAST_GROWTH * medians[0]
 
 
 def main() -> int:
@@ -49,7 +57,7 @@ def main() -> int:
     )
     print(dict(endings.most_common()))
     size, grown = len(samples) // QUARTERS, []
-    for name, most in MOST_GROWTH.items():
+    for name in samples[0]:
         values = [each[name] for each in samples]
         medians = [statistics.median(values[at * size : (at + 1) * size]) for at in range(QUARTERS)]
         print(
@@ -57,7 +65,7 @@ def main() -> int:
             *(f"{median:.1f}" for median in medians),
             f"(peak {max(values):.1f})",
         )
-        grown += [name] * (medians[-1] > most * medians[-2])
+        grown += [name] * is_rising(values)
     print(f"grew: {', '.join(grown)}" if grown else "flat")
     return bool(grown)
 

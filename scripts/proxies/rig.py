@@ -60,6 +60,7 @@ class Plan:
 
     connections: int
     prompt_bytes: int = 1024
+    has_history: bool = False
     token_gap_ms: int = 0
     tokens: int = 0
     period_ms: int = 0

@@ -28,13 +28,13 @@ class Row:
 
 
 ROWS = {
-    "request_cpu": Row("CPU a small request, us", 1.5),
+    "request_cpu": Row("CPU a small request, us", 1.2),
     "requests": Row("Requests a second", 2.5, ROUTERS, is_floor=True),
     "added_p50": Row("Added latency p50, us", 1.15),
     "added_p99": Row("Added latency p99, us", 1.3),
-    "event_cpu": Row("CPU a stream event, us", 1.15),
+    "event_cpu": Row("CPU a stream event, us", 1.1),
     "gap_p99": Row("p99 gap between events, 1,000 streams, ms", 1.3),
-    "large_requests": Row("Requests a second with 256 KiB prompts", 1.5, ROUTERS, is_floor=True),
+    "large_requests": Row("Turns a second with 256 KiB prompts", 0.7, is_floor=True),
     "stream_memory": Row("Memory an open stream, KiB", 32, ()),
     "idle": Row("Memory when idle, MiB", 30, ()),
 }

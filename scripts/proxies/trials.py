@@ -16,7 +16,7 @@ Figures = dict[str, float]
 
 WARM_UP_SECONDS = 0.5
 SMALL = Plan(connections=64)
-LARGE = Plan(connections=16, prompt_bytes=256 << 10)
+LARGE = Plan(connections=16, prompt_bytes=256 << 10, has_history=True)
 # 1,000 a second on a schedule: a caller that waits for each reply would sample a stall only once.
 PACED = Plan(connections=16, period_ms=16)
 ENDLESS_TOKENS = 1_000_000

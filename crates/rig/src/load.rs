@@ -19,6 +19,7 @@ use crate::http::Connection;
 use crate::order::{Order, TOKEN};
 
 const BETWEEN_OPENINGS: Duration = Duration::from_micros(250);
+const MESSAGE_BYTES: usize = 2048;
 const PATIENCE: Duration = Duration::from_secs(20);
 /// Prose as prompts have it, with escapes and a little that is not ASCII.
 const PROSE: &str = r#"The weir holds the river back, and the level behind it says how much is flowing. Each morning the keeper reads the gauge and writes the figure down.\n\nShe calls it \"the long ledger\" – forty years of floods and droughts, of which no two were alike. "#;
@@ -28,6 +29,8 @@ pub struct Plan {
     address: SocketAddr,
     connections: u32,
     prompt_bytes: usize,
+    /// Whether each connection is a session, whose prompts differ only in their last message.
+    has_history: bool,
     /// 0 for unstreamed answers.
     token_gap_ms: u64,
     tokens: u64,
@@ -113,7 +116,7 @@ impl Load {
         let mut sends = interval(beat);
         sends.set_missed_tick_behavior(MissedTickBehavior::Skip);
 
-        let mut caller = Caller::new(&self);
+        let mut caller = Caller::new(&self, index);
         // First streams differ in length, so that they do not all end together.
         let mut length = tokens - tokens / 2 * u64::from(index) / u64::from(connections);
         loop {
@@ -145,8 +148,8 @@ struct Caller<'a> {
 }
 
 impl<'a> Caller<'a> {
-    fn new(load: &'a Load) -> Self {
-        let request = Request::new(&load.plan);
+    fn new(load: &'a Load, index: u32) -> Self {
+        let request = Request::new(&load.plan, index);
         Self { load, connection: None, request, was_answered: false, waits_ns: Vec::new() }
     }
 
@@ -197,7 +200,7 @@ impl<'a> Caller<'a> {
     }
 }
 
-/// Each prompt starts with its serial number, so that no proxy can answer from a cache.
+/// Each prompt's last message starts with its serial number, so that no proxy can answer from a cache.
 struct Request {
     bytes: Vec<u8>,
     serial_at: usize,
@@ -205,12 +208,20 @@ struct Request {
 }
 
 impl Request {
-    fn new(plan: &Plan) -> Self {
+    fn new(plan: &Plan, session: u32) -> Self {
         let (address, extra_headers, stream) = (plan.address, &plan.extra_headers, plan.token_gap_ms > 0);
-        let start =
-            format!(r#"{{"model":"smollm2","stream":{stream},"messages":[{{"role":"user","content":""#);
-        let mut prompt = format!("{:016} {}", 0, PROSE.repeat(plan.prompt_bytes / PROSE.len()));
-        prompt += &".".repeat(plan.prompt_bytes.saturating_sub(prompt.len()));
+        let mut start = format!(r#"{{"model":"smollm2","stream":{stream},"messages":["#);
+        let mut left_bytes = plan.prompt_bytes;
+        while plan.has_history && left_bytes >= 3 * MESSAGE_BYTES {
+            for role in ["user", "assistant"] {
+                let text = format!("{session} {left_bytes} {}", PROSE.repeat(MESSAGE_BYTES / PROSE.len()));
+                start += &format!(r#"{{"role":"{role}","content":"{text}"}},"#);
+                left_bytes -= text.len();
+            }
+        }
+        start += r#"{"role":"user","content":""#;
+        let mut prompt = format!("{:016} {}", 0, PROSE.repeat(left_bytes / PROSE.len()));
+        prompt += &".".repeat(left_bytes.saturating_sub(prompt.len()));
         let end = format!(r#"{}"}}]}}"#, Order { serial: 0, tokens: 0, token_gap_ms: 0 });
         let head = format!(
             "POST /v1/chat/completions HTTP/1.1\r\nhost: {address}\r\nuser-agent: rig\r\naccept: */*\r\n\

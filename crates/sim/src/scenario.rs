@@ -24,6 +24,8 @@ pub struct Scenario {
     pub detailed_usage: bool,
     /// The run stops here even if requests are left.
     pub until: Moment,
+    /// A request that would follow another later than this is never sent, and nor are its own followers.
+    pub follow_until: Moment,
     pub seed: u64,
 }
 
@@ -96,6 +98,7 @@ impl Scenario {
             scrape_interval: Some(Duration::from_millis(500)),
             detailed_usage: false,
             until: Moment::NEVER,
+            follow_until: Moment::NEVER,
             seed,
         }
     }

@@ -36,7 +36,7 @@ fn describe(backend: &Backend, ours: &BackendSnapshot, now: Moment) -> Value {
         "url": backend.settings().url,
         "engine": view.engine,
         "version": view.version,
-        "healthy": ours.healthy && view.health == Some(Ok(())),
+        "healthy": ours.healthy && !ours.failing && view.health == Some(Ok(())),
         "failing": ours.failing,
         "draining": ours.draining,
         "health_error": view.health.as_ref().and_then(|health| health.as_ref().err()),

@@ -14,6 +14,8 @@ use super::material::Material;
 use super::onset::Onset;
 use super::rows::{Rows, highest, is_retry, tenant};
 
+/// A shorter slow stretch of a range that is otherwise fine is a burst.
+const LASTING_SECONDS: f64 = 60.0;
 /// A class or a tenant with fewer requests is judged only as part of the whole.
 const FEWEST_CLASS_ROWS: usize = 20;
 
@@ -32,7 +34,7 @@ pub struct Case<'a> {
     pub waiting_class: Option<Name>,
     pub batch: Option<Batch>,
     pub onset: Option<Onset<'a>>,
-    /// Of the chosen requests, or of the one tenant whose slow answers they hide.
+    /// Of the chosen requests, or of a lasting stretch or one tenant whose slow answers they hide.
     pub pace: Option<Pace>,
 }
 
@@ -65,7 +67,10 @@ impl<'a> Case<'a> {
             let harmed = tenants.filter_map(|rows| unloaded.pace(&rows).filter(Pace::is_harmed));
             highest(harmed.map(|pace| (pace, pace.lost_ms))).map(|(pace, _)| pace)
         };
-        let pace = unloaded.pace(&chosen);
+        let stretch = onset.as_ref().filter(|onset| onset.after.seconds >= LASTING_SECONDS);
+        let slow_stretch =
+            stretch.and_then(|onset| unloaded.pace(&chosen.only(|row| row.arrived_at >= onset.at)));
+        let pace = slow_stretch.filter(Pace::is_harmed).or_else(|| unloaded.pace(&chosen));
         Self {
             batch: waits.as_ref().and_then(|waits| Batch::of(waits, &rows, &material.samples)),
             pace: pace.filter(Pace::is_harmed).or_else(pace_of_tenant).or(pace),

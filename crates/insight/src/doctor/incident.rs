@@ -15,10 +15,18 @@ const HARMED_SHARE: f64 = 0.2;
 const FEWEST_HARMED_ROWS: f64 = 8.0;
 const SHORTEST_SECONDS: f64 = 15.0;
 const NOTICED_LOSS_MS: f64 = 250.0;
+/// Of all the harm in the range, what a single incident holds.
+const SINGLE_SHARE: f64 = 0.75;
 const MARGIN: Duration = Duration::from_secs(1);
 
+pub struct Incident {
+    pub range: Range,
+    /// Whether it is only one of many such spells, so that the whole range has more to tell.
+    pub recurs: bool,
+}
+
 /// The stretch of arrivals with the most harm, of the gravest kind that has one.
-pub fn find(case: &Case<'_>) -> Option<Range> {
+pub fn find(case: &Case<'_>) -> Option<Incident> {
     let is_slow_or_failed = |row: &Record| {
         let is_slowed = case.unloaded.slowdown(row) >= Some(MATERIAL_SLOWDOWN)
             && case.unloaded.lost_ms(row) >= NOTICED_LOSS_MS;
@@ -34,16 +42,23 @@ pub fn find(case: &Case<'_>) -> Option<Range> {
     let arrivals = case.chosen.only(|row| row.arrived_at >= asked.from);
     // The harm to one tenant, or on one backend, is lost among many requests that fare well.
     let (tenants, backends) = (arrivals.by(tenant), arrivals.by(backend));
-    let (found, _) = kinds.into_iter().find_map(|is_harmed| {
-        highest(
-            tenants
-                .values()
-                .chain(backends.values())
-                .chain([&arrivals])
-                .filter_map(|rows| worst_stretch(rows, is_harmed)),
-        )
-    })?;
-    Some(found.widened(MARGIN).within(asked))
+    kinds.into_iter().find_map(|is_harmed| {
+        let groups = tenants.values().chain(backends.values()).chain([&arrivals]);
+        let (found, _) = highest(groups.filter_map(|rows| worst_stretch(rows, is_harmed)))?;
+        let range = with_slow_spell(found, case).widened(MARGIN).within(asked);
+        let harmed = arrivals.only(is_harmed);
+        let within = harmed.only(|row| (range.from..=range.to).contains(&row.arrived_at));
+        Some(Incident { range, recurs: within.share_of(&harmed) < SINGLE_SHARE })
+    })
+}
+
+/// Latency may stay up after the worst has passed, and those requests are evidence too.
+fn with_slow_spell(worst: Range, case: &Case<'_>) -> Range {
+    let spell = case.onset.as_ref().and_then(|onset| Some((onset.at, onset.after.rows.0.last()?.arrived_at)));
+    match spell {
+        Some((from, to)) if from <= worst.to && to > worst.to => Range { to, ..worst },
+        _ => worst,
+    }
 }
 
 /// With its score. This is Kadane's search for the run with the greatest sum.

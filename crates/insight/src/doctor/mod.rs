@@ -71,15 +71,17 @@ fn read_and_diagnose(
     let source = Source { reader, selection: &selection, open, thinning };
     let whole = source.read(range)?;
     let whole = Case::new(&whole);
-    let stretch = incident::find(&whole).map(|range| source.read(range)).transpose()?;
+    let check = |case: &Case<'_>| Vec::from_iter(checks::ALL.iter().filter_map(|check| check(case)));
+    let mut rest = check(&whole);
+    let is_explained = rest.iter().any(|draft| !draft.is_independent());
+    let stretch = incident::find(&whole).filter(|incident| !(incident.recurs && is_explained));
+    let stretch = stretch.map(|incident| source.read(incident.range)).transpose()?;
     let stretch = stretch.as_ref().map(Case::new);
 
-    let check = |case: &Case<'_>| Vec::from_iter(checks::ALL.iter().filter_map(|check| check(case)));
     let config = whole.material.config.as_ref();
     let mut findings = draft::rank(stretch.as_ref().map(check).unwrap_or_default(), config);
     let incident = stretch.as_ref().filter(|_| !findings.is_empty());
     // What goes on all the time, and has no part in slowness, comes after the incident.
-    let mut rest = check(&whole);
     let is_new = |draft: &Draft| !findings.iter().any(|finding| finding.id == draft.id());
     rest.retain(|draft| incident.is_none() || draft.is_independent() && is_new(draft));
     findings.extend(draft::rank(rest, config));

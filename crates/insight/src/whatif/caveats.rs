@@ -79,6 +79,9 @@ pub(super) fn of_recording(recording: &Recording) -> Vec<String> {
     if cached > NOTABLE_HIT_RATE * rows.iter().map(|row| f64::from(row.prompt_tokens)).sum::<f64>() {
         notes.push("Outside sessions, prompts are taken to be as well cached as they were. With more traffic they may be evicted sooner.".into());
     }
+    if weight(rows.iter().filter(|row| row.session.is_some() && !row.is_first_turn)) > requests / 2.0 {
+        notes.push("This is mostly sessions. Where they about fill the cache, a few more or fewer change p95 severalfold, so take it as a rough guide.".into());
+    }
     let is_hit_often = engines.mean_prefix_hit_rate.is_some_and(|rate| rate > NOTABLE_HIT_RATE);
     if is_hit_often && !recording.reports_cached_tokens {
         notes.push(

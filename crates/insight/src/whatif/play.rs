@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use jiff::Timestamp;
 use weir_config::{Backend, Config};
 use weir_sim::{Profile, Request, Scenario};
-use weir_types::{Name, Outcome};
+use weir_types::{Moment, Name, Outcome};
 
 use super::classes::Placement;
 use super::figures::{Figures, Occupancy, backlog_seconds, percentiles};
@@ -97,7 +97,7 @@ impl Stage<'_> {
                 leaves_after: offer.leaves_after,
                 follows: before.map(|(place, _)| place),
                 pause: before.map(|(_, pause)| pause).unwrap_or_default(),
-                calls_tool: offer.row.is_some_and(|row| self.recorded[row].calls_tool),
+                calls_tool: offer.turn.is_some_and(|turn| turn.calls_tool),
                 ..Request::new(offer.job.clone(), tenant, class)
             }
         });
@@ -111,9 +111,13 @@ impl Stage<'_> {
             backends.iter().map(|backend| backend.name.clone()).zip(seed * replicas..).collect();
         scenario.config = Config { backends, ..self.config.clone() };
         scenario.scrape_interval = scenario.scrape_interval.filter(|_| self.has_metrics);
-        scenario.detailed_usage = self.reports_cached_tokens;
+        // The real gateway had longer than this range to learn how much its engine's cache holds.
+        scenario.detailed_usage = self.reports_cached_tokens || !last_turns.is_empty();
+        scenario.follow_until = Moment::from_seconds(self.traffic.seconds);
 
-        let rows = scenario.run().played.into_iter().filter_map(|played| {
+        let played = scenario.run().played;
+        let rejected = played.iter().filter(|it| it.record.outcome == Some(Outcome::Invalid)).count();
+        let rows = played.into_iter().filter_map(|played| {
             let (offer, record) = (&offers[played.request], &played.record);
             let backend = record.backend.as_ref().and_then(|name| places.get(name).copied());
             let mut row = Row::of(record, Timestamp::UNIX_EPOCH, offer.caller, backend)?;
@@ -123,13 +127,8 @@ impl Stage<'_> {
                 row.ttft = row.ttft.map(|ttft| ttft + recorded.intake);
                 row.delivery = if recorded.outcome == Outcome::ClientGone { 0.0 } else { recorded.delivery };
             }
-            Some((row, offer.turn.is_some()))
+            Some(row)
         });
-        let rows: Vec<_> = rows.collect();
-        let rejected = offers.len().saturating_sub(rows.len());
-        // Sessions that were held up run on past the range, with ever less company.
-        let in_range =
-            rows.into_iter().filter(|(row, is_turn)| !is_turn || row.arrival <= self.traffic.seconds);
-        (in_range.map(|(row, _)| row).collect(), rejected)
+        (rows.collect(), rejected)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use weir_sim::Prefix;
+use weir_sim::{Job, Prefix};
 
 use super::figures::percentiles;
 use super::recording::Row;
@@ -16,6 +16,8 @@ const MOST_BLOCKS: u32 = 256;
 const LEAST_BLOCK_TOKENS: u32 = 32;
 /// A turn that repeats this much of the one before is taken to repeat it all, since the record has only an estimate.
 const WHOLE_SHARE: f64 = 0.9;
+/// For one session that the range's end cut off, and for all of them.
+const MOST_SEQUEL_TURNS: [usize; 2] = [200, 100_000];
 
 /// Blocks up to this are the start that all sessions share.
 pub(super) const LAST_COMMON_BLOCK: u64 = MOST_BLOCKS as u64;
@@ -25,6 +27,7 @@ pub(super) struct Turn {
     pub session: u64,
     /// After the end of the turn before. `None` for one that comes at its recorded time.
     pub pause: Option<Duration>,
+    pub calls_tool: bool,
 }
 
 /// `offers` are in order of arrival. Returns how many tokens were read again, which an ample cache would have spared.
@@ -34,7 +37,9 @@ pub(super) fn link(offers: &mut [Offer], rows: &[Row]) -> f64 {
         let Some(row) = offer.row.map(|row| &rows[row]) else { continue };
         row.session.into_iter().for_each(|session| sessions.entry(session).or_default().push((place, row)));
     }
-    sessions.retain(|_, turns| turns.len() > 1);
+    // Among agents, a lone request starts as they do. Elsewhere it is a plain request.
+    let is_mostly_turns = sessions.values().map(Vec::len).sum::<usize>() > 2 * sessions.len();
+    sessions.retain(|_, turns| is_mostly_turns || turns.len() > 1);
     let all = || sessions.values().flatten().map(|(_, row)| *row);
     let longest = all().map(|row| row.prompt_tokens).max().unwrap_or(0);
     let block_tokens = longest.div_ceil(MOST_BLOCKS).max(LEAST_BLOCK_TOKENS);
@@ -60,7 +65,7 @@ pub(super) fn link(offers: &mut [Offer], rows: &[Row]) -> f64 {
                 // An answer's last byte and the next request can be recorded a hair out of order.
                 let pause =
                     pause.filter(|seconds| *seconds > -0.1).map(|it| Duration::from_secs_f64(it.max(0.0)));
-                offer.turn = Some(Turn { session: *session as u64, pause });
+                offer.turn = Some(Turn { session: *session as u64, pause, calls_tool: row.calls_tool });
                 let repeated = before.map_or(0, |before| shared_tokens(before, row));
                 read_again += f64::from(repeated.saturating_sub(row.cached_tokens));
                 before = Some(row);
@@ -76,4 +81,44 @@ fn shared_tokens(before: &Row, row: &Row) -> u32 {
         || before.backend.is_none()
         || f64::from(row.repeated_tokens) >= WHOLE_SHARE * f64::from(before.prompt_tokens);
     if is_whole { before.prompt_tokens } else { row.repeated_tokens }.min(row.prompt_tokens)
+}
+
+/// Further turns for the sessions that were still going when the range ended, each like some turn that was recorded.
+/// A replay that serves them sooner would otherwise run out of work, and seem to have room to spare.
+pub(super) fn sequels(offers: &[Offer], rows: &[Row], seconds: f64) -> Vec<Offer> {
+    let (mut last_turns, mut examples) = (BTreeMap::<u64, &Offer>::new(), Vec::new());
+    for (offer, turn) in offers.iter().filter_map(|offer| Some((offer, offer.turn?))) {
+        let before = last_turns.insert(turn.session, offer).filter(|_| turn.pause.is_some());
+        let added = before.and_then(|before| offer.job.prompt_tokens.checked_sub(before.job.prompt_tokens));
+        examples.extend(added.map(|tokens| (tokens, offer.job.output_tokens, turn)));
+    }
+    let pauses = examples.iter().filter_map(|(.., turn)| Some((turn.pause?.as_secs_f64(), 1.0)));
+    let Some([long_pause]) = percentiles(pauses, [0.9]) else { return Vec::new() };
+    let longest =
+        offers.iter().filter(|it| it.turn.is_some()).map(|it| it.job.prompt_tokens).max().unwrap_or(0);
+    last_turns.retain(|_, last| {
+        last.row.is_some_and(|row| rows[row].arrival + rows[row].total() + long_pause >= seconds)
+    });
+    let turns = MOST_SEQUEL_TURNS[0].min(MOST_SEQUEL_TURNS[1] / last_turns.len().max(1));
+    let (mut random, mut sequels) = (Rng::with_seed(3), Vec::new());
+    for (session, last) in last_turns {
+        let block_tokens = last.job.prefix.block_tokens;
+        let mut blocks = last.job.whole_blocks().to_vec();
+        blocks.resize_with((longest / block_tokens) as usize, || random.u64(LAST_COMMON_BLOCK + 1..1 << 60));
+        let (prefix, mut prompt_tokens) =
+            (Prefix { block_tokens, blocks: blocks.into() }, last.job.prompt_tokens);
+        for _ in 0..turns {
+            let (added, output_tokens, turn) = examples[random.usize(..examples.len())];
+            prompt_tokens = prompt_tokens.saturating_add(added).min(longest);
+            sequels.push(Offer {
+                job: Job { prefix: prefix.clone(), ..Job::new(prompt_tokens, output_tokens) },
+                caller: last.caller,
+                leaves_after: None,
+                row: None,
+                is_stand_in: true,
+                turn: Some(Turn { session, ..turn }),
+            });
+        }
+    }
+    sequels
 }

@@ -43,6 +43,8 @@ impl Offer {
 pub(super) struct Traffic {
     /// In order of arrival.
     pub offers: Vec<Offer>,
+    /// Turns that were not recorded, which come only if a replay gets through their sessions early.
+    sequels: Vec<Offer>,
     pub callers: Vec<Caller>,
     pub seconds: f64,
     /// Prompt tokens that no earlier request had.
@@ -113,6 +115,7 @@ impl Traffic {
         }
         let mut traffic = Self::new(offers, callers.clone(), new_prompt_tokens);
         let read_again = sessions::link(&mut traffic.offers, rows);
+        traffic.sequels = sessions::sequels(&traffic.offers, rows, traffic.seconds);
         Self { new_prompt_tokens: (new_prompt_tokens - read_again).max(0.0), ..traffic }
     }
 
@@ -120,7 +123,7 @@ impl Traffic {
         offers.sort_by_key(|offer| offer.job.arrival);
         let span = offers.last().map_or(0.0, |last| last.job.arrival.seconds());
         let seconds = span * offers.len() as f64 / (offers.len() as f64 - 1.0).max(1.0);
-        Self { offers, callers, seconds, new_prompt_tokens }
+        Self { offers, sequels: Vec::new(), callers, seconds, new_prompt_tokens }
     }
 
     /// What another range like this one could have held: each request is replaced by one of its neighbours.
@@ -135,6 +138,7 @@ impl Traffic {
         };
         Self {
             offers: self.offers.iter().enumerate().map(redraw).collect(),
+            sequels: self.sequels.clone(),
             callers: self.callers.clone(),
             ..*self
         }
@@ -152,7 +156,7 @@ impl Traffic {
             Some(turn) => *of_session.entry(turn.session).or_insert_with(&mut next_unit),
             None => next_unit(),
         };
-        let unit_of: Vec<usize> = self.offers.iter().map(unit).collect();
+        let unit_of: Vec<usize> = self.offers.iter().chain(&self.sequels).map(unit).collect();
         for copy in 0..load.ceil() as u64 {
             let kept_share = (load - copy as f64).min(1.0);
             let turn = if copy == 0 { 0.0 } else { window * random.f64() };
@@ -161,7 +165,9 @@ impl Traffic {
             kept[(units as f64 * kept_share).round() as usize..].fill(false);
             random.shuffle(&mut kept);
             let mut salted: HashMap<*const [u64], Arc<[u64]>> = HashMap::new();
-            for (offer, _) in self.offers.iter().zip(&unit_of).filter(|(_, unit)| kept[**unit]) {
+            for (offer, _) in
+                self.offers.iter().chain(&self.sequels).zip(&unit_of).filter(|(_, unit)| kept[**unit])
+            {
                 let mut offer = offer.clone();
                 let at = offer.job.arrival.seconds();
                 match &mut offer.turn {

@@ -24,7 +24,7 @@ fn a_request_at_the_very_end_of_the_first_step_is_no_peak() {
     write_ledger(directory.path(), records);
     let report = ask(&Reader::open(directory.path()).unwrap(), "step=10s").unwrap();
     let rates: Vec<_> = report.groups.iter().map(|step| step.stats.requests_per_second).collect();
-    assert_eq!(rates[..3], [0.2, 1.0, 1.0].map(Into::into));
+    assert_eq!(rates[..3], [11.0 / 10.01, 1.0, 1.0].map(Into::into));
 }
 
 #[test]

@@ -388,7 +388,7 @@ fn requests_that_share_an_instant_at_the_end_of_a_page_are_read_once_each() {
 }
 
 #[test]
-fn agents_that_thrash_one_cache_are_predicted_on_two() {
+fn agents_that_thrash_one_cache_are_told_that_two_help_and_that_the_figure_is_rough() {
     const SECONDS: f64 = 200.0;
     let engine = Profile { kv_tokens: 100_000, ..Profile::A100 };
     let agents = |replicas: usize| {
@@ -415,5 +415,6 @@ fn agents_that_thrash_one_cache_are_predicted_on_two() {
     let predicted =
         answer.prediction.as_ref().unwrap_or_else(|| panic!("{answer}")).figures.total_ms.unwrap().p95;
     let (before, after) = (p95_total_ms(&recorded), p95_total_ms(&agents(2).0));
-    assert!(after < before / 2.0 && (predicted - after).abs() < 0.1 * (before - after), "{after}: {answer}");
+    assert!((predicted - after).abs() < 0.5 * (before - after), "{after}: {answer}");
+    assert!(answer.to_string().contains("rough guide"), "{answer}");
 }

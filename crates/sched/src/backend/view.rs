@@ -13,9 +13,7 @@ impl Backend {
         BackendSnapshot {
             id,
             name: self.settings.name.clone(),
-            healthy: self.health.standing() == Standing::Healthy
-                && self.membership != Membership::Joining
-                && !self.health.is_failing(),
+            healthy: self.health.standing() == Standing::Healthy && self.membership != Membership::Joining,
             failing: self.health.is_failing(),
             draining: self.settings.drain || self.membership == Membership::Removed,
             load: self.own_load(now),

@@ -384,6 +384,15 @@ impl<'a> Runner<'a> {
         self.end(request, CallResult::cut_short(outcome, reason));
     }
 
+    fn send_follower(&mut self, request: usize) {
+        let Some(next) = self.followers.remove(&request) else { return };
+        let at = self.now + self.scenario.requests[next].pause;
+        if at <= self.scenario.follow_until {
+            return self.schedule(at, Event::Arrival(next, 0));
+        }
+        self.unfinished -= std::iter::successors(Some(next), |it| self.followers.remove(it)).count();
+    }
+
     fn end(&mut self, request: usize, ending: CallResult) {
         let Some(call) = self.calls[request].take() else { return };
         let gateway = self.gateway_of(request);
@@ -395,9 +404,7 @@ impl<'a> Runner<'a> {
             }
             None => {
                 self.unfinished -= 1;
-                if let Some(next) = self.followers.remove(&request) {
-                    self.schedule(self.now + self.scenario.requests[next].pause, Event::Arrival(next, 0));
-                }
+                self.send_follower(request);
             }
         }
         let Some(account) = self.schedulers[gateway].handle_end(self.now, call.id, &ending) else { return };

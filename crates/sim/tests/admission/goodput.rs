@@ -5,6 +5,10 @@ use weir_types::Moment;
 
 use crate::{requests, share_within_objective};
 
+/// As docs/benchmarks.md gives them for these seeded runs.
+const OVERLOAD_SHARE: f64 = 0.76;
+const FLOOD_SHARE: f64 = 0.98;
+
 fn chat_within_objective(scenario: &Scenario) -> f64 {
     let offered = scenario.requests.iter().filter(|request| request.class == "interactive").count();
     let records = scenario.run().played.into_iter().map(|played| played.record);
@@ -16,16 +20,18 @@ fn chat_within_objective(scenario: &Scenario) -> f64 {
 #[test]
 fn under_overload_most_are_served_in_time_where_no_gate_serves_almost_none() {
     let cells = [
-        (Profile::A100, Workload::Code, 10.0),
-        (Profile::TIGHT_KV, Workload::Chat, 7.0),
-        (Profile::FEW_SLOTS, Workload::Chat, 5.5),
+        (Profile::A100, Workload::Code),
+        (Profile::TIGHT_KV, Workload::Chat),
+        (Profile::FEW_SLOTS, Workload::Chat),
     ];
-    for (profile, workload, per_second) in cells {
+    for (profile, workload) in cells {
+        let per_second = 1.33 * weir_sim::Capacity::of(profile, &workload.jobs(1000, 1), 100.0).requests;
         for scrape_interval in [Some(Duration::from_millis(500)), None] {
             let engine = Profile { noise: 0.1, ..profile };
-            let chat = requests(workload, per_second, 90.0, "interactive", 1);
+            let chat = requests(workload, per_second, 150.0, "interactive", 1);
             let scenario = Scenario { scrape_interval, ..Scenario::new(&[engine], chat, 1) };
-            assert!(chat_within_objective(&scenario) > 0.65, "{}", profile.name);
+            let within = chat_within_objective(&scenario);
+            assert!(within >= OVERLOAD_SHARE, "{within} on {}", profile.name);
             assert!(chat_within_objective(&scenario.with_fixed_cap(None, Duration::ZERO)) < 0.25);
         }
     }
@@ -34,13 +40,15 @@ fn under_overload_most_are_served_in_time_where_no_gate_serves_almost_none() {
 #[test]
 fn chat_keeps_its_objective_through_a_batch_flood() {
     for profile in [Profile::A100, Profile::TIGHT_KV, Profile::FEW_SLOTS] {
+        let capacity = weir_sim::Capacity::of(profile, &Workload::Chat.jobs(1000, 1), 100.0).requests;
         for streamed in [true, false] {
-            let mut all = requests(Workload::Chat, 1.5, 90.0, "interactive", 1);
-            let batch = requests(Workload::Chat, 20.0, 90.0, "batch", 2);
+            let mut all = requests(Workload::Chat, 0.4 * capacity, 300.0, "interactive", 1);
+            let batch = requests(Workload::Chat, 2.0 * capacity, 300.0, "batch", 2);
             all.extend(batch.into_iter().map(|request| Request { streamed, ..request }));
             let scenario =
-                Scenario { until: Moment::from_seconds(150.0), ..Scenario::new(&[profile], all, 1) };
-            assert!(chat_within_objective(&scenario) > 0.95, "{}, streamed: {streamed}", profile.name);
+                Scenario { until: Moment::from_seconds(360.0), ..Scenario::new(&[profile], all, 1) };
+            let within = chat_within_objective(&scenario);
+            assert!(within >= FLOOD_SHARE, "{within} on {}, streamed: {streamed}", profile.name);
         }
     }
 }

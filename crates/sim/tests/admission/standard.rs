@@ -40,7 +40,7 @@ fn most_are_on_time_during_an_overload_all_soon_after_it_and_the_late_are_still_
         share_within_objective(played.iter().filter(|it| (from..to).contains(&arrived(it))).cloned())
     };
     assert!(
-        (0.6..0.85).contains(&within(0.0, 300.0)) && within(330.0, 600.0) >= 0.95,
+        (0.67..0.85).contains(&within(0.0, 300.0)) && within(330.0, 600.0) >= 0.99,
         "{} {}",
         within(0.0, 300.0),
         within(330.0, 600.0)

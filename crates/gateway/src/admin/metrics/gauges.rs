@@ -71,7 +71,7 @@ fn gates(ours: &BackendSnapshot, page: &mut Page) {
     let seconds = |ms: f64| ms / 1e3;
     #[rustfmt::skip]
     let gauges = [
-        ("backend_healthy", "0 while it is ejected, or fails every request", Some(flag(ours.healthy))),
+        ("backend_healthy", "0 while it is ejected, or fails every request", Some(flag(ours.healthy && !ours.failing))),
         ("backend_draining", "1 while it is drained, or removed and not yet empty", Some(flag(ours.draining))),
         ("in_flight_requests", "Our requests in the engine", count(load.in_flight)),
         ("in_flight_tokens", "Prompt and output tokens of the requests in the engine", tokens(load.tokens_in_flight)),

@@ -18,6 +18,7 @@ use crate::text::percent;
 const DOMINANT_SHARE: f64 = 0.6;
 /// Load that grew by less did not begin the harm.
 const GROWN: f64 = 1.3;
+const STANDARD_ERRORS: f64 = 3.0;
 const SHARE_OF_GROWTH: f64 = 0.75;
 
 pub fn noisy_tenant(case: &Case<'_>) -> Option<Draft> {
@@ -47,7 +48,10 @@ fn suspect(case: &Case<'_>) -> Option<(Name, bool)> {
     if let Some(onset) = &case.onset {
         let (before, after) = (load(&onset.before), load(&onset.after));
         let [sum_before, sum] = [&before, &after].map(|loads| loads.values().sum::<f64>());
-        if sum > GROWN * sum_before {
+        // A few long requests can make a rise by chance.
+        let noise =
+            ratio(onset.after.rows.sum(|row| row.weight * tokens(row).powi(2)).sqrt(), onset.after.seconds);
+        if sum > GROWN * sum_before && sum - sum_before > STANDARD_ERRORS * noise {
             let rises =
                 after.into_iter().map(|(name, load)| (before.get(&name).map_or(load, |it| load - it), name));
             let (name, rise) = highest(rises.map(|(rise, name)| (name, rise)))?;
@@ -89,6 +93,10 @@ fn crowding_out(case: &Case<'_>) -> Option<Draft> {
     let request_share = own.share_of(&case.rows);
     let at_once = ratio(own.sum(slot_ms) / 1e3, end - start);
     let has_few_requests = own.only(|row| !is_retry(row)).share_of(&case.rows) <= 0.2;
+    // Among tenants that are alike, one has the long requests of the moment by chance.
+    if !has_grown && !has_few_requests && token_share < 0.5 {
+        return None;
+    }
     let draft = Draft::new(
         FindingId::NoisyTenant,
         "crowds_out",
