@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Serves an entailment model on loopback, at /predict as Text Embeddings Inference does, for measurements.
 
-Usage: entailment_server.py MODEL PORT. MODEL is a folder, or a name such as cross-encoder/nli-deberta-v3-small.
+Usage: entailment_server.py MODEL PORT. MODEL is a folder, or a name like cross-encoder/nli-deberta-v3-small.
 It needs torch and transformers.
 """
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Asks labelled questions through the semantic cache, one at a time and in a seeded order, and scores its hits.
+"""Asks labelled questions through the semantic cache, one at a time in a seeded order, and scores its hits.
 
 A hit is right if both questions have the same label. Even places in the order are for choosing settings,
 and odd ones are held out. The method is in docs/sharing.md.

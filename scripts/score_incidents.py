@@ -30,7 +30,7 @@ class Run:
         data = ["--data-dir", str(self.folder / "data")]
         return subprocess.check_output([self.binary, command, *times, *data, *flags], text=True)
 
-    def doctor(self, width: int, *flags: str) -> Any:
+    def doctor(self, width: int, *flags: str) -> Any:  # noqa: ANN401
         start, end = self.incident
         margin = (end - start) * (width - 1) / 2
         return json.loads(self.ask("doctor", (start - margin, end + margin), "--json", *flags))

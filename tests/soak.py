@@ -29,7 +29,7 @@ def sample(gateway: Gateway) -> dict[str, float]:
 
 
 def is_rising(values: list[float]) -> bool:
-    """Caches and label sets fill in the first half. In the second, is every late part above each early one?"""
+    """Caches and label sets fill in the first half. In the second, is each late part above all early ones?"""
     half = values[len(values) // 2 :]
     size = len(half) // 8
     medians = [statistics.median(half[at * size : (at + 1) * size]) for at in range(8)]

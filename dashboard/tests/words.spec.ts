@@ -43,8 +43,11 @@ test("each sentence of the doctor's evidence has its Chinese", () => {
 });
 
 test("each change that the doctor advises has its Chinese", () => {
-  const advice = readFileSync(join(DOCTOR, "change.rs"), "utf8").split("fn advice")[1]?.split("fn lines")[0] ?? "";
-  const all = [...advice.matchAll(/"([A-Z][^"]+\.)"/g)].map(([, text]) => (text ?? "").replace(/\{\w+\}/g, "7"));
+  const advice =
+    readFileSync(join(DOCTOR, "change.rs"), "utf8").split("fn advice")[1]?.split("fn lines")[0] ?? "";
+  const all = [...advice.matchAll(/"([A-Z][^"]+\.)"/g)].map(([, text]) =>
+    (text ?? "").replace(/\{\w+\}/g, "7"),
+  );
   expect(all.length).toBeGreaterThan(8);
   expect(all.filter((sentence) => sentenceInChinese(sentence) === sentence)).toEqual([]);
 });

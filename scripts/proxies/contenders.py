@@ -39,6 +39,7 @@ class Contender:
 @dataclass(frozen=True)
 class Proxy:
     address: str
+    admin: str
     pid: int
 
 
@@ -156,4 +157,4 @@ def start(contender: Contender, core: int, upstream: str, max_streams: int) -> I
                         said = Path(log.name).read_text(errors="replace")[-2000:]
                         raise RunError(f"{contender.name} did not start ({error}):\n{said}") from error
                     time.sleep(0.05)
-            yield Proxy(f"127.0.0.1:{port}", process.pid)
+            yield Proxy(f"127.0.0.1:{port}", f"127.0.0.1:{admin_port}", process.pid)

@@ -20,7 +20,10 @@ function inChinese(finding: Finding): [string, string] | undefined {
   // The advised changes come before the variant's own step, and their cost after it.
   const [changes, cost] = [false, true].map((isCost) =>
     split(next_step)
-      .filter((sentence) => sentence.startsWith("The cost: ") === isCost && sentenceInChinese(sentence) !== sentence)
+      .filter(
+        (sentence) =>
+          sentence.startsWith("The cost: ") === isCost && sentenceInChinese(sentence) !== sentence,
+      )
       .map(sentenceInChinese)
       .join(""),
   );

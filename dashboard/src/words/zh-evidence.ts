@@ -6,19 +6,26 @@ export const EVIDENCE: Record<string, string> = {
   "At {1} UTC, {~2}: {3}": "{1} UTC，{2}：{3}",
 
   // Advice
-  "Stop running with --observe, so that the gateway can order the work.": "去掉 --observe，让网关安排工作的先后。",
-  "Put tenant {1} in the batch class, so that it uses what the others leave.": "把租户 {1} 放入 batch 等级，让它只用其他租户剩下的算力。",
+  "Stop running with --observe, so that the gateway can order the work.":
+    "去掉 --observe，让网关安排工作的先后。",
+  "Put tenant {1} in the batch class, so that it uses what the others leave.":
+    "把租户 {1} 放入 batch 等级，让它只用其他租户剩下的算力。",
   "Give tenant {1} a max_concurrency of {2}.": "把租户 {1} 的并发限制为 {2}。",
-  "Limit each engine to {1} requests, so that they fit its cache.": "把每个引擎的并发限制为 {1}，使请求能放入缓存。",
+  "Limit each engine to {1} requests, so that they fit its cache.":
+    "把每个引擎的并发限制为 {1}，使请求能放入缓存。",
   "Raise max_concurrency to {1}, wherever it is set.": "在设置 max_concurrency 的地方把它调高到 {1}。",
   "Give long requests a pool with a concurrency of {1}.": "为长请求单设一个并发为 {1} 的资源池。",
-  "Hold streams to {1} tokens/s or more, so that requests wait their turn instead of slowing each other.": "把流速保持在 {1} token/秒以上，让请求排队，而不是互相拖慢。",
-  "Tell the gateway of the callers' timeout, so that it starts no work that nobody will wait for.": "把调用方的超时告诉网关，使它不再启动没人等的工作。",
-  "Turn on the result cache, which serves requests with temperature 0.": "开启结果缓存，它会回答 temperature 为 0 的请求。",
+  "Hold streams to {1} tokens/s or more, so that requests wait their turn instead of slowing each other.":
+    "把流速保持在 {1} token/秒以上，让请求排队，而不是互相拖慢。",
+  "Tell the gateway of the callers' timeout, so that it starts no work that nobody will wait for.":
+    "把调用方的超时告诉网关，使它不再启动没人等的工作。",
+  "Turn on the result cache, which serves requests with temperature 0.":
+    "开启结果缓存，它会回答 temperature 为 0 的请求。",
   "Run {1} replicas.": "运行 {1} 个副本。",
 
   // Waiting and speed
-  "{~1} ({2} of all) were cut off because their client took no more bytes.": "{1}（占全部的 {2}）因客户端不再读取而被中断。",
+  "{~1} ({2} of all) were cut off because their client took no more bytes.":
+    "{1}（占全部的 {2}）因客户端不再读取而被中断。",
   "{1} of that slowing came from its work.": "其中 {1} 的减速来自它的工作。",
   "Backend {1} was out of service for {2} of this time.": "后端 {1} 在这段时间内有 {2} 的时间不可用。",
   "{~1} waited {2} at the median, {3} at p95 and {4} at p99, and {5} were refused for lack of room.":

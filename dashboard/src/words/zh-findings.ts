@@ -38,18 +38,12 @@ export const FINDINGS: Record<string, [string, string]> = {
     "到达的工作量超出引擎能力，积压在引擎内部",
     "扩容，所需数量可用 `tokenweir whatif` 估算。",
   ],
-  "queue_bound.our_queue": [
-    "到达的工作量超出了引擎的能力",
-    "扩容，所需数量可用 `tokenweir whatif` 估算。",
-  ],
+  "queue_bound.our_queue": ["到达的工作量超出了引擎的能力", "扩容，所需数量可用 `tokenweir whatif` 估算。"],
   "head_of_line.slots": HEAD_OF_LINE,
   "head_of_line.prefill": HEAD_OF_LINE,
   "workload_shift.prompts": ["每秒请求数持平，但输入变长了", ASK_CALLERS],
   "workload_shift.answers": ["每秒请求数持平，但回答变长了", ASK_CALLERS],
-  "noisy_tenant.crowds_out": [
-    "租户 {tenant} 正在挤占其他租户",
-    "询问该租户的负责人，这些工作能否分散进行。",
-  ],
+  "noisy_tenant.crowds_out": ["租户 {tenant} 正在挤占其他租户", "询问该租户的负责人，这些工作能否分散进行。"],
   "noisy_tenant.over_its_limit": [
     "租户 {tenant} 的流量超出了自身限额",
     "让它放慢速度，或调高它的 tokens_per_minute 或 max_concurrency。",
@@ -58,10 +52,7 @@ export const FINDINGS: Record<string, [string, string]> = {
     "引擎在反复回答相同的请求",
     "若可共用一个回答，请让调用方设置 temperature 0。若每次都要新的采样，则属正常。",
   ],
-  "cache_thrash.evicting": [
-    "会话互相挤出缓存，引擎反复重读它们的输入",
-    MORE_ROOM,
-  ],
+  "cache_thrash.evicting": ["会话互相挤出缓存，引擎反复重读它们的输入", MORE_ROOM],
   "cache_thrash.taking_turns": ["活跃会话超出缓存容量，只能轮流使用", MORE_ROOM],
   "kv_pressure.preempting": ["KV 缓存已满，引擎为腾出空间而丢弃已做的工作", KV],
   "kv_pressure.full": ["KV 缓存已满，能同时运行的请求很少", KV],
@@ -77,10 +68,7 @@ export const FINDINGS: Record<string, [string, string]> = {
     "引擎每步的 token 预算对这些输入来说太小",
     `把预算加倍后再对比${BUDGET}。调高序列数没有用。`,
   ],
-  "timeouts_inverted.while_waiting": [
-    CALLERS_LEAVE,
-    "缩短等待，或调高 SDK 或前置代理的超时。",
-  ],
+  "timeouts_inverted.while_waiting": [CALLERS_LEAVE, "缩短等待，或调高 SDK 或前置代理的超时。"],
   "timeouts_inverted.while_answering": [
     CALLERS_LEAVE,
     "回答所需的时间超过了调用方的超时。请调高它或改用流式。",
@@ -115,10 +103,7 @@ export const FINDINGS: Record<string, [string, string]> = {
     "后端 {backend} 负载不高，却比其他后端慢",
     "用 `tokenweir probe URL` 对比各后端的版本、参数和 GPU，然后重启或摘除它。",
   ],
-  "slow_decode.crowded": [
-    "批次过满，生成速度不到正常的一半",
-    "扩容可以解决，且无需排队。",
-  ],
+  "slow_decode.crowded": ["批次过满，生成速度不到正常的一半", "扩容可以解决，且无需排队。"],
   "slow_decode.always": ["即使最快的回答也很慢", "提高单流速度：量化、投机解码、更小的模型或更快的显卡。"],
   "slow_decode.engine_slowed": [
     "负载没有增加，引擎自身却变慢了",

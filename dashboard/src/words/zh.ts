@@ -281,22 +281,28 @@ export const ZH = {
   "{count} requests": "{count} 个请求",
   "What would help": "哪些办法有效",
   "Simulated, by replaying the incident": "通过重放该事件模拟得出",
-  "No effect can be predicted, since a replay cannot repeat this incident.": "重放无法重现该事件，因此无法预测效果。",
+  "No effect can be predicted, since a replay cannot repeat this incident.":
+    "重放无法重现该事件，因此无法预测效果。",
   "No setting that was tried helps, and nor do more replicas.": "试过的设置都没有帮助，增加副本也没有。",
   "Merge into the config": "合并到配置中",
-  "For {names}, requests within objective go from {before} to about {after}.": "{names} 的达标请求比例将从 {before} 变为约 {after}。",
+  "For {names}, requests within objective go from {before} to about {after}.":
+    "{names} 的达标请求比例将从 {before} 变为约 {after}。",
   "Their p95 goes from {before} to about {after}.": "其 p95 将从 {before} 变为约 {after}。",
   "{name} finishes {time} later.": "{name} 会晚 {time} 完成。",
   "{share} more of {name}'s requests go unanswered.": "另有 {share} 的 {name} 请求得不到回答。",
   "How many replicas?": "需要多少副本？",
   "Simulated, by replaying this range": "通过重放此时间范围模拟得出",
   "For this much of the traffic:": "流量为当前的：",
-  "A replay does not repeat this range well enough. Choose a longer or steadier one.": "重放未能很好地重现此范围。请选择更长或更平稳的范围。",
-  "More replicas do not keep {share} of each class within its objective.": "再多的副本也无法让每个等级有 {share} 的请求达标。",
-  "Replicas needed to keep {share} of each class within its objective: {count}.": "要让每个等级有 {share} 的请求达标，需要 {count} 个副本。",
+  "A replay does not repeat this range well enough. Choose a longer or steadier one.":
+    "重放未能很好地重现此范围。请选择更长或更平稳的范围。",
+  "More replicas do not keep {share} of each class within its objective.":
+    "再多的副本也无法让每个等级有 {share} 的请求达标。",
+  "Replicas needed to keep {share} of each class within its objective: {count}.":
+    "要让每个等级有 {share} 的请求达标，需要 {count} 个副本。",
   "This range had {count}.": "此范围内有 {count} 个。",
-  "An engine would hold more than any did in this range, so this may be too hopeful.": "引擎的负载将超出此范围内见过的水平，因此结果可能偏乐观。",
-  "Replicas": "副本数",
+  "An engine would hold more than any did in this range, so this may be too hopeful.":
+    "引擎的负载将超出此范围内见过的水平，因此结果可能偏乐观。",
+  Replicas: "副本数",
   "Within objective": "达标率",
   "Incident: {from} – {to}": "事件：{from} – {to}",
   "The engine is slower: the same work takes {size} more time.": "引擎变慢了：同样的工作多花 {size} 的时间。",

@@ -16,8 +16,12 @@ export function Doctor(): JSX.Element {
   const replayed = useApi<Diagnosis>(harmed.length > 0 ? selected("remedies") : null, SELDOM_MS);
   // The replay takes back advice that did not help in it.
   const checked = (finding: Finding) => {
-    const same = replayed.data?.findings.find(({ id, variant }) => id === finding.id && variant === finding.variant);
-    return same && !replayed.outdated ? { ...finding, next_step: same.next_step, config: same.config } : finding;
+    const same = replayed.data?.findings.find(
+      ({ id, variant }) => id === finding.id && variant === finding.variant,
+    );
+    return same && !replayed.outdated
+      ? { ...finding, next_step: same.next_step, config: same.config }
+      : finding;
   };
   return (
     <>

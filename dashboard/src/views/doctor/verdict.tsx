@@ -71,7 +71,10 @@ export function Verdict({ loaded, leadsOn, report }: Props): JSX.Element {
               </h2>
               <p class="note">
                 {diagnosis.incident
-                  ? t("Incident: {from} – {to}", { from: clock(diagnosis.incident.from), to: clock(diagnosis.incident.to) })
+                  ? t("Incident: {from} – {to}", {
+                      from: clock(diagnosis.incident.from),
+                      to: clock(diagnosis.incident.to),
+                    })
                   : `${clock(diagnosis.range.from)} – ${endsNow() ? t("now") : clock(diagnosis.range.to)}`}
                 {leadsOn && first && ` · ${evidence(first)[0] ?? ""}`}
                 {first && diagnosis.estimated_cache && ` · ${t("Cached prompt tokens are estimated.")}`}

@@ -15,7 +15,11 @@ export function Trends({ report, marks }: { report: Report; marks: Mark[] }): JS
   const rate = (of: (group: Group) => number) =>
     values((group) => (of(group) / Math.max(group.requests, 1)) * (group.requests_per_second ?? 0), 0);
   const tokenRates = (kind: "prompt" | "output") => [
-    { label: t("Received"), colour: "series-0", values: values((group) => group[`${kind}_tokens_per_second`], 0) },
+    {
+      label: t("Received"),
+      colour: "series-0",
+      values: values((group) => group[`${kind}_tokens_per_second`], 0),
+    },
     {
       label: t("Processed by engines"),
       colour: "series-1",
@@ -51,7 +55,12 @@ export function Trends({ report, marks }: { report: Report; marks: Mark[] }): JS
         format={amount}
         series={tokenRates("output")}
       />
-      <Chart title={t("Prompt tokens/s")} estimate={hasEstimatedTokens} format={amount} series={tokenRates("prompt")} />
+      <Chart
+        title={t("Prompt tokens/s")}
+        estimate={hasEstimatedTokens}
+        format={amount}
+        series={tokenRates("prompt")}
+      />
       <Chart
         title={t("Requests a second")}
         format={amount}
