@@ -28,7 +28,7 @@ def test_it_sets_us_beside_a_peer(tmp_path: Path) -> None:
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stdout + done.stderr
     cpu = json.loads(saved.read_text())["rounds"]["small"]["request_cpu"]
-    assert f"{cpu['tokenweir'][0] / cpu['nginx'][0]:.2f}x nginx, at most 1.5x" in done.stdout
+    assert f"{cpu['tokenweir'][0] / cpu['nginx'][0]:.2f}x nginx, at most 1.2x" in done.stdout
 
 
 @contextmanager

@@ -36,12 +36,13 @@ test("the overview's figures are the API's", async ({ page, demo }) => {
     report.phases_ms.queue?.p95,
   );
 
-  const [name, , caused, tokens, cost, requests] = await panel(page, "Top tenants")
+  const [name, , caused, slowed, tokens, cost, requests] = await panel(page, "Top tenants")
     .getByRole("cell")
     .allInnerTexts();
   const etl = report.groups.find((group) => group.key.tenant === "etl");
   expect(name).toBe("etl");
   expectShown(caused, report.waited_behind.find(({ tenant }) => tenant === "etl")?.waited_ms);
+  expectShown(slowed, report.slowed_by?.find(({ tenant }) => tenant === "etl")?.waited_ms);
   expectShown(tokens, etl && etl.prompt_tokens + etl.output_tokens);
   expectShown(cost, etl?.cost);
   expectShown(requests, etl?.requests);

@@ -170,8 +170,10 @@ pub(super) fn change(sides: [(&Stays, usize); 2]) -> Difference {
         samples.iter().map(|it| it.amounts[kind]).sum::<f64>()
             / samples.iter().map(|it| it.amounts[0]).sum::<f64>()
     };
-    let same_work: Amounts = std::array::from_fn(|kind| sides.iter().map(|(it, _)| mean(it, kind)).sum());
-    let estimates = sides.map(|(samples, count)| {
+    let [first, second] =
+        sides.each_ref().map(|(it, _)| -> Amounts { std::array::from_fn(|kind| mean(it, kind)) });
+    let works = [std::array::from_fn(|kind| first[kind] + second[kind]), first, second];
+    let [before, after] = sides.map(|(samples, count)| {
         let mut blocks = [Equations::default(); MOST_BLOCKS];
         for (place, Sample { amounts, seconds, weight, .. }) in samples.iter().enumerate() {
             for (row, amount) in blocks[place * count / samples.len()].iter_mut().zip(amounts) {
@@ -179,8 +181,13 @@ pub(super) fn change(sides: [(&Stays, usize); 2]) -> Difference {
                 row.iter_mut().zip(others).for_each(|(sum, other)| *sum += weight * amount * other);
             }
         }
-        let [estimate] = bootstrap(0..count, |draw| [dot(&prices(&blocks, draw), &same_work).ln()]);
-        estimate
+        bootstrap(0..count, |draw| {
+            let prices = prices(&blocks, draw);
+            works.map(|work| dot(&prices, &work).ln())
+        })
     });
-    Difference::between(estimates, MATERIAL_RATIO, f64::exp_m1)
+    // An engine that was full throughout shows only what a full batch costs, so take the work that both sides know best.
+    let pairs = before.into_iter().zip(after);
+    let best = pairs.min_by(|(a, b), (c, d)| (a.variance + b.variance).total_cmp(&(c.variance + d.variance)));
+    best.map_or(Difference::TOO_FEW, |pair| Difference::between(pair.into(), MATERIAL_RATIO, f64::exp_m1))
 }
