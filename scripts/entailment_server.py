@@ -16,7 +16,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 def serve(name: str, port: int) -> None:
     torch.set_num_threads(1)
     tokenizer = AutoTokenizer.from_pretrained(name)
-    model = AutoModelForSequenceClassification.from_pretrained(name, dtype=torch.bfloat16).eval()
+    model = AutoModelForSequenceClassification.from_pretrained(name, dtype=torch.float32).eval()
     labels = [model.config.id2label[index] for index in range(model.config.num_labels)]
 
     class Handler(BaseHTTPRequestHandler):
