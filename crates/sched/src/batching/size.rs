@@ -13,6 +13,8 @@ const HANDICAP: f64 = 1.05;
 /// A round has this many answers, and lasts for this many of their mean times.
 const ROUND_ANSWERS: u32 = 32;
 const ROUND_LATENCIES: f64 = 3.0;
+/// After this many requests in a row that overlapped no other, there is nobody to wait for.
+const LONE_ANSWERS: u32 = 2;
 const MOST_ROUNDS_BETWEEN_TRIALS: u32 = 127;
 
 #[derive(Debug, Default)]
@@ -30,16 +32,23 @@ pub struct WindowSize {
     round_from: Moment,
     answers: u32,
     total_seconds: f64,
+    last_end: Moment,
+    lone_answers: u32,
 }
 
 impl WindowSize {
     pub fn of(&self, longest: Duration) -> Duration {
+        if self.lone_answers >= LONE_ANSWERS {
+            return Duration::ZERO;
+        }
         // Waiting for longer than an answer takes cannot pay.
         let worthwhile = self.best_seconds.map_or(f64::MAX, |seconds| seconds.max(0.001));
         Duration::from_secs_f64(longest.as_secs_f64().min(worthwhile) * SHARES[self.in_use])
     }
 
     pub fn handle_answer(&mut self, now: Moment, arrived: Moment) {
+        let is_alone = arrived >= std::mem::replace(&mut self.last_end, now);
+        self.lone_answers = if is_alone { self.lone_answers.saturating_add(1) } else { 0 };
         if arrived < self.round_from {
             return;
         }
@@ -78,17 +87,28 @@ impl WindowSize {
 mod tests {
     use super::*;
 
-    /// Of one caller after another, where an answer's time follows from the window, give or take a tenth.
+    /// Of two callers in step, where an answer's time follows from the window, give or take a tenth.
     fn mean_seconds(seed: u64, latency: impl Fn(f64) -> f64) -> f64 {
         let (mut size, mut now, mut random) =
             (WindowSize::default(), Moment::START, fastrand::Rng::with_seed(seed));
         for _ in 0..20_000 {
             let seconds =
                 latency(size.of(Duration::from_millis(100)).as_secs_f64()) * (0.9 + 0.2 * random.f64());
-            size.handle_answer(now.plus_seconds(seconds), now);
+            (0..2).for_each(|_| size.handle_answer(now.plus_seconds(seconds), now));
             now = now.plus_seconds(seconds);
         }
         now.seconds() / 20_000.0
+    }
+
+    #[test]
+    fn a_lone_caller_stops_waiting_until_it_has_company() {
+        let (mut size, longest, at) =
+            (WindowSize::default(), Duration::from_millis(100), Moment::from_seconds);
+        size.handle_answer(at(1.0), at(0.0));
+        size.handle_answer(at(2.0), at(1.0));
+        assert_eq!(size.of(longest), Duration::ZERO);
+        size.handle_answer(at(2.5), at(1.5));
+        assert_eq!(size.of(longest), longest);
     }
 
     #[test]
