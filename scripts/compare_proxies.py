@@ -8,7 +8,6 @@ any of tokenweir's replies was not whole, or any figure is missing.
 import argparse
 import json
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -19,11 +18,10 @@ from statistics import median
 
 from proxies import contenders, table
 from proxies.contenders import PEERS, ROOT, Contender
-from proxies.rig import RunError, start_rig
+from proxies.rig import RunError, allow_streams, start_rig
 from proxies.trials import TRIALS, Figures, Trial
 
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
-SPARE_DESCRIPTORS = 200
 
 # By trial, figure and contender, one value for each round.
 Rounds = dict[str, dict[str, dict[str, list[float]]]]
@@ -69,13 +67,6 @@ def line_up(arguments: argparse.Namespace) -> list[Contender]:
             name = str(binary) if len(binaries) > 1 else "tokenweir"
             field.append(contenders.tokenweir(f"{name} on {ledger}" if ledger else name, binary, ledger))
     return field
-
-
-def allow_streams(wanted: int) -> int:
-    """How many a proxy can hold, at two descriptors each."""
-    _, limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
-    return min(wanted, (limit - SPARE_DESCRIPTORS) // 2)
 
 
 def measure(arguments: argparse.Namespace, field: list[Contender]) -> tuple[Rounds, list[str], bool]:

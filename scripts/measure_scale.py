@@ -4,7 +4,6 @@
 import argparse
 import json
 import os
-import resource
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -18,7 +17,7 @@ from urllib.request import Request
 from processes import free_port, running
 from proxies import contenders
 from proxies.contenders import Proxy
-from proxies.rig import Plan, Rig, fetch, resident_kib, start_rig
+from proxies.rig import Plan, Rig, allow_streams, fetch, resident_kib, start_rig
 from proxies.trials import SMALL, Trial
 
 ROUNDS = 7
@@ -109,9 +108,7 @@ def main() -> None:
     parser.add_argument("--binary", type=Path, default=Path("target/release/tokenweir"))
     parser.add_argument("--rig", type=Path, default=Path("target/release/examples/rig"))
     arguments = parser.parse_args()
-    resource.setrlimit(
-        resource.RLIMIT_NOFILE, (4 * WAITING_TURNS, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
-    )
+    allow_streams(WAITING_TURNS)
     *_, proxy_core = cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, {cores[0]})
     with start_rig(arguments.rig, cores[0]) as rig:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import signal
 import subprocess
 import urllib.request
@@ -13,6 +14,7 @@ from typing import IO, Any
 
 # Loopback only, whatever HTTP_PROXY says.
 fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+SPARE_DESCRIPTORS = 200
 
 
 class RunError(Exception):
@@ -47,6 +49,13 @@ def family(pid: int) -> list[int]:
             for child in (task / "children").read_text().split():
                 pids += family(int(child))
     return pids
+
+
+def allow_streams(wanted: int) -> int:
+    """How many a proxy can hold, at two descriptors each."""
+    _, limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+    return min(wanted, (limit - SPARE_DESCRIPTORS) // 2)
 
 
 def resident_kib(pid: int) -> int:
