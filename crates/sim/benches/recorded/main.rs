@@ -19,7 +19,7 @@ const READINGS: usize = 10;
 
 #[derive(Parser)]
 struct Args {
-    /// Each has a run's meta.json and requests.jsonl
+    /// Each has a run's meta.json, requests.jsonl and timeseries.csv
     folders: Vec<PathBuf>,
     /// Cargo passes this
     #[arg(long, hide = true)]
@@ -80,7 +80,7 @@ fn decode_errors(run: &Run, streamed: bool) -> Vec<f64> {
         let Some(prices) = Gateway::watch(run, streamed, requests[0].scheduled_ts).into_prices() else {
             continue;
         };
-        errors.extend(requests.iter().map(|it| {
+        errors.extend(requests.iter().filter(|it| !it.was_preempted).map(|it| {
             (prices.seconds(work_during(run, it)) / (it.last_token_ts - it.first_token_ts) - 1.0).abs()
         }));
     }
@@ -92,7 +92,8 @@ fn work_during(run: &Run, answer: &Request) -> Work {
     let mut work = Work { steps: f64::from(answer.output_toks - 1), ..Work::default() };
     for other in &run.requests {
         let ([first, last], prompt) = (run.steps_of(other), f64::from(other.input_toks));
-        work += Work::decode((last.min(to) - first.max(from)).max(0.0), prompt + (from - first).max(0.0));
+        let start = first.max(last - f64::from(other.output_toks));
+        work += Work::decode((last.min(to) - start.max(from)).max(0.0), prompt + (from - start).max(0.0));
         if from < first && first <= to {
             work += Work::prefill(prompt, prompt);
         }

@@ -8,6 +8,8 @@ use serde::Deserialize;
 use weir_sim::Profile;
 
 const CLOCK_ROUNDS: usize = 2000;
+/// An answer with tokens in a smaller share of its steps was preempted. It says nothing of their number.
+const LEAST_WHOLE_SHARE: f64 = 0.985;
 /// Bounds the time and memory that a wrong file can take.
 const MOST_OUTPUT_TOKENS: u64 = 10_000_000;
 const LONGEST_SECONDS: f64 = 86_400.0;
@@ -38,6 +40,15 @@ pub struct Request {
     pub scheduled_ts: f64,
     pub first_token_ts: f64,
     pub last_token_ts: f64,
+    #[serde(skip)]
+    pub was_preempted: bool,
+}
+
+#[derive(Deserialize)]
+struct Tick {
+    t: f64,
+    gen_throughput: f64,
+    running: f64,
 }
 
 pub struct Run {
@@ -87,7 +98,14 @@ impl Run {
             kv_tokens: kv_cache.map_or(u32::MAX, |cache| of_all_ranks(cache.num_kv_tokens)),
             ..Profile::A100
         };
-        let (times, steps) = step_clock(&requests);
+        let table = text("timeseries.csv")?;
+        let ticks: Result<Vec<Tick>, _> = csv::Reader::from_reader(table.as_bytes()).deserialize().collect();
+        let ticks = ticks.context("timeseries.csv")?;
+        ensure!(
+            ticks.first().is_some_and(|it| it.t > 0.0) && ticks.is_sorted_by(|a, b| a.t < b.t),
+            "timeseries.csv needs rows with rising times"
+        );
+        let (times, steps) = step_clock(&mut requests, &ticks);
         Ok(Self { limits, requests, times, steps })
     }
 
@@ -96,15 +114,15 @@ impl Run {
         places(&self.times, request).map(|place| self.steps[place])
     }
 
+    /// When an answer was preempted is not recorded. It is taken to be at once, since the newest goes first.
     pub fn token_times(&self, request: &Request) -> impl Iterator<Item = f64> {
         let ([first, last], gaps) = (self.steps_of(request), request.output_toks - 1);
-        (0..=gaps).map(move |token| {
-            let step = first + (last - first) * f64::from(token) / f64::from(gaps);
-            let next = self.steps.partition_point(|it| *it < step).clamp(1, self.steps.len() - 1);
-            let share = (step - self.steps[next - 1]) / (self.steps[next] - self.steps[next - 1]);
-            let at = self.times[next - 1] + share * (self.times[next] - self.times[next - 1]);
+        let stride = if request.was_preempted { 1.0 } else { (last - first) / f64::from(gaps) };
+        let later = (0..gaps).rev().map(move |left| {
+            let at = interpolate(&self.steps, &self.times, last - stride * f64::from(left));
             at.max(request.first_token_ts).min(request.last_token_ts)
-        })
+        });
+        [request.first_token_ts].into_iter().chain(later)
     }
 }
 
@@ -112,17 +130,40 @@ fn places(times: &[f64], request: &Request) -> [usize; 2] {
     [request.first_token_ts, request.last_token_ts].map(|at| times.partition_point(|it| *it < at))
 }
 
+/// The steps that the engine had made at each of `times`, by its own counts for each second. They are too coarse to
+/// show a single step.
+fn rough_steps(ticks: &[Tick], times: &[f64]) -> Vec<f64> {
+    let (mut at, mut running, mut steps) = (vec![0.0], 0.0, vec![0.0]);
+    for (tick, before) in ticks.iter().zip(0..) {
+        let rate = tick.gen_throughput / tick.running.midpoint(running).max(1.0);
+        steps.push(steps[before] + rate.max(1.0) * (tick.t - at[before]));
+        at.push(tick.t);
+        running = tick.running;
+    }
+    times.iter().map(|time| interpolate(&at, &steps, *time)).collect()
+}
+
+fn interpolate(from: &[f64], to: &[f64], value: f64) -> f64 {
+    let next = from.partition_point(|it| *it < value).clamp(1, from.len() - 1);
+    let share = (value - from[next - 1]) / (from[next] - from[next - 1]);
+    to[next - 1] + share * (to[next] - to[next - 1])
+}
+
 /// Every running answer gains a token a step, so each says how many steps lie between its first token and its last.
 /// Scaling the stretches between recorded times to each answer in turn meets them all, and assumes nothing of costs.
-fn step_clock(requests: &[Request]) -> (Vec<f64>, Vec<f64>) {
+fn step_clock(requests: &mut [Request], ticks: &[Tick]) -> (Vec<f64>, Vec<f64>) {
     let mut times: Vec<f64> = requests.iter().flat_map(|it| [it.first_token_ts, it.last_token_ts]).collect();
     times.sort_by(f64::total_cmp);
     times.dedup();
+    let rough = rough_steps(ticks, &times);
+    for request in requests.iter_mut() {
+        let [first, last] = places(&times, request).map(|place| rough[place]);
+        request.was_preempted = f64::from(request.output_toks - 1) < LEAST_WHOLE_SHARE * (last - first);
+    }
     let mut stretches: Vec<f64> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
-    for request in std::iter::repeat_n(requests, CLOCK_ROUNDS).flatten() {
+    for request in std::iter::repeat_n(&*requests, CLOCK_ROUNDS).flatten().filter(|it| !it.was_preempted) {
         let [first, last] = places(&times, request);
         let factor = f64::from(request.output_toks - 1) / stretches[first..last].iter().sum::<f64>();
-        // A preempted answer misses steps and so contradicts the others. Small moves settle between them.
         stretches[first..last].iter_mut().for_each(|steps| *steps *= 1.0 + 0.1 * (factor.min(10.0) - 1.0));
     }
     let steps = [0.0].iter().chain(&stretches).scan(0.0, |sum, steps| {
