@@ -45,6 +45,8 @@ pub struct Cost {
     first_token_error: Option<f64>,
     step_error: Option<f64>,
     quickest_gap: f64,
+    /// Its steps and seconds.
+    last_stretch: (f64, f64),
 }
 
 impl Default for Cost {
@@ -57,6 +59,7 @@ impl Default for Cost {
             first_token_error: None,
             step_error: None,
             quickest_gap: f64::INFINITY,
+            last_stretch: (0.0, 0.0),
         }
     }
 }
@@ -141,8 +144,10 @@ impl Cost {
         self.add([0.0; 3], work, delay_seconds, seconds, error);
         // A wait inside the engine, or others' work, must not pass for a slow engine.
         let is_alone = work.output_tokens <= 2.0 * work.steps;
-        self.quickest_gap =
-            (seconds / work.steps).min(if is_alone { f64::INFINITY } else { 1.001 * self.quickest_gap });
+        // Tokens that were held up on their way come in a rush, so a stretch counts with the one before it.
+        let (steps_before, seconds_before) = std::mem::replace(&mut self.last_stretch, (work.steps, seconds));
+        let gap = (seconds / work.steps).max((seconds + seconds_before) / (work.steps + steps_before));
+        self.quickest_gap = gap.min(if is_alone { f64::INFINITY } else { 1.001 * self.quickest_gap });
         self.fit.cap(STEP, self.quickest_gap);
     }
 
@@ -224,4 +229,23 @@ fn track_median(median: &mut Option<f64>, predicted: f64, real: f64) -> f64 {
     let error = ((predicted - real).abs() / real.max(1e-6)).clamp(1e-3, 1e3);
     let before = median.unwrap_or(error.min(0.3));
     *median.insert(error.clamp(before / ERROR_STEP, before * ERROR_STEP))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tokens_that_were_held_up_and_then_came_in_a_rush_do_not_make_steps_cheap() {
+        for held_steps in [20.0, 100.0, 1000.0] {
+            let (mut cost, step) = (Cost::default(), Work::step(Load { sequences: 30.0, kv_tokens: 3e4 }));
+            let usual = || std::iter::repeat_n((10.0, 0.2), 50);
+            let rush = [(10.0, 0.02 * held_steps), (held_steps, 0.1)];
+            for (steps, seconds) in usual().chain(rush).chain(usual()) {
+                cost.handle_steps(step * steps, 0.0, seconds);
+            }
+            assert!((cost.seconds(step) / 0.02 - 1.0).abs() < 0.1, "{held_steps}: {:?}", cost.prices());
+            assert!(cost.prices().step > 0.01, "{held_steps}: {:?}", cost.prices());
+        }
+    }
 }

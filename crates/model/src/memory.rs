@@ -23,7 +23,7 @@ pub struct Memory {
     kv: Ceiling,
     /// In our own estimated tokens, which makes it right even where the engine's stated size is not.
     kv_by_gauge: Option<f64>,
-    /// The same over a minute or so. That one dips while the engine reads a prompt that we do not count yet.
+    /// The same over a longer time.
     steady_kv: Option<f64>,
     /// The most that the engine has been seen to run at once.
     peak: Load,
@@ -140,8 +140,9 @@ impl Memory {
         self.peak.sequences = sequences;
     }
 
-    /// Others' use makes the capacity look smaller than it is, so it is probed until the gauge is high.
-    pub fn handle_kv_gauge(&mut self, now: Moment, usage: f64, our_kv_tokens: f64) {
+    /// Others' use makes the capacity look smaller than it is, so it is probed until the gauge is high. So does a prompt
+    /// that the engine `is_reading`, since we do not count it yet.
+    pub fn handle_kv_gauge(&mut self, now: Moment, usage: f64, our_kv_tokens: f64, is_reading: bool) {
         if usage >= HIGH_KV_USAGE {
             (self.kv.probe, self.kv.next_probe) = (0.0, now.plus_seconds(PROBE_SECONDS));
         }
@@ -150,7 +151,8 @@ impl Memory {
             let lately = self.kv_by_gauge.get_or_insert(capacity);
             blend(lately, capacity, 0.3 * usage.min(1.0));
             let steady = self.steady_kv.get_or_insert(capacity);
-            blend(steady, *lately, 0.03);
+            let weight = if is_reading && capacity < *steady { 0.05 } else { 0.1 };
+            blend(steady, capacity, weight * usage.min(1.0));
         } else if let Some(capacity) = &mut self.kv_by_gauge {
             *capacity = capacity.max(our_kv_tokens / TELLING_KV_USAGE);
         }

@@ -20,6 +20,8 @@ const PRIOR_CAPACITY_TOKENS: f64 = 1e6;
 const REMEMBERED_FACTOR: f64 = 4.0;
 /// The KV cache's size is an estimate, so a miss deeper than this share of it is put down to that.
 const SURE_KV_SHARE: f64 = 0.7;
+/// Likewise for a hit that is less than this much deeper.
+const LEAST_OFFLOADING_FACTOR: f64 = 1.15;
 const DEEP_HITS_TO_GROW: u32 = 3;
 const NEVER_READ: f64 = f64::NEG_INFINITY;
 
@@ -79,7 +81,12 @@ impl Found {
 impl Prefixes {
     /// `kv_tokens`, here and below, is the size of the KV cache if that is known.
     pub fn capacity(&self, kv_tokens: Option<f64>) -> Option<f64> {
-        self.capacity_tokens.map(|tokens| tokens.max(SURE_KV_SHARE * kv_tokens.unwrap_or(0.0))).or(kv_tokens)
+        match self.capacity_tokens.zip(kv_tokens) {
+            Some((tokens, kv)) if tokens < LEAST_OFFLOADING_FACTOR * kv => {
+                Some(tokens.clamp(SURE_KV_SHARE * kv, kv))
+            }
+            _ => self.capacity_tokens.or(kv_tokens),
+        }
     }
 
     pub fn find(&self, prompt: &PromptShape, prompt_tokens: f64, kv_tokens: Option<f64>) -> Found {
@@ -170,6 +177,16 @@ impl Prefixes {
         self.blocks = kept;
     }
 
+    /// Where the next prompt that is released will stand in the order of eviction.
+    pub fn position(&self) -> f64 {
+        self.idle.clock
+    }
+
+    /// The tokens that the engine would keep rather than those at this position.
+    pub fn depth(&self, position: f64) -> f64 {
+        self.held_tokens() + self.idle.depth(position)
+    }
+
     pub fn held_tokens(&self) -> f64 {
         self.held_tokens as f64
     }
@@ -225,7 +242,7 @@ impl Prefixes {
             if let Some((learned, kv_tokens)) =
                 self.capacity_tokens.as_mut().zip(kv_tokens).filter(|it| *it.0 < it.1)
             {
-                blend(learned, kv_tokens, 0.005);
+                blend(learned, kv_tokens, 0.05);
             }
             self.deep_hits *= u32::from(was_hit);
             return found.is_mostly_evicted();
@@ -234,7 +251,8 @@ impl Prefixes {
         self.deep_hits = if was_hit { self.deep_hits.saturating_add(1) } else { 0 };
         let is_news = self.deep_hits >= DEEP_HITS_TO_GROW || !was_hit && is_deep && self.miss_rate < 0.5;
         if is_news {
-            self.capacity_tokens = Some(capacity.unwrap_or(depth).midpoint(depth));
+            let before = capacity.unwrap_or(depth);
+            (self.capacity_tokens, self.deep_hits) = (Some(before.midpoint(depth.min(2.0 * before))), 0);
         }
         is_news || found.is_mostly_evicted()
     }
@@ -242,5 +260,36 @@ impl Prefixes {
     pub(crate) fn forget(&mut self) {
         self.forgotten_before = self.idle.clock + 1.0;
         (self.miss_rate, self.timed, self.capacity_tokens, self.mean_hit_depth) = Default::default();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KV_TOKENS: Option<f64> = Some(100_000.0);
+
+    fn after(results: impl Iterator<Item = (f64, bool)>) -> f64 {
+        let mut prefixes = Prefixes::default();
+        for (depth, was_hit) in results {
+            let found = Found { remembered_tokens: 10_000.0, depth, ..Found::default() };
+            prefixes.handle_timed(&found, was_hit, KV_TOKENS);
+        }
+        prefixes.capacity(KV_TOKENS).unwrap()
+    }
+
+    #[test]
+    fn only_many_hits_well_beyond_the_kv_cache_make_the_cache_much_larger() {
+        let hits = |depth: f64, count: usize| after(std::iter::repeat_n((depth, true), count));
+        assert_eq!(hits(110_000.0, 100), 100_000.0);
+        assert!(hits(400_000.0, 5) <= 150_000.0);
+        assert!(hits(400_000.0, 30) > 380_000.0);
+    }
+
+    #[test]
+    fn a_stray_miss_is_soon_forgotten() {
+        let results =
+            |hits| [(75_000.0, false)].into_iter().chain(std::iter::repeat_n((50_000.0, true), hits));
+        assert!(after(results(0)) < 90_000.0 && after(results(50)) > 98_000.0);
     }
 }

@@ -30,7 +30,12 @@ impl Backend {
         let in_flight = if self.gateways > 1.0 { self.sequences.max(in_engine) } else { self.sequences };
         self.other_sequences = in_flight - self.sequences;
         if let Some(usage) = load.kv_usage {
-            self.model.memory.handle_kv_gauge(now, usage, self.running().kv_tokens);
+            self.model.memory.handle_kv_gauge(
+                now,
+                usage,
+                self.running().kv_tokens,
+                !self.unacknowledged.is_empty(),
+            );
         }
         if let Some(running) = self.scrape.handle_load(began, load, self.running().kv_tokens) {
             self.model.memory.handle_slots_full(now, running.min(in_flight).into());

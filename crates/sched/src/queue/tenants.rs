@@ -36,6 +36,8 @@ pub(crate) struct Tenant {
     pub is_paused: bool,
     pub closed_loop: ClosedLoop,
     pub keys: KeyCounters,
+    /// When one of its turns last came after a pause for typing.
+    pub last_typed: Option<Moment>,
     /// This gateway's part of its limit.
     max_concurrency: Option<u32>,
     allowance: Option<Allowance>,

@@ -84,7 +84,8 @@ impl Scheduler {
                 Ok((backend, job)) => {
                     match self.too_late_to_start(now, call) {
                         Some(reason) => self.refuse(now, id, reason),
-                        None if self.mark_if_late(now, id, now) => {}
+                        None if self.mark_if_late(now, id, now)
+                            || self.goes_back_for_place(now, id, lane) => {}
                         None => self.dispatch(now, id, lane, tokens, backend, job),
                     }
                     return true;

@@ -17,11 +17,13 @@ use crate::{BackendId, CallId};
 /// Changes of places may take this share of the engines' time, and up to the second to keep waits under the third.
 const USUAL_READING_SHARE: f64 = 0.04;
 const MOST_READING_SHARE: f64 = 0.25;
-const USUAL_LONGEST_WAIT_SECONDS: f64 = 85.0;
+const USUAL_LONGEST_WAIT_SECONDS: f64 = 82.0;
 /// A long prompt keeps a more urgent class waiting too, so beside one the waits are this much longer.
 const YIELDING_FACTOR: f64 = 2.5;
 /// The same share while many are due at once.
 const BURST_READING_SHARE: f64 = 0.4;
+/// How much longer a call waits for the sessions that have lost their places to be the next that are evicted.
+const LONGEST_CLEARING_SECONDS: f64 = 8.0;
 const MOST_LOOKED_AHEAD: usize = 256;
 /// Whatever it costs. Agents give up after 300 s, and nginx after 60 s where a request cannot be kept alive.
 const LONGEST_WAIT: Duration = Duration::from_secs(240);
@@ -30,15 +32,19 @@ const LONGEST_UNSTREAMED_WAIT: Duration = Duration::from_secs(25);
 const GATES_SECONDS: f64 = 10.0;
 /// Of the wait, what a person who has just typed is spared.
 const PERSON_SHARE: f64 = 0.75;
-/// An agent's loop pauses for less than this after an answer with no tool call.
-const SHORTEST_TYPING_SECONDS: f64 = 5.0;
+const PEOPLE_SECONDS: f64 = 3600.0;
 
 impl Scheduler {
     /// Gives a call that has just come the place that it needs, or marks it as waiting for one. Returns whether that is
     /// news, so that it may belong in another lane.
     pub(super) fn seek_place(&mut self, now: Moment, id: CallId, lane: LaneId) -> bool {
-        let call = &self.calls[id];
-        let Some(turn) = call.turn.filter(|turn| !turn.is_first) else { return false };
+        let call = &mut self.calls[id];
+        let Some(turn) = &mut call.turn else { return false };
+        turn.is_in_session |= self.backends.iter().any(|it| it.places.has_start_of(&call.request.prompt));
+        let (turn, call) = (*turn, &self.calls[id]);
+        if !turn.is_in_session {
+            return false;
+        }
         let usable: Vec<_> = self.usable_backends(lane).collect();
         usable.iter().for_each(|backend| self.backends[backend.0].places.end_leases(now));
         let has_line = self.lanes.occupied().map(|id| &self.lanes[id].key).any(|key| {
@@ -70,6 +76,27 @@ impl Scheduler {
             self.calls[id].awaits_place = true;
         }
         true
+    }
+
+    /// For a call at the gates that came before it was known to need a place. Returns whether it waits for one now.
+    pub(super) fn goes_back_for_place(&mut self, now: Moment, id: CallId, lane: LaneId) -> bool {
+        let call = &self.calls[id];
+        if call.had_place || call.placed_at.is_some() || call.waiting_since == now {
+            return false;
+        }
+        self.seek_place(now, id, lane);
+        let awaits_place = self.calls[id].awaits_place;
+        if awaits_place {
+            self.change_lane(now, id);
+        }
+        awaits_place
+    }
+
+    fn change_lane(&mut self, now: Moment, id: CallId) {
+        self.dequeue(now, id);
+        if let Err(reason) = self.requeue(now, id) {
+            self.refuse(now, id, reason);
+        }
     }
 
     /// Its own backend, unless it fits only in another. `None` if it needs no place.
@@ -136,9 +163,10 @@ impl Scheduler {
 
     /// How much of that wait a call is spared.
     pub(super) fn head_start_seconds(&self, now: Moment, call: &CallState, lane: LaneId) -> f64 {
-        let pause = call.turn.and_then(|turn| turn.pause);
-        let is_person =
-            pause.is_some_and(|(pause, seconds)| !pause.calls_tool && seconds > SHORTEST_TYPING_SECONDS);
+        // Nothing shows who has begun a session, so it is put down to a person where its tenant has people.
+        let last_typed = self.tenants[call.tenant].last_typed;
+        let has_people = last_typed.is_some_and(|at| now.seconds_since(at) < PEOPLE_SECONDS);
+        let is_person = call.turn.is_some_and(|turn| turn.was_typed() || turn.number == 1 && has_people);
         if is_person { PERSON_SHARE * self.wait_for_place_seconds(now, lane) } else { 0.0 }
     }
 
@@ -179,14 +207,7 @@ impl Scheduler {
         else {
             return false;
         };
-        let call = &self.calls[id];
-        let lacks_room = self.best_place(now, call, lane).is_some_and(|backend| {
-            let is_owed = |claim| self.backends[backend.0].places.is_outranked_by(now, &claim);
-            self.place_of(call).is_none()
-                && self.spare_tokens(now, call, backend) < 0.0
-                && !call.claim(&self.tenants).is_some_and(is_owed)
-        });
-        let may_go = overdue_seconds > 0.0 || !lacks_room;
+        let may_go = self.clear_place(now, id, lane, overdue_seconds);
         if may_go {
             // Those with a place get their turns in between.
             let share = f64::from(tokens) / self.lanes[lane].work.tokens().max(1.0);
@@ -196,14 +217,26 @@ impl Scheduler {
         may_go
     }
 
+    /// Frees a place for a call that has a right to one. Returns whether its prompt can be read now.
+    fn clear_place(&mut self, now: Moment, id: CallId, lane: LaneId, overdue_seconds: f64) -> bool {
+        let call = &self.calls[id];
+        let backend = self.best_place(now, call, lane).filter(|_| self.place_of(call).is_none());
+        let Some((backend, claim)) = backend.zip(call.claim(&self.tenants)) else { return true };
+        let Backend { model, places, .. } = &mut self.backends[backend.0];
+        let Some(tokens) = model.cache_tokens() else { return true };
+        let fits = places.spare_tokens(now, &claim, tokens) >= 0.0;
+        if !(fits || overdue_seconds > 0.0 || places.is_outranked_by(now, &claim)) {
+            return false;
+        }
+        places.make_room(now, &claim, tokens);
+        overdue_seconds > LONGEST_CLEARING_SECONDS || !places.would_evict(&claim, &model.prefixes, tokens)
+    }
+
     pub(super) fn end_wait_for_place(&mut self, now: Moment, id: CallId) {
         let call = &self.calls[id];
         let place = self.place_of(call).or_else(|| self.best_place(now, call, call.lane?));
-        self.dequeue(now, id);
         place.into_iter().for_each(|backend| self.give_place(now, id, backend));
         (self.calls[id].awaits_place, self.calls[id].placed_at) = (false, Some(now));
-        if let Err(reason) = self.requeue(now, id) {
-            self.refuse(now, id, reason);
-        }
+        self.change_lane(now, id);
     }
 }

@@ -28,6 +28,11 @@ impl CallState {
         })
     }
 
+    fn pause(&self, calls_tool: bool) -> Pause {
+        let [is_first, is_in_session] = self.turn.map_or([true, false], |it| [it.is_first, it.is_in_session]);
+        Pause { is_first, is_in_session, ..Pause::new(self.request.route, self.prompt_tokens, calls_tool) }
+    }
+
     /// To read all of its prompt.
     fn cold_seconds(&self, backend: &Backend) -> f64 {
         backend.model.cost.seconds(Work::prefill(self.prompt_tokens.into(), self.prompt_tokens.into()))
@@ -38,25 +43,28 @@ impl Scheduler {
     pub(super) fn begin_turn(&mut self, now: Moment, id: CallId) {
         let call = &mut self.calls[id];
         call.turn = self.threads.handle_arrival(now, &call.request, SessionId(self.session_ids.u64(..)));
-        if let Some((pause, seconds)) = call.turn.filter(|turn| !turn.is_first).and_then(|turn| turn.pause) {
+        if call.turn.is_some_and(|turn| turn.was_typed()) {
+            self.tenants[call.tenant].last_typed = Some(now);
+        }
+        if let Some((pause, seconds)) = call.turn.and_then(|turn| turn.pause).filter(|it| it.0.is_in_session)
+        {
             self.gaps.handle_end(pause, seconds);
         }
     }
 
     /// How long its place would be kept after an answer; 0 where it is not worth one.
     ///
-    /// A first turn never is: most requests have no second one, and no place must be kept or waited for by those.
     /// Gateways of a fleet do not know each other's places, so they keep none.
     fn lease_seconds(&self, call: &CallState, id: BackendId, calls_tool: bool) -> f64 {
         let backend = &self.backends[id.0];
         let is_gated = self.gateways == 1 && self.is_gated(call.class, id) && backend.settings.gates.enabled;
         let Some(cache_tokens) = backend.model.cache_tokens() else { return 0.0 };
         let seconds = call.cold_seconds(backend) * backend.model.prefixes.hit_rate();
-        if !is_gated || call.turn.is_none_or(|turn| turn.is_first) || seconds < COSTLY_PROMPT_SECONDS {
+        if !is_gated || call.turn.is_none_or(|turn| !turn.is_in_session) || seconds < COSTLY_PROMPT_SECONDS {
             return 0.0;
         }
-        let pause = Pause::new(call.request.route, call.prompt_tokens, calls_tool);
-        self.gaps.lease_seconds(pause, seconds * cache_tokens / f64::from(call.prompt_tokens))
+        self.gaps
+            .lease_seconds(call.pause(calls_tool), seconds * cache_tokens / f64::from(call.prompt_tokens))
     }
 
     /// A session that calls tools is judged by the pauses after those.
@@ -92,6 +100,7 @@ impl Scheduler {
         }
         let Backend { model, places, .. } = &mut self.backends[backend.0];
         if let Some(claim) = self.calls[id].claim(&self.tenants).filter(|_| places.tokens() > 0.0) {
+            places.handle_sent(claim.thread);
             places.handle_work(now, &claim, model.cost.seconds(job.work()));
         }
     }
@@ -142,14 +151,14 @@ impl Scheduler {
         }
         let Some(turn) = call.turn else { return };
         let lease_seconds = place.map_or(0.0, |backend| self.lease_seconds(call, backend, ending.calls_tool));
-        let pause = Pause::new(call.request.route, call.prompt_tokens, ending.calls_tool);
-        let pause = ending.outcome.is_whole().then_some(pause);
+        let pause = ending.outcome.is_whole().then(|| call.pause(ending.calls_tool));
         self.threads.handle_end(now, turn.thread, pause);
-        if let Some(pause) = pause.filter(|_| !turn.is_first) {
+        if let Some(pause) = pause.filter(|_| turn.is_in_session) {
             self.gaps.handle_start(pause);
         }
         if let Some(backend) = place.filter(|_| self.threads[turn.thread].open_calls == 0) {
-            self.backends[backend.0].places.handle_idle(now, turn.thread, lease_seconds);
+            let Backend { model, places, .. } = &mut self.backends[backend.0];
+            places.handle_idle(now, turn.thread, lease_seconds, model.prefixes.position());
         }
     }
 }

@@ -19,6 +19,9 @@ pub(crate) struct Pause {
     /// The prompt's tokens, as a power of 16.
     pub size: u32,
     pub calls_tool: bool,
+    /// Of the turn before it.
+    pub is_first: bool,
+    pub is_in_session: bool,
 }
 
 #[derive(Debug, Default)]
@@ -33,7 +36,12 @@ struct Counts {
 
 impl Pause {
     pub fn new(route: Route, prompt_tokens: u32, calls_tool: bool) -> Self {
-        Self { route, size: prompt_tokens.max(1).ilog(16), calls_tool }
+        Self { route, size: prompt_tokens.max(1).ilog(16), calls_tool, is_first: false, is_in_session: true }
+    }
+
+    /// A first turn asks for its place before anything shows whether its session calls tools.
+    fn kind(self) -> Self {
+        Self { calls_tool: self.calls_tool && !self.is_first, ..self }
     }
 }
 
@@ -49,13 +57,13 @@ impl Default for Counts {
 
 impl Gaps {
     pub fn handle_start(&mut self, pause: Pause) {
-        let (counts, kept) = (self.0.entry(pause).or_default(), 1.0 - MEMORY_PAUSES.recip());
+        let (counts, kept) = (self.0.entry(pause.kind()).or_default(), 1.0 - MEMORY_PAUSES.recip());
         *counts = Counts { began: counts.began * kept + 1.0, ended: counts.ended.map(|count| count * kept) };
     }
 
     pub fn handle_end(&mut self, pause: Pause, seconds: f64) {
         if let Some(bucket) = (0..BUCKETS).find(|&bucket| seconds <= bucket_seconds(bucket)) {
-            self.0.entry(pause).or_default().ended[bucket] += 1.0;
+            self.0.entry(pause.kind()).or_default().ended[bucket] += 1.0;
         }
     }
 
@@ -64,7 +72,7 @@ impl Gaps {
     /// A place saves its prompt's reading if the session comes back. It costs its share of the cache meanwhile, and a
     /// whole cache that stands idle is an engine that does. So the session must be likely to come within that time.
     pub fn lease_seconds(&self, pause: Pause, refill_seconds: f64) -> f64 {
-        let Counts { began: mut left, ended } = self.0.get(&pause).copied().unwrap_or_default();
+        let Counts { began: mut left, ended } = self.0.get(&pause.kind()).copied().unwrap_or_default();
         let (mut gain, mut before, mut best) = (0.0, 0.0, (0.0, 0.0));
         for (bucket, ended) in ended.into_iter().enumerate() {
             let seconds = bucket_seconds(bucket);

@@ -5,14 +5,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use weir_model::blend;
+use weir_model::{Prefixes, blend};
 use weir_types::{Moment, Name, PromptShape};
 
 use super::ThreadId;
 use crate::Map;
 
 /// Of the cache, what places may fill when one is given. The rest is for them to grow.
-const GIVEN_SHARE: f64 = 0.93;
+const GIVEN_SHARE: f64 = 0.92;
+/// The rest is for the error in our counts.
+const FULL_SHARE: f64 = 0.97;
 /// Other traffic is taken to need at most this share. With more, places could not be kept anyway.
 const MOST_OTHERS_SHARE: f64 = 0.5;
 const MEMORY_SECONDS: f64 = 30.0;
@@ -48,6 +50,8 @@ pub(crate) struct Place {
     pub since: Moment,
     /// Its lease, between turns.
     pub idle: Option<Range<Moment>>,
+    /// In the engine's order of eviction, until its next turn is sent.
+    position: Option<f64>,
     weight: f64,
     priority: i32,
     hashes: Vec<u64>,
@@ -78,6 +82,11 @@ impl Places {
         self.tokens
     }
 
+    /// Agents of one kind send the same tools and instructions first.
+    pub fn has_start_of(&self, prompt: &PromptShape) -> bool {
+        prompt.marks.first().is_some_and(|mark| self.blocks.contains_key(&mark.hash))
+    }
+
     /// What a place for it would add.
     pub fn added_tokens(&self, claim: &Claim) -> f64 {
         let marks = &claim.prompt.marks;
@@ -99,12 +108,12 @@ impl Places {
 
     /// Gives a place, or brings one up to date.
     pub fn keep(&mut self, now: Moment, claim: &Claim) {
-        let (since, mut hashes) = match self.places.remove(&claim.thread) {
+        let (since, position, mut hashes) = match self.places.remove(&claim.thread) {
             Some(old) => {
                 self.tokens -= old.tokens;
-                (old.since, old.hashes)
+                (old.since, old.position, old.hashes)
             }
-            None => (now, Vec::new()),
+            None => (now, None, Vec::new()),
         };
         let same = hashes.iter().zip(&claim.prompt.marks).take_while(|(old, new)| **old == new.hash).count();
         self.drop_blocks(hashes.drain(same..));
@@ -117,13 +126,14 @@ impl Places {
         let Claim { tenant, weight, priority, .. } = *claim;
         let tokens = claim.prompt_tokens + claim.output_tokens;
         self.tokens += tokens;
-        let place = Place { tenant: tenant.clone(), tokens, since, idle: None, weight, priority, hashes };
+        let place =
+            Place { tenant: tenant.clone(), tokens, since, idle: None, position, weight, priority, hashes };
         self.places.insert(claim.thread, place);
     }
 
     /// Takes places away until the rest fit again.
     pub fn shrink(&mut self, now: Moment, cache_tokens: f64) {
-        let most = self.limit(now, cache_tokens) + (1.0 - GIVEN_SHARE) * cache_tokens;
+        let most = self.limit(now, cache_tokens) + (FULL_SHARE - GIVEN_SHARE) * cache_tokens;
         while self.tokens > most && self.places.len() > 1 {
             self.remove_next(now);
         }
@@ -192,11 +202,25 @@ impl Places {
         }
     }
 
-    pub fn handle_idle(&mut self, now: Moment, thread: ThreadId, lease_seconds: f64) {
+    pub fn handle_idle(&mut self, now: Moment, thread: ThreadId, lease_seconds: f64, position: f64) {
         if let Some(place) = self.places.get_mut(&thread) {
             place.idle = Some(now..now.plus_seconds(lease_seconds));
+            place.position = Some(position);
             blend(&mut self.mean_lease_seconds, lease_seconds, 0.1);
         }
+    }
+
+    pub fn handle_sent(&mut self, thread: ThreadId) {
+        self.places.entry(thread).and_modify(|place| place.position = None);
+    }
+
+    /// Whether reading its prompt now would evict a session that has a place.
+    ///
+    /// One that has lost its place stays in the cache until all the others have had a turn since its last.
+    pub fn would_evict(&self, claim: &Claim, prefixes: &Prefixes, cache_tokens: f64) -> bool {
+        let depths = self.places.values().filter_map(|it| it.position).map(|it| prefixes.depth(it));
+        let deepest = depths.filter(|depth| *depth <= cache_tokens).reduce(f64::max);
+        deepest.is_some_and(|depth| depth + self.added_tokens(claim) > FULL_SHARE * cache_tokens)
     }
 
     pub fn end_leases(&mut self, now: Moment) {

@@ -14,6 +14,8 @@ use crate::{Arrival, BackendId, Map};
 
 const MOST_THREADS: usize = 100_000;
 const LONGEST_IDLE_SECONDS: f64 = 7200.0;
+/// An agent's loop pauses for less than this after an answer with no tool call.
+const SHORTEST_TYPING_SECONDS: f64 = 5.0;
 /// The marks that are kept of a prompt, counted from its end, so that an edit of its history is still found.
 const MARKS_BACK: [usize; 6] = [0, 1, 4, 16, 64, 160];
 
@@ -62,10 +64,18 @@ pub(crate) struct Turn {
     pub number: u32,
     /// Whether no earlier prompt is known that it continues.
     pub is_first: bool,
+    /// A first turn is taken for a session's only if it starts as one with a place does. Most requests have no second.
+    pub is_in_session: bool,
     /// The share of its prompt that an engine has read for this thread before.
     pub repeated_share: f64,
     /// The pause before it, and its seconds.
     pub pause: Option<(Pause, f64)>,
+}
+
+impl Turn {
+    pub fn was_typed(&self) -> bool {
+        self.pause.is_some_and(|(pause, seconds)| !pause.calls_tool && seconds > SHORTEST_TYPING_SECONDS)
+    }
 }
 
 impl Threads {
@@ -101,6 +111,7 @@ impl Threads {
             session: named.unwrap_or(thread.session),
             number,
             is_first: thread.is_new,
+            is_in_session: !thread.is_new,
             repeated_share,
             pause,
         })
@@ -123,8 +134,12 @@ impl Threads {
             owner(mark.hash).filter(|(_, thread)| {
                 // Where they part within its last message, that must have grown. Otherwise both only share a start.
                 let has_grown = prompt.length > thread.length && (thread.open_calls == 0 || !thread.is_new);
-                mark.offset > thread.first_length
-                    || mark.offset > thread.last_message_offset && has_grown
+                // A branch that runs beside its thread needs room of its own.
+                let is_branch =
+                    thread.open_calls > 0 && thread.marks.get(1).is_some_and(|end| mark.offset < end.offset);
+                !is_branch
+                    && (mark.offset > thread.first_length
+                        || mark.offset > thread.last_message_offset && has_grown)
                     || thread.is_same_prompt(prompt)
             })
         });

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use weir_sched::SessionState;
-use weir_sim::{AgentsScore, Fault, FaultKind, Profile, Request, Scenario, Sessions};
-use weir_types::{HeldBy, Moment};
+use weir_sim::{AgentsScore, Fault, FaultKind, Job, Profile, Request, Scenario, Sessions};
+use weir_types::{HeldBy, Moment, Record};
 
 const ENGINE: Profile = Profile { kv_tokens: 130_000, ..Profile::A100 };
 const WINDOW_SECONDS: [f64; 2] = [60.0, 200.0];
@@ -48,6 +48,37 @@ fn nobody_waits_for_room_where_all_fit_or_where_nothing_is_cached() {
         let (gated, plain) = (score(scenario.clone()), ungated(scenario));
         assert!(gated.held_for_room == 0.0 && gated.turns > 0.95 * plain.turns, "{gated:?} {plain:?}");
     }
+}
+
+/// Of the first turns that came once the cache was full.
+fn first_turns(scenario: &Scenario) -> Vec<Record> {
+    let records = scenario.run().played.into_iter().map(|it| it.record);
+    records.filter(|it| it.turn == Some(1) && it.arrived_at.as_duration().as_secs() > 60).collect()
+}
+
+#[test]
+fn a_new_session_waits_before_its_prompt_is_read_and_less_long_where_people_type() {
+    let longest_wait_ms = |has_person: bool| {
+        let mut scenario = agents(&[ENGINE], &[("a", 24)]);
+        if has_person {
+            (scenario.requests[0].calls_tool, scenario.requests[1].pause) = (false, Duration::from_secs(20));
+        }
+        first_turns(&scenario).iter().filter_map(|it| it.ttft_ms).fold(0.0, f64::max)
+    };
+    let [unattended, attended] = [false, true].map(longest_wait_ms);
+    assert!(unattended > 30_000.0 && attended < unattended / 2.0, "{unattended} {attended}");
+}
+
+#[test]
+fn long_prompts_that_start_unlike_any_session_never_wait_for_a_place() {
+    let mut scenario = agents(&[ENGINE], &[("a", 24)]);
+    scenario.requests.extend((0..20).map(|number| {
+        let arrival = Moment::from_seconds(70.0 + 10.0 * f64::from(number));
+        Request::new(Job { arrival, ..Job::new(6000, 20) }, "documents", "standard")
+    }));
+    let mut records = first_turns(&scenario);
+    records.retain(|it| it.tenant == "documents");
+    assert!(records.len() == 20 && records.iter().all(|it| it.held_by != Some(HeldBy::CacheRoom)));
 }
 
 #[test]
