@@ -3,14 +3,14 @@
 Usage: embedding_server.py MODEL_DIR PORT. The model is downloaded into MODEL_DIR if it is not there.
 """
 
-import json
 import sys
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime  # type: ignore[import-untyped]
 from huggingface_hub import snapshot_download
+from json_server import serve
 from tokenizers import Tokenizer, Truncation
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -36,30 +36,14 @@ class Embedder:
         mean = self.session.run(None, inputs)[0][0].mean(axis=0)
         return list((mean / np.linalg.norm(mean)).tolist())
 
-
-def serve(embedder: Embedder, port: int) -> None:
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self) -> None:
-            self.reply({})
-
-        def do_POST(self) -> None:
-            texts = json.loads(self.rfile.read(int(self.headers["content-length"])))["input"]
-            vectors = map(embedder.embed, [texts] if isinstance(texts, str) else texts)
-            data = [{"index": index, "embedding": vector} for index, vector in enumerate(vectors)]
-            self.reply({"object": "list", "model": MODEL, "data": data})
-
-        def reply(self, answer: object) -> None:
-            body = json.dumps(answer).encode()
-            self.send_response(200)
-            self.send_header("content-type", "application/json")
-            self.send_header("content-length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-    ThreadingHTTPServer(("127.0.0.1", port), Handler).serve_forever()
+    def answer(self, request: dict[str, Any]) -> object:
+        texts = request["input"]
+        vectors = map(self.embed, [texts] if isinstance(texts, str) else texts)
+        data = [{"index": index, "embedding": vector} for index, vector in enumerate(vectors)]
+        return {"object": "list", "model": MODEL, "data": data}
 
 
 if __name__ == "__main__":
     if len(sys.argv) != 3:
         sys.exit(__doc__)
-    serve(Embedder(Path(sys.argv[1])), int(sys.argv[2]))
+    serve(Embedder(Path(sys.argv[1])).answer, int(sys.argv[2]))

@@ -5,37 +5,30 @@ Usage: entailment_server.py MODEL PORT. MODEL is a folder, or a name like cross-
 It needs torch and transformers.
 """
 
-import json
 import sys
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
 
 import torch
+from json_server import serve
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 
-def serve(name: str, port: int) -> None:
-    torch.set_num_threads(1)
-    tokenizer = AutoTokenizer.from_pretrained(name)
-    model = AutoModelForSequenceClassification.from_pretrained(name, dtype=torch.float32).eval()
-    labels = [model.config.id2label[index] for index in range(model.config.num_labels)]
+class Classifier:
+    def __init__(self, name: str) -> None:
+        torch.set_num_threads(1)
+        self.tokenizer = AutoTokenizer.from_pretrained(name)
+        self.model = AutoModelForSequenceClassification.from_pretrained(name, dtype=torch.float32).eval()
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self) -> None:
-            pairs = json.loads(self.rfile.read(int(self.headers["content-length"])))["inputs"]
-            inputs = tokenizer(*map(list, zip(*pairs, strict=True)), padding=True, return_tensors="pt")
-            with torch.no_grad():
-                rows = model(**inputs).logits.float().softmax(-1).tolist()
-            answer = [[{"label": a, "score": b} for a, b in zip(labels, row, strict=True)] for row in rows]
-            body = json.dumps(answer).encode()
-            self.send_response(200)
-            self.send_header("content-length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-    ThreadingHTTPServer(("127.0.0.1", port), Handler).serve_forever()
+    def answer(self, request: dict[str, Any]) -> object:
+        sides = map(list, zip(*request["inputs"], strict=True))
+        inputs = self.tokenizer(*sides, padding=True, return_tensors="pt")
+        with torch.no_grad():
+            rows = self.model(**inputs).logits.float().softmax(-1).tolist()
+        labels = self.model.config.id2label
+        return [[{"label": labels[index], "score": score} for index, score in enumerate(row)] for row in rows]
 
 
 if __name__ == "__main__":
     if len(sys.argv) != 3:
         sys.exit(__doc__)
-    serve(sys.argv[1], int(sys.argv[2]))
+    serve(Classifier(sys.argv[1]).answer, int(sys.argv[2]))
