@@ -147,7 +147,8 @@ impl From<WrittenSemantic> for Semantic {
             model: given(written.model),
             api_key: written.api_key,
             tenants: written.tenants.unwrap_or_else(|| vec![Pattern::new("*")]),
-            threshold: or(written.threshold, Similarity(if written.check.is_some() { 0.83 } else { 0.99 })).0,
+            threshold: or(written.threshold, Similarity(if written.check.is_some() { 0.88 } else { 0.99 })).0,
+            timeout: or(written.timeout, Duration::from_millis(if written.check.is_some() { 1000 } else { 200 })),
             check: written.check.map(|check| Check {
                 url: check.url.0.0.trim_end_matches("/predict").to_owned(),
                 api_key: check.api_key,
@@ -155,7 +156,6 @@ impl From<WrittenSemantic> for Semantic {
             }),
             match_details: written.match_details.unwrap_or(true),
             sampled: written.sampled.unwrap_or(false),
-            timeout: or(written.timeout, Duration::from_millis(200)),
             max_message_bytes: bytes_or(written.max_message, 512),
         }
     }
