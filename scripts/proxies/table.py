@@ -35,7 +35,7 @@ ROWS = {
     "event_cpu": Row("CPU a stream event, us", 1.1),
     "gap_p99": Row("p99 gap between events, 1,000 streams, ms", 1.3),
     "large_requests": Row("Turns a second with 256 KiB prompts", 0.7, is_floor=True),
-    "stream_memory": Row("Memory an open stream, KiB", 32, ()),
+    "stream_memory": Row("Memory an open stream, KiB", 18, ()),
     "idle": Row("Memory when idle, MiB", 30, ()),
 }
 

@@ -123,6 +123,9 @@ impl Limiter {
         let body = request.body[0].clone();
         let edited = fields.ask_for_usage(&body).filter(|_| config.ask_usage);
         let usage_added = edited.map(|edited| request.body = edited).is_some();
+        if fields.streamed {
+            request.leave_read_buffer();
+        }
         let job = Job { fields, usage_added, key: standing.key, owner, previous: previous.map(Box::new) };
         Ok(Box::new(Work { arrival, upload, job, body, degradation }))
     }

@@ -3,10 +3,12 @@
 use bytes::Bytes;
 use http::request::Parts;
 use http::uri::PathAndQuery;
-use http::{HeaderMap, Method};
+use http::{HeaderMap, HeaderValue, Method};
 
 use super::Origin;
 use crate::headers::{RANK, is_credential, is_hop_by_hop};
+
+const SMALL_BODY_BYTES: usize = 4096;
 
 #[derive(Clone)]
 pub struct Outbound {
@@ -40,6 +42,18 @@ impl Outbound {
         self.body = [body, Bytes::new(), Bytes::new()];
     }
 
+    /// A small request lies in its connection's read buffer. While it does, the connection takes a second one.
+    pub fn leave_read_buffer(&mut self) {
+        if self.body.iter().map(Bytes::len).sum::<usize>() > SMALL_BODY_BYTES {
+            return;
+        }
+        self.body.iter_mut().for_each(|part| *part = Bytes::copy_from_slice(part));
+        self.target = self.target.as_ref().and_then(|target| target.as_str().parse().ok());
+        for value in self.headers.values_mut() {
+            HeaderValue::from_bytes(value.as_bytes()).into_iter().for_each(|copy| *value = copy);
+        }
+    }
+
     /// Another request on the same caller's behalf, with its credential and no body.
     pub fn on_behalf(&self, method: Method, path: &str) -> Self {
         let kept = self.headers.iter().filter(|(name, _)| is_credential(name.as_str()));
@@ -71,7 +85,7 @@ impl Outbound {
 
     /// A request of our own.
     pub fn post_json(path: &str, body: Bytes) -> Self {
-        let headers = [(http::header::CONTENT_TYPE, http::HeaderValue::from_static("application/json"))];
+        let headers = [(http::header::CONTENT_TYPE, HeaderValue::from_static("application/json"))];
         let (headers, body) = (headers.into_iter().collect(), [body, Bytes::new(), Bytes::new()]);
         Self { method: Method::POST, headers, body, ..Self::get(path) }
     }
