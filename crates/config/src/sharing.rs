@@ -148,7 +148,10 @@ impl From<WrittenSemantic> for Semantic {
             api_key: written.api_key,
             tenants: written.tenants.unwrap_or_else(|| vec![Pattern::new("*")]),
             threshold: or(written.threshold, Similarity(if written.check.is_some() { 0.88 } else { 0.99 })).0,
-            timeout: or(written.timeout, Duration::from_millis(if written.check.is_some() { 1000 } else { 200 })),
+            timeout: or(
+                written.timeout,
+                Duration::from_millis(if written.check.is_some() { 1000 } else { 200 }),
+            ),
             check: written.check.map(|check| Check {
                 url: check.url.0.0.trim_end_matches("/predict").to_owned(),
                 api_key: check.api_key,

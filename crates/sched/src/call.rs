@@ -5,7 +5,7 @@ use std::time::Duration;
 use weir_types::{Blame, HeldBy, Moment, Name, Objective, Reason};
 
 use crate::backend::FlightId;
-use crate::queue::{ClassId, LaneId, PoolId, TenantId, Tenants, Ticket};
+use crate::queue::{ClassId, Entry, LaneId, PoolId, TenantId, Tenants};
 use crate::retries::AttemptKind;
 use crate::sessions::Turn;
 use crate::{Arrival, BackendId};
@@ -54,7 +54,7 @@ pub(crate) struct CallState {
 pub(crate) enum Stage {
     /// Not placed yet, or refused.
     Outside,
-    Queued(Box<Ticket>),
+    Queued(Box<Entry>),
     Flying {
         backend: BackendId,
         flight: FlightId,

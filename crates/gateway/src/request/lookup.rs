@@ -62,7 +62,7 @@ impl Lookups {
             _ => {
                 let listed =
                     catalog.models((lookup == Lookup::Model).then_some(&name), &request, key, config).await;
-                listed.ok_or_else(|| unknown_model(catalog, &name, key, config))?
+                listed.ok_or_else(|| unknown_model(catalog, &name, None, key, config))?
             }
         };
         Ok(whole.map(Body::Whole))

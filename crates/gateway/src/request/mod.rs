@@ -280,8 +280,15 @@ impl Pipeline {
     ) -> Result<Stop, Failure> {
         let (catalog, model) =
             (&self.limiter.catalog, permit.job.fields.model.as_deref().unwrap_or_default());
-        let unknown =
-            || model::unknown_model(catalog, model, permit.job.key.as_deref(), &self.current.config());
+        let unknown = || {
+            model::unknown_model(
+                catalog,
+                model,
+                permit.job.fields.alias.as_ref(),
+                permit.job.key.as_deref(),
+                &self.current.config(),
+            )
+        };
         let backend = ticket
             .wait_for_turn()
             .await

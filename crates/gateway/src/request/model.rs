@@ -37,8 +37,17 @@ pub fn check_allowed(
     Err(Failure::saying(Reason::ModelNotAllowed, with_names(cause, catalog, key, config)))
 }
 
-pub fn unknown_model(catalog: &Catalog, model: &str, key: Option<&Key>, config: &Config) -> Failure {
-    let cause = format!("the model {model:?} does not exist");
+pub fn unknown_model(
+    catalog: &Catalog,
+    model: &str,
+    alias: Option<&Name>,
+    key: Option<&Key>,
+    config: &Config,
+) -> Failure {
+    let cause = match alias {
+        Some(alias) => format!("{alias:?} is an alias of the model {model:?}, which no backend serves"),
+        None => format!("the model {model:?} does not exist"),
+    };
     Failure::saying(Reason::UnknownModel, with_names(cause, catalog, key, config))
 }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use weir_ledger::{Dimension, Range};
 use weir_types::{Name, Phase, words};
 
+use super::change::as_toml;
 use super::{Advice, Change};
 
 /// Its `Display` is the text for a terminal.
@@ -154,6 +155,14 @@ words! {
 }
 
 impl Finding {
+    /// Its next step begins with what its changes advise, and its config has their lines.
+    pub(super) fn set_changes(&mut self, changes: Vec<Change>) {
+        let advice = |changes: &[Change]| String::from_iter(changes.iter().map(|it| it.advice() + " "));
+        let own_step = self.next_step.strip_prefix(&advice(&self.changes)).unwrap_or(&self.next_step);
+        (self.next_step, self.config) = (advice(&changes) + own_step, as_toml(&changes));
+        self.changes = changes;
+    }
+
     /// The tenant whose work causes it, as against one that suffers from it.
     pub fn culprit(&self) -> Option<&Name> {
         use FindingId::*;

@@ -4,7 +4,7 @@ use weir_config::Config;
 use weir_types::{Name, ServiceEventKind};
 
 use super::case::Case;
-use super::change::{Change, as_toml, still_to_make};
+use super::change::{Change, still_to_make};
 use super::harm::{Pace, Waits};
 use super::material::LOOK_BACK;
 use super::{Finding, FindingId, Helps, Layer, Severity};
@@ -189,15 +189,10 @@ impl Draft {
         matches!(self.rank, Rank::Failures | Rank::Apart)
     }
 
-    fn finish(self, config: Option<&Config>) -> Finding {
-        let changes = still_to_make(self.finding.changes, config);
-        let steps = changes.iter().map(Change::advice).chain([self.finding.next_step]);
-        Finding {
-            next_step: Vec::from_iter(steps).join(" "),
-            config: as_toml(&changes),
-            changes,
-            ..self.finding
-        }
+    fn finish(mut self, config: Option<&Config>) -> Finding {
+        let changes = still_to_make(std::mem::take(&mut self.finding.changes), config);
+        self.finding.set_changes(changes);
+        self.finding
     }
 }
 

@@ -92,11 +92,8 @@ pub fn advise(diagnosis: &mut Diagnosis, recording: &Recording) {
     let advice = try_remedies(diagnosis, recording)
         .unwrap_or_else(|declined| Advice { declined: Some(declined), ..Advice::default() });
     for finding in &mut diagnosis.findings {
-        let is_useless = |change: &Change| advice.useless.contains(change);
-        for change in finding.changes.extract_if(.., |change| is_useless(change)) {
-            finding.next_step = finding.next_step.replace(&format!("{} ", change.advice()), "");
-        }
-        finding.config = as_toml(&finding.changes);
+        finding
+            .set_changes(finding.changes.iter().filter(|it| !advice.useless.contains(it)).cloned().collect());
     }
     diagnosis.advice = Some(advice);
 }
@@ -151,13 +148,9 @@ fn try_remedies(diagnosis: &Diagnosis, recording: &Recording) -> Result<Advice, 
     let mut helpful: Vec<_> =
         candidates.iter().filter_map(|changes| try_one(changes.clone(), None)).collect();
     let helps = |change: &&Change| helpful.iter().any(|(_, remedy)| remedy.changes.contains(change));
-    let mut useless = Vec::new();
-    for change in candidates.iter().flatten().filter(|change| !helps(change)) {
-        useless.extend((!useless.contains(change)).then(|| change.clone()));
-    }
-    let mut counts =
-        [1.25, 1.5, 2.0, 3.0].map(|times| (times * f64::from(replay.replicas)).ceil() as u32).to_vec();
-    counts.dedup();
+    let useless = distinct(candidates.iter().flatten().filter(|change| !helps(change)).cloned());
+    let counts =
+        distinct([1.25, 1.5, 2.0, 3.0].map(|times| (times * f64::from(replay.replicas)).ceil() as u32));
     let by_score = |a: &(f64, Remedy), b: &(f64, Remedy)| b.0.total_cmp(&a.0);
     helpful.extend(counts.into_iter().filter_map(|count| try_one(Vec::new(), Some(count))).min_by(by_score));
     helpful.sort_by(by_score);
@@ -180,19 +173,21 @@ fn candidates(diagnosis: &Diagnosis, culprit: Option<&Name>, replay: &Replay<'_>
     let advised = diagnosis.findings.iter().map(|finding| finding.changes.clone());
     let single = advised.clone().flatten().map(|change| vec![change]);
     let demoted = culprit.map(|tenant| vec![Change::BatchClass { tenant: tenant.clone() }]);
-    let mut all = Vec::new();
-    advised.clone().flatten().for_each(|change| all.extend((!all.contains(&change)).then_some(change)));
-    let mut candidates = Vec::new();
-    for changes in single.chain(demoted).chain(advised).chain([all]).chain([vec![Change::StopObserving]]) {
-        let changes = still_to_make(changes, Some(&replay.config));
+    let all = distinct(advised.clone().flatten());
+    let lists = single.chain(demoted).chain(advised).chain([all]).chain([vec![Change::StopObserving]]);
+    distinct(lists.map(|changes| still_to_make(changes, Some(&replay.config))).filter(|changes| {
         // A replay plays no result cache.
-        let is_playable = !changes.is_empty() && !changes.contains(&Change::ResultCache);
-        let is_news = changes.iter().any(|change| !diagnosis.in_force.contains(change));
-        if is_playable && is_news && !candidates.contains(&changes) {
-            candidates.push(changes);
-        }
-    }
-    candidates
+        !changes.contains(&Change::ResultCache)
+            && changes.iter().any(|change| !diagnosis.in_force.contains(change))
+    }))
+}
+
+/// In their order. A change has a float, and so no hash.
+fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    items.into_iter().fold(Vec::new(), |mut kept, item| {
+        kept.extend(Some(item).filter(|item| !kept.contains(item)));
+        kept
+    })
 }
 
 fn is_near(recorded: &Experience, replayed: &Experience) -> bool {

@@ -76,7 +76,9 @@ impl Backend {
         let fits = cost.seconds(self.unacknowledged_prefill + job.prefill) <= demand.window_seconds();
         require(fits || self.is_window_emptying(now, job), HeldBy::PrefillWindow)?;
 
-        if cost.step_error().is_none() || demand.gap_seconds.is_none() && (!job.is_opaque || self.is_watched(now)) {
+        if cost.step_error().is_none()
+            || demand.gap_seconds.is_none() && (!job.is_opaque || self.is_watched(now))
+        {
             return Ok(());
         }
         let step_seconds = cost.seconds(self.step_with(load));

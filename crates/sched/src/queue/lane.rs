@@ -69,7 +69,7 @@ pub(crate) struct Lane {
 
 /// A call's place in a lane.
 #[derive(Debug)]
-pub(crate) struct Ticket {
+pub(crate) struct Entry {
     pub rank: Rank,
     pub work: Work,
     key: KeyName,
@@ -102,7 +102,7 @@ impl Lanes {
         self.occupied().filter(|id| !self.lanes[*id].key.awaits_place)
     }
 
-    pub fn push(&mut self, now: Moment, id: LaneId, waiter: Waiter, rank: Rank, work: Work) -> Ticket {
+    pub fn push(&mut self, now: Moment, id: LaneId, waiter: Waiter, rank: Rank, work: Work) -> Entry {
         let Waiter { call, tenant, key, tenants } = waiter;
         let lane = &mut self.lanes[id];
         self.occupied.insert((lane.key.urgency(), id));
@@ -125,14 +125,14 @@ impl Lanes {
         }
         let mut held_seconds_before = lane.held_seconds(now);
         held_seconds_before[HeldBy::TenantConcurrency as usize] = tenants[tenant].seconds_at_limit(now);
-        Ticket { rank, work, key, held_seconds_before }
+        Entry { rank, work, key, held_seconds_before }
     }
 
-    pub fn remove(&mut self, now: Moment, id: LaneId, waiter: Waiter, ticket: &Ticket) {
+    pub fn remove(&mut self, now: Moment, id: LaneId, waiter: Waiter, entry: &Entry) {
         let lane = &mut self.lanes[id];
         let Some(line) = lane.lines.get_mut(&waiter.tenant) else { return };
-        let Some(()) = line.remove(&ticket.key, ticket.rank) else { return };
-        lane.work = lane.work - ticket.work;
+        let Some(()) = line.remove(&entry.key, entry.rank) else { return };
+        lane.work = lane.work - entry.work;
         lane.queued -= 1;
         if line.len == 0 {
             if let Some(turn) = line.turn {
@@ -199,20 +199,20 @@ impl Lane {
     }
 
     /// The call can no longer be on time.
-    pub fn mark_late(&mut self, now: Moment, tenant: TenantId, ticket: &mut Ticket) {
-        if let Some(line) = self.lines.get_mut(&tenant).and_then(|lines| lines.of_mut(&ticket.key))
-            && let Some((call, tokens)) = line.remove(ticket.rank)
+    pub fn mark_late(&mut self, now: Moment, tenant: TenantId, entry: &mut Entry) {
+        if let Some(line) = self.lines.get_mut(&tenant).and_then(|lines| lines.of_mut(&entry.key))
+            && let Some((call, tokens)) = line.remove(entry.rank)
         {
-            ticket.rank.is_late = true;
-            line.insert(now, ticket.rank, call, tokens);
+            entry.rank.is_late = true;
+            line.insert(now, entry.rank, call, tokens);
         }
     }
 
-    pub fn handle_dispatch(&mut self, now: Moment, waiter: Waiter, ticket: &Ticket, late_share: f64) {
-        waiter.tenants[waiter.tenant].keys.handle_dispatch(self.id, &ticket.key);
-        if let Some(line) = self.lines.get_mut(&waiter.tenant).and_then(|lines| lines.of_mut(&ticket.key)) {
+    pub fn handle_dispatch(&mut self, now: Moment, waiter: Waiter, entry: &Entry, late_share: f64) {
+        waiter.tenants[waiter.tenant].keys.handle_dispatch(self.id, &entry.key);
+        if let Some(line) = self.lines.get_mut(&waiter.tenant).and_then(|lines| lines.of_mut(&entry.key)) {
             line.handle_dispatch(
-                ticket.rank,
+                entry.rank,
                 late_share,
                 waiter.tenants[waiter.tenant].closed_loop.is_closed(now),
             );
@@ -257,9 +257,9 @@ impl Lane {
     }
 
     /// About how many go before this call: its tenant's earlier ones, and the others' turns between them.
-    pub fn count_ahead(&self, tenant: TenantId, ticket: &Ticket) -> u32 {
+    pub fn count_ahead(&self, tenant: TenantId, entry: &Entry) -> u32 {
         let Some(line) = self.lines.get(&tenant) else { return 0 };
-        let own = line.count_before(&ticket.key, ticket.rank);
+        let own = line.count_before(&entry.key, entry.rank);
         let others = self.lines.iter().filter(|(other, _)| **other != tenant).map(|(&other, other_line)| {
             let goes_first = (other_line.turn, other) < (line.turn, tenant);
             other_line.len.min(own + usize::from(goes_first))
@@ -283,10 +283,10 @@ impl Lane {
     }
 
     /// The limit that has held this call longest. The lane keeps one clock for all, so this is constant work.
-    pub fn longest_hold(&self, now: Moment, ticket: &Ticket, tenant_seconds_at_limit: f64) -> Option<HeldBy> {
+    pub fn longest_hold(&self, now: Moment, entry: &Entry, tenant_seconds_at_limit: f64) -> Option<HeldBy> {
         let mut clock = self.held_seconds(now);
         clock[HeldBy::TenantConcurrency as usize] = tenant_seconds_at_limit;
-        let seconds = |limit: HeldBy| clock[limit as usize] - ticket.held_seconds_before[limit as usize];
+        let seconds = |limit: HeldBy| clock[limit as usize] - entry.held_seconds_before[limit as usize];
         HeldBy::ALL
             .into_iter()
             .filter(|&limit| seconds(limit) > 0.0)

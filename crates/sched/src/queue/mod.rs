@@ -11,7 +11,7 @@ mod strain;
 mod tenants;
 
 pub(crate) use classes::{ClassId, ClassState, Classes};
-pub(crate) use lane::{Lane, LaneId, LaneKey, Lanes, Ticket, Waiter};
+pub(crate) use lane::{Entry, Lane, LaneId, LaneKey, Lanes, Waiter};
 pub(crate) use line::Rank;
 pub(crate) use pools::{PoolId, Pools};
 pub(crate) use tenants::{Split, TenantId, Tenants};

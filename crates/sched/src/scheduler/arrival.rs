@@ -163,10 +163,10 @@ impl Scheduler {
     pub(super) fn dequeue(&mut self, now: Moment, id: CallId) {
         let held_by = self.longest_hold(now, &self.calls[id]);
         let call = &mut self.calls[id];
-        let (Stage::Queued(ticket), Some(lane)) = (&call.stage, call.lane) else { return };
+        let (Stage::Queued(entry), Some(lane)) = (&call.stage, call.lane) else { return };
         let waiter =
             Waiter { call: id, tenant: call.tenant, key: &call.request.key, tenants: &mut self.tenants };
-        self.lanes.remove(now, lane, waiter, ticket);
+        self.lanes.remove(now, lane, waiter, entry);
         call.stage = Stage::Outside;
         call.held_by = held_by.or(call.held_by);
         self.classes.handle_leave(call.class);

@@ -101,18 +101,13 @@ impl Scheduler {
     fn dispatch(&mut self, now: Moment, id: CallId, lane: LaneId, tokens: u32, backend: BackendId, job: Job) {
         let has_waited = self.calls[id].waiting_since < now;
         let call = &self.calls[id];
-        if let Stage::Queued(ticket) = &call.stage {
+        if let Stage::Queued(entry) = &call.stage {
             if has_waited {
-                self.lanes[lane].drain.handle_dispatch(now, ticket.work);
+                self.lanes[lane].drain.handle_dispatch(now, entry.work);
             }
             let waiter =
                 Waiter { call: id, tenant: call.tenant, key: &call.request.key, tenants: &mut self.tenants };
-            self.lanes[lane].handle_dispatch(
-                now,
-                waiter,
-                ticket,
-                self.classes[call.class].settings.min_share,
-            );
+            self.lanes[lane].handle_dispatch(now, waiter, entry, self.classes[call.class].settings.min_share);
         }
         self.dequeue(now, id);
         if !has_waited {

@@ -73,7 +73,7 @@ impl Scheduler {
     /// Empties the queue, makes the change, and puts each call where it now belongs.
     pub(super) fn regroup(&mut self, now: Moment, change: impl FnOnce(&mut Self)) {
         let rank = |(id, call): (CallId, &crate::call::CallState)| match &call.stage {
-            Stage::Queued(ticket) => Some((ticket.rank.serial, id)),
+            Stage::Queued(entry) => Some((entry.rank.serial, id)),
             _ => None,
         };
         let waiting: BTreeSet<_> = self.calls.iter().filter_map(rank).collect();

@@ -48,7 +48,7 @@ impl Scheduler {
     /// when its wait will be over at the latest.
     pub fn review_wait(&mut self, now: Moment, id: CallId) -> Moment {
         let Some(call) = self.calls.get(id) else { return now };
-        let (Stage::Queued(ticket), Some(lane), Some((deadline, reason))) =
+        let (Stage::Queued(entry), Some(lane), Some((deadline, reason))) =
             (&call.stage, call.lane.filter(|_| !call.awaits_place), call.deadline)
         else {
             return Moment::NEVER;
@@ -57,7 +57,7 @@ impl Scheduler {
         let mut outlook = self.outlook(now, call);
         if outlook.is_hopeless(now, deadline) {
             let behind =
-                self.lanes[lane].queued.saturating_sub(self.lanes[lane].count_ahead(call.tenant, ticket));
+                self.lanes[lane].queued.saturating_sub(self.lanes[lane].count_ahead(call.tenant, entry));
             let ahead = (outlook.queued + 1).saturating_sub(behind);
             outlook.seconds *= f64::from(ahead) / f64::from(outlook.queued);
             if outlook.is_hopeless(now, deadline) {
@@ -119,7 +119,7 @@ impl Scheduler {
             return Outlook { queued: own.queued.saturating_sub(1), seconds, is_measured: false };
         }
         let (count, work, is_late) = match &call.stage {
-            Stage::Queued(ticket) => (1, ticket.work, ticket.rank.is_late),
+            Stage::Queued(entry) => (1, entry.work, entry.rank.is_late),
             _ => (0, Work::default(), false),
         };
         let share = own.share_ahead((call.tenant, &call.request.key), &self.tenants, work.tokens(), is_late);
@@ -250,8 +250,8 @@ impl Scheduler {
         }
         let call = &mut self.calls[id];
         match (&mut call.stage, call.lane) {
-            (Stage::Queued(ticket), Some(lane)) if !ticket.rank.is_late => {
-                self.lanes[lane].mark_late(now, call.tenant, ticket);
+            (Stage::Queued(entry), Some(lane)) if !entry.rank.is_late => {
+                self.lanes[lane].mark_late(now, call.tenant, entry);
                 true
             }
             _ => false,

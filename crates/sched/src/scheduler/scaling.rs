@@ -44,7 +44,7 @@ impl Scheduler {
         let call = &self.calls[id];
         let Some(lane) = call.lane.filter(|_| call.attempt_kind == AttemptKind::First) else { return };
         let work = match (&call.stage, self.flight_of(call)) {
-            (Stage::Queued(ticket), _) => ticket.work,
+            (Stage::Queued(entry), _) => entry.work,
             (_, flight) => flight.map_or(Work::default(), |(_, flight)| flight.job.work()),
         };
         let (model, rates) = (self.model_of(lane), &mut self.offered.0);

@@ -25,9 +25,9 @@ impl Scheduler {
     pub fn peek(&self, now: Moment, id: CallId) -> Option<Account> {
         let call = self.calls.get(id)?;
         let place_in_line = match (&call.stage, call.lane) {
-            (Stage::Queued(ticket), Some(lane)) => {
+            (Stage::Queued(entry), Some(lane)) => {
                 let more_urgent: u32 = self.lanes_before(lane).map(|lane| lane.queued).sum();
-                Some(more_urgent + self.lanes[lane].count_ahead(call.tenant, ticket))
+                Some(more_urgent + self.lanes[lane].count_ahead(call.tenant, entry))
             }
             _ => None,
         };
@@ -219,11 +219,11 @@ impl Scheduler {
     }
 
     pub(super) fn longest_hold(&self, now: Moment, call: &CallState) -> Option<HeldBy> {
-        let (Stage::Queued(ticket), Some(lane)) = (&call.stage, call.lane) else { return call.held_by };
+        let (Stage::Queued(entry), Some(lane)) = (&call.stage, call.lane) else { return call.held_by };
         if call.placed_at.is_some_and(|at| at - call.waiting_since > now - at) {
             return Some(HeldBy::CacheRoom);
         }
-        self.lanes[lane].longest_hold(now, ticket, self.tenants[call.tenant].seconds_at_limit(now))
+        self.lanes[lane].longest_hold(now, entry, self.tenants[call.tenant].seconds_at_limit(now))
     }
 
     pub(super) fn flight_of(&self, call: &CallState) -> Option<(&Backend, &Flight)> {

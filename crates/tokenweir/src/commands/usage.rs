@@ -43,6 +43,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let statement =
         args.source.ask("usage", &query, |reader| Ok(statement(&reader, &query, Timestamp::now())?))?;
     if args.format.csv {
+        if statement.lines.is_empty() {
+            eprintln!("No usage is recorded for {}. --month chooses another month.", statement.month);
+        }
         print(statement.to_csv()?)?
     } else {
         show(&statement, args.format.json)?

@@ -12,7 +12,7 @@ use crate::doctor::rows::{highest, is_retry, output_tokens, prompt_tokens, ratio
 use crate::doctor::{Change, FindingId, Helps, Layer, Severity};
 use crate::text::{amount, count, duration, percent};
 
-const DOMINANT_SHARE: f64 = 0.6;
+const SOURCE_SHARE_OF_RISE: f64 = 0.6;
 /// A rate or a size that grew by less is flat.
 const GROWN: f64 = 1.5;
 
@@ -40,7 +40,7 @@ pub fn workload_shift(case: &Case<'_>) -> Option<Draft> {
     let rises = parts.iter().map(|(name, part)| {
         (name, (part - parts_before.get(name).unwrap_or(&0.0)) / (size_after - size_before))
     });
-    let source = highest(rises).filter(|(_, share)| *share >= DOMINANT_SHARE && parts.len() > 1);
+    let source = highest(rises).filter(|(_, share)| *share >= SOURCE_SHARE_OF_RISE && parts.len() > 1);
     let is_newcomer = source.is_some_and(|(name, _)| !parts_before.contains_key(name));
     let whose = source.map(|(name, _)| format!("Tenant {name}'s {what}"));
     let title = format!(
