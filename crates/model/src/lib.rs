@@ -4,6 +4,7 @@
 
 mod cost;
 mod fit;
+mod hits;
 mod idle;
 mod learned;
 mod memory;

@@ -7,6 +7,7 @@
 use weir_types::PromptShape;
 
 use crate::blend;
+use crate::hits::Hits;
 use crate::idle::Idle;
 
 /// Hashes with a fixed seed, so that a run can be repeated.
@@ -41,6 +42,7 @@ pub struct Prefixes {
     miss_rate: f64,
     timed: u8,
     engine_reports_hits: bool,
+    pub hits: Hits,
     pub expected_tokens: u64,
     pub missed_tokens: u64,
 }
@@ -193,7 +195,15 @@ impl Prefixes {
 
     /// The share of expected hits that come true. It is near 0 for an engine with no prefix cache.
     pub fn hit_rate(&self) -> f64 {
-        1.0 - self.miss_rate
+        if !self.engine_reports_hits && self.hits.are_as_expected() { 1.0 } else { 1.0 - self.miss_rate }
+    }
+
+    /// Whether no timing could make us doubt that this is cached.
+    pub fn is_sure_hit(&self, found: &Found, kv_tokens: Option<f64>) -> bool {
+        match kv_tokens {
+            Some(tokens) => found.depth < SURE_KV_SHARE * tokens && self.hits.are_as_expected(),
+            None => self.hits.show_no_eviction(),
+        }
     }
 
     /// `scale` is the engine's count of the prompt over ours.
@@ -258,7 +268,7 @@ impl Prefixes {
     }
 
     pub(crate) fn forget(&mut self) {
-        self.forgotten_before = self.idle.clock + 1.0;
+        (self.forgotten_before, self.hits) = (self.idle.clock + 1.0, Hits::default());
         (self.miss_rate, self.timed, self.capacity_tokens, self.mean_hit_depth) = Default::default();
     }
 }

@@ -40,6 +40,7 @@ pub struct AgentJob {
     pub job: Job,
     pub pause: Duration,
     pub calls_tool: bool,
+    pub starts_session: bool,
 }
 
 impl Sessions {
@@ -73,6 +74,10 @@ impl Sessions {
             turns.collect()
         };
         Self { sessions: (0..BUILT_IN_SESSIONS).map(session).collect(), system_tokens: SYSTEM_TOKENS }
+    }
+
+    pub fn system_tokens(&self) -> u32 {
+        self.system_tokens
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &[Turn]> {
@@ -118,6 +123,7 @@ impl Sessions {
                 job: Job { prefix, ..Job::new(turn.prompt_tokens, turn.output_tokens) },
                 pause: Duration::try_from_secs_f64(turn.gap_seconds).unwrap_or_default(),
                 calls_tool: turn.calls_tool,
+                starts_session,
             })
         })
     }
@@ -127,10 +133,16 @@ impl Sessions {
         /// No engine is quicker for an output token.
         const QUICKEST_SECONDS: f64 = 0.005;
         let (mut at, mut follows) = (start, None);
-        for AgentJob { job, pause, calls_tool } in self.agent(seed) {
+        for AgentJob { job, pause, calls_tool, starts_session } in self.agent(seed) {
             let job = Job { arrival: start, ..job };
             at = (at + pause).plus_seconds(QUICKEST_SECONDS * f64::from(job.output_tokens));
-            requests.push(Request { follows, pause, calls_tool, ..Request::new(job, tenant, "standard") });
+            requests.push(Request {
+                follows,
+                pause,
+                calls_tool,
+                starts_session,
+                ..Request::new(job, tenant, "standard")
+            });
             follows = Some(requests.len() - 1);
             if at > end {
                 return;

@@ -54,6 +54,8 @@ pub struct Request {
     pub follows: Option<usize>,
     pub pause: Duration,
     pub calls_tool: bool,
+    /// The truth, which the gateway is not told.
+    pub starts_session: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -146,6 +148,7 @@ impl Request {
             follows: None,
             pause: Duration::ZERO,
             calls_tool: false,
+            starts_session: false,
         }
     }
 

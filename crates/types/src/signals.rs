@@ -46,6 +46,8 @@ pub struct EngineLoad {
     pub kv_usage: Option<f64>,
     /// The mean gap between outputs since the scrape before, in seconds.
     pub mean_gap: Option<f64>,
+    /// The share of recent prompts' tokens that it had cached.
+    pub hit_share: Option<f64>,
     /// Whether a counter that moves with every step has moved since the scrape before.
     pub progressed: Option<bool>,
     /// Whether this kind of engine is known to have such a counter. Otherwise that has to be seen first.

@@ -329,8 +329,8 @@ export const ZH = {
   // Sessions
   Caches: "缓存",
   "Who holds the cache": "谁占用缓存",
-  "No session has a place. One gets it from its second turn, if its prompt is long.":
-    "没有会话占用缓存。输入较长的会话从第二轮起获得位置。",
+  "No session has a place. One gets it by its second turn, if its prompt is long.":
+    "没有会话占用缓存。输入较长的会话最迟在第二轮获得位置。",
   "Has held": "已占用",
   Now: "当前",
   "Who waits for room": "谁在等待空间",

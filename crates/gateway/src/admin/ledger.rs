@@ -15,6 +15,7 @@ use weir_insight::why::{self, Why};
 use weir_ledger::{ListQuery, Listing, Reader, Selection, SqlQuery, SqlResult};
 use weir_types::Record;
 
+use super::doctor::open_sample;
 use super::{Answer, ApiError, Shared, off_thread};
 use crate::gateway::Gateway;
 
@@ -56,7 +57,10 @@ async fn summarize(
     query: Result<Query<ReportQuery>, QueryRejection>,
 ) -> Answer<Report> {
     let Query(query) = query?;
-    long_read(gateway, move |reader| report::report(&reader, &query, Timestamp::now())).await.map(Json)
+    let live = Arc::clone(&gateway);
+    let read =
+        move |reader: Reader| report::report(&reader.with_open(open_sample(&live)), &query, Timestamp::now());
+    long_read(gateway, read).await.map(Json)
 }
 
 async fn usage(

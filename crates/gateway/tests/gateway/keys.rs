@@ -200,6 +200,10 @@ async fn a_404_for_a_model_lists_the_names_that_work_whoever_finds_it_unknown() 
         assert_eq!(answer.status, 404);
         assert!(answer.text().await.contains("these names work: coder, m"));
     }
+    let (weir, _engines) = pair("aliases.coder = 'gone'", ["m", "n"]).await;
+    let answer = weir.chat("c", CHAT.replace(r#""m""#, r#""coder""#)).answer().await;
+    assert_eq!(answer.status, 404);
+    assert!(answer.text().await.contains(r#"\"coder\" is an alias of the model \"gone\""#));
 }
 
 #[tokio::test]

@@ -32,6 +32,8 @@ use self::material::Source;
 pub use self::remedies::{Advice, Outlook, Remedy, SideEffect, advise, stretch_to_replay};
 
 const DEFAULT_SPAN: &str = "5m";
+/// An incident that fills this much of the range is not read a second time.
+const WHOLE_SHARE: f64 = 0.95;
 /// An alert asks again and again, in a process that must stay small, so it reads this much less.
 const BRIEF_THINNING: u32 = 10;
 
@@ -75,6 +77,8 @@ fn read_and_diagnose(
     let mut rest = check(&whole);
     let is_explained = rest.iter().any(|draft| !draft.is_independent());
     let stretch = incident::find(&whole).filter(|incident| !(incident.recurs && is_explained));
+    let seconds = |range: Range| range.to.duration_since(range.from).as_secs_f64();
+    let stretch = stretch.filter(|it| !is_explained || seconds(it.range) < WHOLE_SHARE * seconds(range));
     let stretch = stretch.map(|incident| source.read(incident.range)).transpose()?;
     let stretch = stretch.as_ref().map(Case::new);
 

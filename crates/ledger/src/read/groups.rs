@@ -15,9 +15,9 @@ use crate::error::Result;
 use crate::length::parse_bucket;
 use crate::rollup::bucket_start;
 use crate::rollup::moved::moves;
-use crate::rollup::series::OTHER;
+use crate::rollup::series::{OTHER, Series};
 use crate::rollup::tally::{Count, Tally};
-use crate::{Dimension, Error, Range};
+use crate::{Dimension, Error, LengthEdges, Range};
 
 /// Further values are pooled under `(other)`.
 const MAX_KEYS: usize = 10_000;
@@ -79,6 +79,20 @@ impl<'a, D: Ranked> Sorter<'a, D> {
     ) -> Result<()> {
         let mut by_time = self.groupers.iter_mut().zip(keys).filter(|(grouper, _)| grouper.step.is_some());
         by_time.try_for_each(|(grouper, &key)| add(grouper.tally(key, second)?))
+    }
+
+    pub fn keys_of(&mut self, record: &Record, edges: &LengthEdges) -> Keys {
+        let series = Series::of(record, edges);
+        self.keys(|dimension| dimension.value_in(record, &series))
+    }
+
+    /// Adds the tokens so far of requests that have not ended, and are counted nowhere else.
+    pub fn add_open(&mut self, open: &[Record], edges: &LengthEdges, range: Range) -> Result<()> {
+        let rows = Rows::new(range, Vec::new());
+        open.iter().filter(|record| record.output_tokens > 0).try_for_each(|record| {
+            let keys = self.keys_of(record, edges);
+            self.add_moves(&keys, record, &rows)
+        })
     }
 
     /// Moves the tokens of one of `rows` to the steps in which they were processed.

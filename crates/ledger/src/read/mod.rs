@@ -20,6 +20,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use weir_types::Record;
 
 pub use self::groups::{Group, Grouping, Groups};
 pub use self::requests::{ListQuery, Listing, Order};
@@ -44,6 +45,7 @@ pub struct Reader {
     source: Box<dyn Source>,
     head: Head,
     budget: Budget,
+    open: Vec<Record>,
 }
 
 impl Reader {
@@ -56,12 +58,23 @@ impl Reader {
     }
 
     fn of(source: impl Source + 'static) -> Result<Self> {
-        Ok(Self { head: source.head()?, source: Box::new(source), budget: Budget::of(BUDGET_ROWS) })
+        Ok(Self {
+            head: source.head()?,
+            source: Box::new(source),
+            budget: Budget::of(BUDGET_ROWS),
+            open: Vec::new(),
+        })
     }
 
     /// A quick read tests this many rows, and a thorough one ranks this many exactly.
     pub fn with_budget(self, rows: u64) -> Self {
         Self { budget: Budget::of(rows), ..self }
+    }
+
+    /// Requests that have not ended. Their tokens so far count in the rates of steps, which would otherwise fall off
+    /// towards the present.
+    pub fn with_open(self, open: Vec<Record>) -> Self {
+        Self { open, ..self }
     }
 
     pub fn totals(&self) -> Totals {

@@ -49,6 +49,7 @@ impl Reader {
             },
             ..Basis::new(Kind::Sketch, range)
         };
+        merger.sorter.add_open(question.open, self.output_length_edges(), range)?;
         merger.finish(basis).map(Some)
     }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use weir_types::Record;
 
 use super::Reader;
 use super::groups::{Grouping, Groups, Sorter};
@@ -12,7 +13,6 @@ use super::stats::{Ranked, Stats, Values};
 use crate::error::Result;
 use crate::length::parse_bucket;
 use crate::rollup::Detail;
-use crate::rollup::series::Series;
 use crate::rollup::sketch::Sketch;
 use crate::rollup::tally::Tally;
 use crate::selection::{Filters, before};
@@ -95,6 +95,8 @@ pub struct Question<'a> {
     pub step_seconds: Option<i64>,
     /// Leaves out the requests that the table of usage has.
     pub skips_usage: bool,
+    /// Those that pass the filters.
+    pub open: &'a [Record],
 }
 
 impl Question<'_> {
@@ -122,12 +124,15 @@ impl Reader {
         let range = self.recorded_part(selection, now)?;
         let by_time = groupings.iter().any(|grouping| grouping.by.contains(&Dimension::Time));
         let step_seconds = by_time.then(|| step_seconds(range, step)).transpose()?;
+        let mut open = if by_time { self.open.clone() } else { Vec::new() };
+        self.retain_selected(&mut open, selection)?;
         let question = Question {
             range,
             filters: selection.checked_filters()?,
             groupings,
             step_seconds,
             skips_usage: false,
+            open: &open,
         };
         let (budget, exact_rows) = match effort {
             Effort::Quick => (self.budget, self.budget.loaded),
@@ -154,9 +159,9 @@ impl Reader {
             || basis.dropped_rows > 0
             || (effort == Effort::Thorough && self.source.has_more_rows(&rows, exact_rows)?)
         {
-            self.summarize_rows::<Sketch, N>(groupings, &rows, Basis { kind: Kind::Weighted, ..basis })
+            self.summarize_rows::<Sketch, N>(groupings, &rows, &open, Basis { kind: Kind::Weighted, ..basis })
         } else {
-            self.summarize_rows::<Values, N>(groupings, &rows, basis)
+            self.summarize_rows::<Values, N>(groupings, &rows, &open, basis)
         }
     }
 
@@ -182,12 +187,12 @@ impl Reader {
         &self,
         groupings: &[Grouping; N],
         rows: &Rows,
+        open: &[Record],
         basis: Basis,
     ) -> Result<Summary<N>> {
         let mut sorter = Sorter::<D>::new(groupings, basis.step_seconds);
         self.source.scan(rows, &mut |record| {
-            let series = Series::of(&record, self.output_length_edges());
-            let keys = sorter.keys(|dimension| dimension.value_in(&record, &series));
+            let keys = sorter.keys_of(&record, self.output_length_edges());
             let add = |tally: &mut Tally<D>| {
                 tally.add(&record, record.weight * f64::from(rows.one_row_in()));
                 Ok(())
@@ -202,11 +207,11 @@ impl Reader {
             open.level = self.source.affordable_level(&open, self.budget)?;
             let counted = Rows { arrivals: rows.arrivals, ..open.clone() };
             self.source.scan(&open, &mut |record| {
-                let series = Series::of(&record, self.output_length_edges());
-                let keys = sorter.keys(|dimension| dimension.value_in(&record, &series));
+                let keys = sorter.keys_of(&record, self.output_length_edges());
                 sorter.add_moves(&keys, &record, &counted)
             })?;
         }
+        sorter.add_open(open, self.output_length_edges(), basis.range)?;
         Ok(sorter.finish(basis))
     }
 }

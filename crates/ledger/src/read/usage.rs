@@ -34,7 +34,8 @@ impl Reader {
         let mut filters = vec![(Dimension::Outcome, BILLED_OUTCOMES.map(|it| Name::new(it.as_str())).into())];
         filters.extend(tenant.map(|tenant| (Dimension::Tenant, vec![tenant.into()])));
         let groupings = &[Grouping { by: vec![Dimension::Tenant, Dimension::Model], limit: usize::MAX }];
-        let question = Question { range, filters, groupings, step_seconds: None, skips_usage: true };
+        let question =
+            Question { range, filters, groupings, step_seconds: None, skips_usage: true, open: &[] };
         let Some(summary) = self.summarize_rollups::<1>(question, Budget::UNLIMITED)? else {
             return Ok(Vec::new());
         };

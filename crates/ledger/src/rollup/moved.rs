@@ -24,7 +24,8 @@ pub fn moves(record: &Record, step: i64, within: [f64; 2]) -> impl Iterator<Item
     let ([first, last], [from, to]) = (record.decode_span(), within);
     let arrival = record.arrived_at.as_duration().as_secs_f64();
     let home = bucket_start(record.arrived_at.as_second(), step);
-    let stays = arrival >= from && last < to.min((home + step) as f64);
+    let is_counted = arrival >= from && record.outcome.is_some();
+    let stays = is_counted && last < to.min((home + step) as f64);
     let moves = !stays && (first + last).is_finite() && last - arrival < 1e7;
     let first = first.max(arrival);
     let last = last.max(first);
@@ -44,8 +45,7 @@ pub fn moves(record: &Record, step: i64, within: [f64; 2]) -> impl Iterator<Item
             output_shares,
         })
     });
-    let taken =
-        (arrival >= from).then_some(Move { start: home, prompt_share: -1.0, output_shares: [1.0, 0.0] });
+    let taken = is_counted.then_some(Move { start: home, prompt_share: -1.0, output_shares: [1.0, 0.0] });
     moves.then(|| taken.into_iter().chain(parts)).into_iter().flatten()
 }
 

@@ -59,6 +59,32 @@ fn a_burst_is_charted_at_the_pace_that_it_was_served_from_rows_and_from_rollups(
 }
 
 #[test]
+fn answers_that_have_not_ended_count_in_the_rates_of_their_steps_and_nowhere_else() {
+    let start = start();
+    for (rows_per_second, kind) in [(u32::MAX, Kind::Exact), (1, Kind::Sketch)] {
+        let dir = tempdir().unwrap();
+        let options =
+            Options { rows_per_second, notable_rows_per_second: rows_per_second, ..keep_all(dir.path()) };
+        let open = |tenant: &str, wait, decode| Record {
+            outcome: None,
+            streamed: true,
+            tenant: tenant.into(),
+            ..queued(0, start, wait, decode)
+        };
+        let ended = (0..100).map(|n| Record { tenant: "a".into(), ..queued(n, start, 0, 10) });
+        let reader =
+            write(options, ended).with_open(vec![open("a", 0, 5), open("a", 10, 20), open("b", 0, 30)]);
+        let selection =
+            Selection::between(start, start + Duration::from_secs(30)).with(Dimension::Tenant, "a");
+        let found = steps(&reader, &selection, kind).into_iter().map(|it| it.stats);
+        assert_eq!(
+            Vec::from_iter(found.map(|it| (it.requests, it.output_tokens_per_second))),
+            [(100, Some(5025.0)), (0, Some(50.0)), (0, Some(50.0))]
+        );
+    }
+}
+
+#[test]
 fn an_answer_whose_pace_changed_is_charted_by_its_progress() {
     let (dir, record) =
         (tempdir().unwrap(), Record { decode_progress: vec![100, 200], ..queued(0, start(), 0, 30) });

@@ -190,6 +190,7 @@ impl Backend {
         }
         let prompt_tokens = f64::from(call.prompt_tokens);
         let own_kv_tokens = prompt_tokens - self.model.prefixes.hold(&call.request.prompt, prompt_tokens);
+        self.model.prefixes.hits.handle_sent(prompt_tokens, &job.found);
         let limit = call.request.max_tokens.unwrap_or(LONGEST_UNLIMITED_ANSWER_TOKENS);
         self.last_serial += 1;
         self.sequences += job.sequences;
@@ -364,12 +365,14 @@ impl Backend {
         // shared its last step.
         let own_seconds = seconds - self.last_acknowledged.at.seconds_since(flight.sent.at);
         let later_seconds = cost.seconds(self.steps.sent - flight.prefill_sent).min(LONGEST_STEP_SECONDS);
-        let was_hit = seconds < hit_seconds + (miss_seconds - hit_seconds) / 3.0;
+        let kv_tokens = self.model.memory.steady_kv_capacity();
+        let was_hit = seconds < hit_seconds + (miss_seconds - hit_seconds) / 3.0
+            || self.model.prefixes.is_sure_hit(&job.found, kv_tokens);
         if !was_hit && own_seconds - later_seconds < hit_seconds.midpoint(miss_seconds) {
             return None;
         }
         let read = flight.prefill_to_first - job.prefill + if was_hit { hit } else { miss };
-        self.model.prefixes.handle_timed(&job.found, was_hit, self.model.memory.steady_kv_capacity());
+        self.model.prefixes.handle_timed(&job.found, was_hit, kv_tokens);
         self.flights[id].cached_tokens = cached_tokens[usize::from(was_hit)];
         Some(read)
     }

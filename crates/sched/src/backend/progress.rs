@@ -164,7 +164,6 @@ impl Backend {
         self.book_prefill(now, id, f64::INFINITY);
         self.last_acknowledged = self.mark(now);
         self.flights[id].acknowledged = Some(self.last_acknowledged);
-        self.scrape.handle_prefill(self.model.cost.seconds(self.flights[id].job.prefill));
     }
 
     /// Books as much of a prompt as the engine reads in `seconds`, and returns the seconds which that takes.
@@ -178,6 +177,7 @@ impl Backend {
         flight.booked_prefill.add(time, 1.0);
         flight.book(now, time, &mut self.work);
         self.steps.counted.done += prefill * share;
+        self.scrape.handle_prefill(share * whole_seconds);
         share * whole_seconds
     }
 

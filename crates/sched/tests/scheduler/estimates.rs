@@ -1,8 +1,8 @@
 use weir_config::Pool;
 use weir_sched::Arrival;
-use weir_types::{PromptShape, Usage};
+use weir_types::{EngineLoad, PromptShape, Usage};
 
-use crate::rig::{Rig, backends, request, small};
+use crate::rig::{Rig, backends, request, small, turn};
 
 /// A tokenizer that is far from the prior: Chinese at nearly a token a byte, and costly images.
 fn true_tokens(shape: &PromptShape) -> u32 {
@@ -56,4 +56,25 @@ fn output_length_is_learned_for_each_tenant_rather_than_taken_from_max_tokens() 
     let pools: Vec<_> = (0..20).map(|_| (pool_of("terse", 20), pool_of("wordy", 1500))).collect();
     assert_eq!(pools[0].0, "long");
     assert_eq!(pools[19], ("short".into(), "long".into()));
+}
+
+/// As when the engine's server is short of CPU for tokenising. Its usage has no cached tokens.
+#[test]
+fn slow_first_tokens_are_taken_for_cache_misses_only_if_the_engines_metrics_agree() {
+    for (seed, has_cache) in (0..20).map(|seed| (seed, seed % 2 == 0)) {
+        let (mut rig, mut random) = (Rig::new(backends(1)), fastrand::Rng::with_seed(seed));
+        let mut estimated_shares = Vec::new();
+        for number in 0..200 {
+            let (session, tokens) = (u64::from(number % 5), 20_000 + number / 5 * 200);
+            let read = if has_cache && number >= 5 { 200 } else { tokens };
+            let call = rig.send(turn(session, tokens));
+            rig.wait(f64::from(read) * 45e-6 + f64::from(tokens) * 40e-6 * random.f64());
+            rig.steps(&[call], 10, 0.01);
+            estimated_shares.push(rig.finish(call).cached_share);
+            let hit_share = Some(1.0 - f64::from(read) / f64::from(tokens));
+            rig.scrape(EngineLoad { hit_share, ..EngineLoad::default() });
+        }
+        let share = estimated_shares[100..].iter().sum::<f64>() / 100.0;
+        assert!(if has_cache { share > 0.95 } else { share < 0.3 }, "seed {seed}: {share}");
+    }
 }

@@ -155,6 +155,7 @@ proptest! {
                     waiting: Some(wild(&mut random)),
                     kv_usage: random.choice([0.0, 0.5, 1.0, 7.0, -1.0, f64::NAN]),
                     mean_gap: random.choice([0.0, 1e-12, 0.05, 1e12, -1.0, f64::NAN]),
+                    hit_share: random.choice([0.0, 0.9, 7.0, -1.0, f64::NAN]),
                     progressed: Some(random.bool()),
                     counts_steps: random.bool(),
                     is_asleep: false,

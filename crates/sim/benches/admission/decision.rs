@@ -21,6 +21,25 @@ pub fn cost(targets: &mut Targets) {
     targets.at_most("cost of a decision with 100,000 queued over that with 100", &[long / short], 10.0);
 }
 
+pub fn arrival(now: Moment) -> Arrival {
+    Arrival {
+        arrived: now,
+        key: None,
+        tenant: Name::default(),
+        class: "standard".into(),
+        model: None,
+        route: Route::Chat,
+        streamed: true,
+        prompt: PromptShape::default(),
+        max_tokens: None,
+        choices: 1,
+        patience: None,
+        backend: None,
+        attempt: Default::default(),
+        session: None,
+    }
+}
+
 fn micros_each(queued: u32, tenants: u32) -> f64 {
     let backend = Backend { max_concurrency: Some(32), ..Backend::at("engine") };
     let mut config = Config { backends: vec![backend], ..Config::default() };
@@ -29,23 +48,9 @@ fn micros_each(queued: u32, tenants: u32) -> f64 {
     let names: Vec<Name> = (0..tenants).map(|number| format!("tenant-{number}").into()).collect();
     let mut random = fastrand::Rng::with_seed(1);
     let mut arrive = |scheduler: &mut Scheduler, now: Moment| {
-        let arrival = Arrival {
-            arrived: now,
-            key: None,
-            tenant: names[random.usize(..names.len())].clone(),
-            class: "standard".into(),
-            model: None,
-            route: Route::Chat,
-            streamed: true,
-            prompt: PromptShape { word_bytes: random.u32(100..4000), ..PromptShape::default() },
-            max_tokens: None,
-            choices: 1,
-            patience: None,
-            backend: None,
-            attempt: Default::default(),
-            session: None,
-        };
-        scheduler.handle_arrival(now, arrival);
+        let tenant = names[random.usize(..names.len())].clone();
+        let prompt = PromptShape { word_bytes: random.u32(100..4000), ..PromptShape::default() };
+        scheduler.handle_arrival(now, Arrival { tenant, prompt, ..arrival(now) });
     };
     let mut now = Moment::START;
     while scheduler.queued() < queued {

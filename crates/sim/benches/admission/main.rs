@@ -11,6 +11,7 @@ mod decision;
 mod disturbance;
 mod fleet;
 mod load;
+mod recognition;
 mod scaling;
 mod score;
 mod sharing;
@@ -60,6 +61,7 @@ struct Args {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
+    Memory,
     Overload,
     Silent,
     Standard,
@@ -79,6 +81,7 @@ enum Part {
     Scaling,
     Size,
     Agents,
+    Recognition,
 }
 
 fn main() -> anyhow::Result<ExitCode> {
@@ -111,6 +114,8 @@ fn main() -> anyhow::Result<ExitCode> {
             Part::Routing => sharing::routing(&cells, &prefixed, &mut targets),
             Part::Fleet => fleet::goodput(&cells, &mut targets),
             Part::Agents => agents::run(sessions(args.sessions.as_deref())?, &mut targets),
+            Part::Recognition => recognition::accuracy(&sessions(args.sessions.as_deref())?, &mut targets),
+            Part::Memory => recognition::memory(&mut targets),
             Part::Size => fleet::size(&cells[2]),
             Part::Scaling => scaling::signal(&cells, &mut targets),
             Part::Decision => decision::cost(&mut targets),

@@ -65,7 +65,7 @@ impl Host {
         let since = if restarted { Stats::default() } else { before };
         let signals = signals(&since, &now, at.seconds_since(then), self.engine.profile());
         let mean_gap = signals.mean_gap_ms.filter(|_| !restarted).map(|ms| ms / 1e3);
-        self.signals = Some(signals);
+        let hit_share = self.signals.insert(signals).prefix_hit_rate;
         let ours = std::mem::replace(&mut self.peak_in_flight, in_flight).max(in_flight);
         self.bypass_requests = self.bypass.next(Some(now.running), Some(now.waiting), ours);
         Some(EngineLoad {
@@ -73,6 +73,7 @@ impl Host {
             waiting: Some(now.waiting),
             kv_usage: Some(now.kv_usage),
             mean_gap,
+            hit_share,
             progressed: Some(
                 now.output_tokens + now.prompt_tokens != before.output_tokens + before.prompt_tokens,
             ),

@@ -126,6 +126,7 @@ impl MetricsReader {
                 waiting: signals.waiting.map(count),
                 kv_usage: signals.kv_usage,
                 mean_gap: last_gap_ms.map(|ms| ms / 1e3),
+                hit_share: signals.prefix_hit_rate,
                 progressed: snapshot
                     .steps
                     .zip(last.and_then(|last| last.steps))

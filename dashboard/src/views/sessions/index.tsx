@@ -39,7 +39,7 @@ export function SessionsView(): JSX.Element {
                 title={t("Who holds the cache")}
                 total={holding}
                 rows={rows.filter(({ backend }) => backend !== null && passes("backend", backend))}
-                empty={t("No session has a place. One gets it from its second turn, if its prompt is long.")}
+                empty={t("No session has a place. One gets it by its second turn, if its prompt is long.")}
                 last={[
                   { label: term("dimension", "backend"), kind: "minor", cell: (row) => row.backend },
                   { label: t("Has held"), kind: "number", cell: (row) => duration(row.since_ms) },
