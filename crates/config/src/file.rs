@@ -93,10 +93,26 @@ impl Config {
                     return Ok(config);
                 }
             }
-            Err(error) => problems.add_toml(&error),
+            Err(error) => match unknown_key(&error).filter(|key| is_top_level(key)) {
+                Some(key) => problems.add(
+                    error.span().map(|span| span.start),
+                    format!("{key:?} belongs to no table; put it above the first [table] of the file"),
+                ),
+                None => problems.add_toml(&error),
+            },
         }
         Err(problems.into_error())
     }
+}
+
+fn unknown_key(error: &toml::de::Error) -> Option<&str> {
+    Some(error.message().strip_prefix("unknown field `")?.split_once('`')?.0)
+}
+
+/// A line that is added at the end of a file lands in its last table.
+fn is_top_level(key: &str) -> bool {
+    let alone = toml::Table::from_iter([(key.to_owned(), 0.into())]);
+    alone.try_into::<File>().err().is_none_or(|error| unknown_key(&error).is_none())
 }
 
 fn merge(file: File, overrides: &Overrides, problems: &mut Problems) -> Config {

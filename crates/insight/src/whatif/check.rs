@@ -5,15 +5,17 @@ use weir_config::{Backend, Config};
 use weir_ledger::Range;
 use weir_types::HeldBy;
 
-use super::figures::{Figures, Occupancy, Spread, backlog_seconds};
+use super::figures::{Figures, Occupancy, Spread, backlog_seconds, percentiles};
 use super::fit::{Model, fit};
-use super::play::Stage;
-use super::recording::{Recording, held_share, weight};
+use super::play::{Played, Stage};
+use super::recording::{Recording, Row, held_share, weight};
 use super::traffic::Traffic;
 use super::{Problem, stage};
 use crate::text::percent;
 
 const MOST_TOTAL_ERROR: f64 = 0.15;
+/// Where about one request in twenty waits long, as agents' turns do, a few more of them move p95 severalfold.
+const NEAR_P95: [f64; 2] = [0.935, 0.965];
 const MOST_REQUEST_ERROR: f64 = 0.2;
 const MOST_TTFT_ERROR: f64 = 0.5;
 /// An error in the first token under this share of the total time is let pass.
@@ -89,7 +91,7 @@ pub(super) fn reproduce(
         traffic.seconds,
         backlog_seconds(&recording.rows, traffic.seconds),
     );
-    let mut faults = faults(&recorded, &played.figures, request_error);
+    let mut faults = faults(&recorded, &played, request_error);
     let kept_share = recording.rows.len() as f64 / weight(recording.rows.iter());
     if kept_share < LEAST_KEPT_SHARE {
         faults.push(format!(
@@ -130,7 +132,14 @@ fn guess_settings(recording: &Recording) -> (Settings, Config) {
     (Settings::Capped, config)
 }
 
-fn faults(recorded: &Figures, replayed: &Figures, request_error: f64) -> Vec<String> {
+fn faults(recorded: &Figures, played: &Played, request_error: f64) -> Vec<String> {
+    let replayed = &played.figures;
+    let ranks = if held_share(&played.rows, Some(HeldBy::CacheRoom)) > 0.0 { NEAR_P95 } else { [0.95; 2] };
+    let nearest_p95 = |real_ms: f64, of: fn(&Row) -> Option<f64>| {
+        let whole = played.rows.iter().filter(|row| row.outcome.is_whole());
+        let values = whole.filter_map(|row| Some((of(row)? * 1e3, row.weight)));
+        percentiles(values, ranks).map_or(f64::NAN, |[low, high]| real_ms.max(low).min(high))
+    };
     let mut faults = Vec::new();
     let mut check = |what: &str, error: f64, most: f64| {
         if error.is_nan() || error.abs() > most {
@@ -144,11 +153,15 @@ fn faults(recorded: &Figures, replayed: &Figures, request_error: f64) -> Vec<Str
     let pair = |of: fn(&Figures) -> Option<Spread>| of(recorded).zip(of(replayed));
     if let Some((real, simulated)) = pair(|figures| figures.total_ms) {
         check("the median total time", simulated.p50 / real.p50 - 1.0, MOST_TOTAL_ERROR);
-        check("the p95 total time", simulated.p95 / real.p95 - 1.0, MOST_TOTAL_ERROR);
+        check(
+            "the p95 total time",
+            nearest_p95(real.p95, |row| Some(row.total())) / real.p95 - 1.0,
+            MOST_TOTAL_ERROR,
+        );
         let ttft = pair(|figures| figures.ttft_ms)
             .filter(|ttft| (ttft.1.p95 - ttft.0.p95).abs() > SMALL_PART * real.p95);
-        if let Some((real, simulated)) = ttft {
-            check("the p95 TTFT", simulated.p95 / real.p95 - 1.0, MOST_TTFT_ERROR);
+        if let Some((real, _)) = ttft {
+            check("the p95 TTFT", nearest_p95(real.p95, |row| row.ttft) / real.p95 - 1.0, MOST_TTFT_ERROR);
         }
     }
     check("a typical request's time", request_error, MOST_REQUEST_ERROR);

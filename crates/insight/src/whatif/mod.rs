@@ -131,6 +131,7 @@ pub struct EngineModel {
     pub attention_ms: f64,
     pub prefill_step_ms: f64,
     pub intake_ms: f64,
+    pub intake_token_ms: f64,
     /// `None` for a steady engine.
     pub speed_spread: Option<f64>,
     pub step_tokens: u32,
@@ -295,6 +296,7 @@ impl EngineModel {
             attention_ms: profile.prices.pair * 1e3,
             prefill_step_ms: profile.prefill_step_seconds * 1e3,
             intake_ms: profile.intake_seconds * 1e3,
+            intake_token_ms: profile.intake_token_seconds * 1e3,
             speed_spread: profile.drift.map(|drift| drift.spread),
             step_tokens: profile.step_tokens,
             slots: limit(profile.max_sequences, slots, peak.map(|peak| peak.requests)),

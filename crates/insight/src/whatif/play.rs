@@ -89,7 +89,7 @@ impl Stage<'_> {
     fn run(&self, offers: &[Offer], replicas: usize, seed: usize) -> (Vec<Row>, usize) {
         let mut last_turns = HashMap::new();
         let requests = offers.iter().enumerate().map(|(place, offer)| {
-            let before = offer.turn.and_then(|turn| last_turns.insert(turn.session, place).zip(turn.pause));
+            let before = offer.turn.and_then(|turn| last_turns.insert(turn.agent, place).zip(turn.pause));
             let Placement { tenant, class } = &self.placements[offer.caller];
             let streamed = self.traffic.callers[offer.caller].streamed && offer.job.output_tokens > 0;
             Request {

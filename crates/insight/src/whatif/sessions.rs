@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use weir_sim::{Job, Prefix};
+use weir_types::Moment;
 
 use super::figures::percentiles;
 use super::recording::Row;
@@ -24,7 +25,9 @@ pub(super) const LAST_COMMON_BLOCK: u64 = MOST_BLOCKS as u64;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Turn {
-    pub session: u64,
+    /// One agent goes through one session after another.
+    pub agent: u64,
+    pub starts_session: bool,
     /// After the end of the turn before. `None` for one that comes at its recorded time.
     pub pause: Option<Duration>,
     pub calls_tool: bool,
@@ -47,7 +50,9 @@ pub(super) fn link(offers: &mut [Offer], rows: &[Row]) -> f64 {
     let common_blocks = percentiles(firsts, [0.75]).map_or(0, |[tokens]| tokens as u32 / block_tokens);
 
     let (mut random, mut read_again) = (Rng::with_seed(2), 0.0);
+    let successions = successions(&sessions);
     for (session, turns) in &sessions {
+        let (agent, first_pause) = successions.get(session).map_or((*session, None), |it| (it.0, Some(it.1)));
         let mut blocks: Vec<u64> = (1..=common_blocks.into()).collect();
         let mut before: Option<&Row> = None;
         // Turns that only add to the prompt share one list of blocks, of which each uses a start.
@@ -61,11 +66,9 @@ pub(super) fn link(offers: &mut [Offer], rows: &[Row]) -> f64 {
                 let offer = &mut offers[place];
                 offer.job.prefix = Prefix { block_tokens, blocks: Arc::clone(&shared) };
                 offer.job.precached_tokens = before.map_or(row.cached_tokens, |_| 0);
-                let pause = before.map(|before| row.arrival - before.arrival - before.total());
-                // An answer's last byte and the next request can be recorded a hair out of order.
-                let pause =
-                    pause.filter(|seconds| *seconds > -0.1).map(|it| Duration::from_secs_f64(it.max(0.0)));
-                offer.turn = Some(Turn { session: *session as u64, pause, calls_tool: row.calls_tool });
+                let pause = before.map_or(first_pause, |before| pause_between(before, row));
+                let (agent, starts_session) = (agent as u64, before.is_none());
+                offer.turn = Some(Turn { agent, starts_session, pause, calls_tool: row.calls_tool });
                 let repeated = before.map_or(0, |before| shared_tokens(before, row));
                 read_again += f64::from(repeated.saturating_sub(row.cached_tokens));
                 before = Some(row);
@@ -73,6 +76,39 @@ pub(super) fn link(offers: &mut [Offer], rows: &[Row]) -> f64 {
         }
     }
     read_again
+}
+
+fn pause_between(before: &Row, row: &Row) -> Option<Duration> {
+    // An answer's last byte and the next request can be recorded a hair out of order.
+    let seconds = Some(row.arrival - before.arrival - before.total()).filter(|seconds| *seconds > -0.1)?;
+    Duration::try_from_secs_f64(seconds.max(0.0)).ok()
+}
+
+/// The sessions that began as soon after another's end as turns follow each other, with their agent and that pause.
+///
+/// So it is with a compacted history, or an agent that takes its next task. A quicker engine would bring them sooner.
+fn successions(sessions: &BTreeMap<usize, Vec<(usize, &Row)>>) -> BTreeMap<usize, (usize, Duration)> {
+    let pairs = sessions.values().flat_map(|turns| turns.windows(2));
+    let pauses = pairs.filter_map(|pair| Some((pause_between(pair[0].1, pair[1].1)?.as_secs_f64(), 1.0)));
+    let Some([long_pause]) = percentiles(pauses, [0.9]) else { return BTreeMap::new() };
+    let mut by_start = Vec::from_iter(sessions.iter().map(|(session, turns)| (*session, turns[0].1)));
+    by_start.sort_by(|a, b| a.1.arrival.total_cmp(&b.1.arrival));
+    // By caller, and the time at which the last turn ended.
+    let mut ends = BTreeMap::<(usize, Moment, usize), &Row>::new();
+    let mut successions = BTreeMap::new();
+    for (session, first) in by_start {
+        let [from, to] =
+            [-1.1 * long_pause, 0.1].map(|by| Moment::from_seconds((first.arrival + by).max(0.0)));
+        let ended = ends.range((first.caller, from, 0)..(first.caller, to, 0)).next().map(|(key, _)| *key);
+        let succession = ended.and_then(|key| Some((key.2, pause_between(ends.remove(&key)?, first)?)));
+        successions.extend(succession.map(|it| (session, it)));
+        let (agent, turns) = (succession.map_or(session, |it| it.0), &sessions[&session]);
+        let last = turns[turns.len() - 1].1;
+        if last.outcome.is_whole() {
+            ends.insert((last.caller, Moment::from_seconds(last.arrival + last.total()), agent), last);
+        }
+    }
+    successions
 }
 
 fn shared_tokens(before: &Row, row: &Row) -> u32 {
@@ -83,13 +119,14 @@ fn shared_tokens(before: &Row, row: &Row) -> u32 {
     if is_whole { before.prompt_tokens } else { row.repeated_tokens }.min(row.prompt_tokens)
 }
 
-/// Further turns for the sessions that were still going when the range ended, each like some turn that was recorded.
+/// Further turns for the agents that were still going when the range ended, each like some turn that was recorded.
 /// A replay that serves them sooner would otherwise run out of work, and seem to have room to spare.
 pub(super) fn sequels(offers: &[Offer], rows: &[Row], seconds: f64) -> Vec<Offer> {
     let (mut last_turns, mut examples) = (BTreeMap::<u64, &Offer>::new(), Vec::new());
     for (offer, turn) in offers.iter().filter_map(|offer| Some((offer, offer.turn?))) {
-        let before = last_turns.insert(turn.session, offer).filter(|_| turn.pause.is_some());
-        let added = before.and_then(|before| offer.job.prompt_tokens.checked_sub(before.job.prompt_tokens));
+        let before = last_turns.insert(turn.agent, offer).filter(|_| turn.pause.is_some());
+        let kept = before.map(|before| if turn.starts_session { 0 } else { before.job.prompt_tokens });
+        let added = kept.and_then(|tokens| offer.job.prompt_tokens.checked_sub(tokens));
         examples.extend(added.map(|tokens| (tokens, offer.job.output_tokens, turn)));
     }
     let pauses = examples.iter().filter_map(|(.., turn)| Some((turn.pause?.as_secs_f64(), 1.0)));
@@ -101,14 +138,23 @@ pub(super) fn sequels(offers: &[Offer], rows: &[Row], seconds: f64) -> Vec<Offer
     });
     let turns = MOST_SEQUEL_TURNS[0].min(MOST_SEQUEL_TURNS[1] / last_turns.len().max(1));
     let (mut random, mut sequels) = (Rng::with_seed(3), Vec::new());
-    for (session, last) in last_turns {
+    for (agent, last) in last_turns {
         let block_tokens = last.job.prefix.block_tokens;
-        let mut blocks = last.job.whole_blocks().to_vec();
-        blocks.resize_with((longest / block_tokens) as usize, || random.u64(LAST_COMMON_BLOCK + 1..1 << 60));
-        let (prefix, mut prompt_tokens) =
-            (Prefix { block_tokens, blocks: blocks.into() }, last.job.prompt_tokens);
+        let extended = |start: &[u64], random: &mut Rng| {
+            let mut blocks = start.to_vec();
+            blocks.resize_with((longest / block_tokens) as usize, || {
+                random.u64(LAST_COMMON_BLOCK + 1..1 << 60)
+            });
+            Prefix { block_tokens, blocks: blocks.into() }
+        };
+        let (mut prefix, mut prompt_tokens) =
+            (extended(last.job.whole_blocks(), &mut random), last.job.prompt_tokens);
         for _ in 0..turns {
             let (added, output_tokens, turn) = examples[random.usize(..examples.len())];
+            if turn.starts_session {
+                let common = prefix.blocks.partition_point(|id| *id <= LAST_COMMON_BLOCK);
+                (prefix, prompt_tokens) = (extended(&prefix.blocks[..common], &mut random), 0);
+            }
             prompt_tokens = prompt_tokens.saturating_add(added).min(longest);
             sequels.push(Offer {
                 job: Job { prefix: prefix.clone(), ..Job::new(prompt_tokens, output_tokens) },
@@ -116,7 +162,7 @@ pub(super) fn sequels(offers: &[Offer], rows: &[Row], seconds: f64) -> Vec<Offer
                 leaves_after: None,
                 row: None,
                 is_stand_in: true,
-                turn: Some(Turn { session, ..turn }),
+                turn: Some(Turn { agent, ..turn }),
             });
         }
     }

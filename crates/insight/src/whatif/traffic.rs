@@ -149,11 +149,11 @@ impl Traffic {
         let mut random = Rng::with_seed(seed);
         let window = self.seconds / (self.seconds / WINDOW_SECONDS).ceil();
         let mut offers = Vec::with_capacity((self.offers.len() as f64 * load) as usize);
-        // A session is kept or left out whole.
-        let (mut units, mut of_session) = (0, HashMap::new());
+        // An agent is kept or left out whole.
+        let (mut units, mut of_agent) = (0, HashMap::new());
         let mut next_unit = || (units, units += 1).0;
         let unit = |offer: &Offer| match offer.turn {
-            Some(turn) => *of_session.entry(turn.session).or_insert_with(&mut next_unit),
+            Some(turn) => *of_agent.entry(turn.agent).or_insert_with(&mut next_unit),
             None => next_unit(),
         };
         let unit_of: Vec<usize> = self.offers.iter().chain(&self.sequels).map(unit).collect();
@@ -174,8 +174,8 @@ impl Traffic {
                     _ if copy == 0 => {}
                     // Its turns must keep their order.
                     Some(turn) => {
-                        turn.session ^= salt;
-                        let shift = SESSION_SHIFT_SHARE * window * Rng::with_seed(turn.session).f64();
+                        turn.agent ^= salt;
+                        let shift = SESSION_SHIFT_SHARE * window * Rng::with_seed(turn.agent).f64();
                         offer.job.arrival = Moment::from_seconds(at + shift);
                     }
                     None => {

@@ -74,7 +74,7 @@ impl Backend {
             require(view.waiting <= MOST_WAITING_IN_ENGINE, HeldBy::EngineQueue)?;
         }
         let fits = cost.seconds(self.unacknowledged_prefill + job.prefill) <= demand.window_seconds();
-        require(fits || self.is_window_emptying(now, job), HeldBy::PrefillWindow)?;
+        require(fits || self.unacknowledged.is_empty(), HeldBy::PrefillWindow)?;
 
         if cost.step_error().is_none()
             || demand.gap_seconds.is_none() && (!job.is_opaque || self.is_watched(now))
@@ -86,22 +86,6 @@ impl Backend {
             && self.is_our_turn(now)
             && self.answers_made_late(job.prefill, step_seconds) <= limits.answers_made_late;
         require(keeps_pace, HeldBy::Pace)
-    }
-
-    /// Whether the engine will have read all that it has by the time a job that is sent now gets there.
-    ///
-    /// Waiting for the first token would leave a step with no prompt. An answer with a minimum speed needs that step,
-    /// and where prompts are only presumed to be read, the errors would add up.
-    fn is_window_emptying(&self, now: Moment, job: &Job) -> bool {
-        let mut unread = self.unacknowledged.values().map(|id| &self.flights[*id]);
-        let Some(flight) = unread.next() else { return true };
-        let cost = &self.model.cost;
-        let reaches_engine = now.plus_seconds(cost.first_token_seconds(Work::default(), self.step_seconds()));
-        unread.next().is_none()
-            && cost.knows_prefill()
-            && !(flight.job.is_opaque || job.is_opaque)
-            && flight.job.objective.gap_allowance().is_none()
-            && flight.sent.at.plus_seconds(self.first_token_seconds(flight)) <= reaches_engine
     }
 
     /// The fixed part of a step is there whatever we send, so only the rest is held to a share.

@@ -77,7 +77,7 @@ impl Excerpts {
                 && row.delivery < 0.1 * row.in_engine + FLOOR_SECONDS;
             let seen =
                 is_seen.then(|| Seen { total: row.in_engine, ttft: row.engine_ttft(), weight: row.weight });
-            let turn = offer.turn.map(|turn| (turn.session, row.cached_tokens));
+            let turn = offer.turn.map(|turn| (turn.agent, row.cached_tokens));
             by_backend[backend].push(Dispatch {
                 job,
                 end,

@@ -169,6 +169,11 @@ fn first_guess(recording: &Recording) -> Option<Profile> {
         row.engine_ttft().unwrap_or(row.in_engine / 20.0)
             / f64::from((row.prompt_tokens - row.cached_tokens).max(1))
     })?;
+    // Tokenising can be told from prefill only where most of a prompt needs the one and not the other.
+    let mostly_cached = whole.clone().filter(|row| row.cached_tokens > row.prompt_tokens / 2);
+    let for_each_token =
+        mostly_cached.filter_map(|row| Some((row.engine_ttft()? / f64::from(row.prompt_tokens), 1.0)));
+    let intake_token_seconds = percentiles(for_each_token, [0.1]).map_or(0.0, |[seconds]| 0.5 * seconds);
     let [context] = percentiles(whole.map(|row| (f64::from(row.prompt_tokens.max(1)), 1.0)), [0.5])?;
     let step = step.max(1e-5);
     let prompt_token = 0.5 * prompt_token.max(1e-8);
@@ -181,6 +186,7 @@ fn first_guess(recording: &Recording) -> Option<Profile> {
             pair: prompt_token / solve::TYPICAL_DOUBLING_TOKENS,
         },
         intake_seconds: 0.05 * step,
+        intake_token_seconds,
         ..Profile::A100
     })
 }

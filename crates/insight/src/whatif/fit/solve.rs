@@ -5,7 +5,7 @@ use weir_sim::Profile;
 
 use super::excerpt::Excerpts;
 
-const COSTS: usize = 7;
+const COSTS: usize = 8;
 const MAX_ROUNDS: usize = 20;
 /// Of a cost's scale. Large, because a small change only moves requests across the edges of steps.
 const NUDGE: f64 = 0.15;
@@ -38,25 +38,45 @@ impl Fitted {
 
 fn read(profile: &Profile) -> Costs {
     let Prices { step, prompt_token, output_token, held_token, pair } = profile.prices;
-    [step, prompt_token, output_token, held_token, profile.intake_seconds, profile.prefill_step_seconds, pair]
+    let Profile { intake_seconds, prefill_step_seconds, intake_token_seconds, .. } = *profile;
+    [
+        step,
+        prompt_token,
+        output_token,
+        held_token,
+        intake_seconds,
+        prefill_step_seconds,
+        pair,
+        intake_token_seconds,
+    ]
 }
 
 fn write(profile: Profile, costs: Costs) -> Profile {
-    let [step, prompt_token, output_token, held_token, intake_seconds, prefill_step_seconds, pair] = costs;
+    let [
+        step,
+        prompt_token,
+        output_token,
+        held_token,
+        intake_seconds,
+        prefill_step_seconds,
+        pair,
+        intake_token_seconds,
+    ] = costs;
     let prices = Prices { step, prompt_token, output_token, held_token, pair };
-    Profile { prices, intake_seconds, prefill_step_seconds, ..profile }
+    Profile { prices, intake_seconds, prefill_step_seconds, intake_token_seconds, ..profile }
 }
 
 /// The same engine with every step longer by `factor`.
 pub(super) fn slowed(profile: Profile, factor: f64) -> Profile {
     Profile {
         intake_seconds: profile.intake_seconds,
+        intake_token_seconds: profile.intake_token_seconds,
         ..write(profile, read(&profile).map(|cost| factor * cost))
     }
 }
 
-/// How much of each cost makes a difference that shows, even where the cost is now zero. That of a step that reads a
-/// prompt, once zero, stays so.
+/// How much of each cost makes a difference that shows, even where the cost is now zero. Those of a step that reads a
+/// prompt and of tokenising, once zero, stay so.
 fn scales(costs: Costs, excerpts: &Excerpts) -> Costs {
     let step = costs[0] + costs[2];
     let share = 0.25 * step / excerpts.sequences;
@@ -68,6 +88,7 @@ fn scales(costs: Costs, excerpts: &Excerpts) -> Costs {
         2.0 * step,
         0.0,
         costs[1] / TYPICAL_DOUBLING_TOKENS,
+        0.0,
     ];
     std::array::from_fn(|cost| costs[cost].max(least[cost]))
 }
