@@ -85,8 +85,10 @@ pub fn kv_pressure(case: &Case<'_>) -> Option<Draft> {
 
 pub fn small_batches(case: &Case<'_>) -> Option<Draft> {
     let (waits, batch) = case.waits.as_ref().zip(case.batch.as_ref())?;
-    let is_our_rule =
-        matches!(waits.held_by, Some(HeldBy::Pool | HeldBy::TenantConcurrency | HeldBy::NoBackend));
+    let is_our_rule = matches!(
+        waits.held_by,
+        Some(HeldBy::Pool | HeldBy::TenantConcurrency | HeldBy::NoBackend | HeldBy::CacheRoom)
+    );
     let pace = case.unloaded.pace(&waits.victims).or(case.pace)?;
     let has_compute_to_spare =
         pace.slowdown < MATERIAL_SLOWDOWN && pace.tokens_per_second >= BRISK_TOKENS_PER_SECOND;

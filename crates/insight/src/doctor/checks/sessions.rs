@@ -23,8 +23,9 @@ fn recomputed_tokens(row: &Record) -> f64 {
 pub fn cache_thrash(case: &Case<'_>) -> Option<Draft> {
     let turns = case.rows.only(|row| row.turn > Some(1));
     let sessions = turns.by(|row| row.session.clone()).len();
-    let waited =
-        turns.only(|row| row.held_by == Some(HeldBy::CacheRoom) && row.phases.queue_ms >= NOTABLE_WAIT_MS);
+    let waited = case
+        .rows
+        .only(|row| row.held_by == Some(HeldBy::CacheRoom) && row.phases.queue_ms >= NOTABLE_WAIT_MS);
     let read = turns.only(|row| row.recomputed_tokens.is_some());
     let again = read.sum(recomputed_tokens);
     let again_share = ratio(again, read.sum(|row| row.prompt_tokens.unwrap_or(0).into()));
