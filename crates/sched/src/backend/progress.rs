@@ -84,8 +84,10 @@ impl Backend {
         let was_queued = self.streams == 0
             && flight.in_flight_before as usize > self.unacknowledged.len()
             && self.scrape.showed_waiting_after(due) == Some(true);
+        // Until a prompt has been timed, an engine far slower than our guess would seem to hide every answer.
+        let sets_scale = !self.model.cost.knows_prefill() && flight.in_flight_before == 0;
         if flight.passed_over && self.model.memory.handle_late_start()
-            || self.is_hidden(flight)
+            || self.is_hidden(flight) && !sets_scale
             || is_doubtful
             || was_queued
         {

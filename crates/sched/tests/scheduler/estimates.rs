@@ -2,7 +2,7 @@ use weir_config::Pool;
 use weir_sched::Arrival;
 use weir_types::{EngineLoad, PromptShape, Usage};
 
-use crate::rig::{Rig, backends, request, small, turn};
+use crate::rig::{FIRST, Rig, backends, request, small, turn};
 
 /// A tokenizer that is far from the prior: Chinese at nearly a token a byte, and costly images.
 fn true_tokens(shape: &PromptShape) -> u32 {
@@ -56,6 +56,24 @@ fn output_length_is_learned_for_each_tenant_rather_than_taken_from_max_tokens() 
     let pools: Vec<_> = (0..20).map(|_| (pool_of("terse", 20), pool_of("wordy", 1500))).collect();
     assert_eq!(pools[0].0, "long");
     assert_eq!(pools[19], ("short".into(), "long".into()));
+}
+
+#[test]
+fn the_speed_of_prefill_is_learned_however_slow_the_engine_is() {
+    for tokens_per_second in [20.0, 200.0, 2000.0, 200_000.0] {
+        let mut rig = Rig::new(backends(1));
+        for _ in 0..20 {
+            let call = rig.send(request("a", "standard", 2000));
+            rig.wait(2000.0 / tokens_per_second);
+            rig.steps(&[call], 10, 1e-4);
+            rig.finish(call);
+        }
+        let learned = rig.backend(FIRST).learned.prefill_tokens_per_second;
+        assert!(
+            learned.is_some_and(|it| (0.5..2.0).contains(&(it / tokens_per_second))),
+            "{tokens_per_second}: {learned:?}"
+        );
+    }
 }
 
 /// As when the engine's server is short of CPU for tokenising. Its usage has no cached tokens.
