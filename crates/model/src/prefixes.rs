@@ -108,9 +108,8 @@ impl Prefixes {
         let [held_tokens, cached_tokens, remembered_tokens] = [held, cached, remembered].map(|count| {
             prompt.marks[..count].last().map_or(0.0, |mark| prompt.tokens_up_to(mark, prompt_tokens))
         });
-        let idle_tokens =
-            middle.filter(|it| it.holders == 0).map_or(0.0, |it| self.idle.depth(it.released_at));
-        let depth = self.held_tokens() + idle_tokens;
+        let depth =
+            middle.filter(|it| it.holders == 0).map_or(self.held_tokens(), |it| self.depth(it.released_at));
         Found { held_tokens, cached_tokens, remembered_tokens, depth }
     }
 

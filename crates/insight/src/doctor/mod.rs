@@ -77,8 +77,7 @@ fn read_and_diagnose(
     let mut rest = check(&whole);
     let is_explained = rest.iter().any(|draft| !draft.is_independent());
     let stretch = incident::find(&whole).filter(|incident| !(incident.recurs && is_explained));
-    let seconds = |range: Range| range.to.duration_since(range.from).as_secs_f64();
-    let stretch = stretch.filter(|it| !is_explained || seconds(it.range) < WHOLE_SHARE * seconds(range));
+    let stretch = stretch.filter(|it| !is_explained || it.range.seconds() < WHOLE_SHARE * range.seconds());
     let stretch = stretch.map(|incident| source.read(incident.range)).transpose()?;
     let stretch = stretch.as_ref().map(Case::new);
 
