@@ -11,16 +11,19 @@ const WEIGHT: f64 = 0.03;
 /// Means over recent requests, and over recent scrapes.
 #[derive(Debug, Default)]
 pub struct Hits {
+    /// It rises to 1, so that the first requests count in full.
+    sent_weight: f64,
     prompt_tokens: f64,
     expected_tokens: f64,
     remembered_tokens: f64,
     counted_share: f64,
-    /// It rises to 1, so that the first scrapes count in full.
+    /// Likewise for the first scrapes.
     counted_weight: f64,
 }
 
 impl Hits {
     pub fn handle_sent(&mut self, prompt_tokens: f64, found: &Found) {
+        blend(&mut self.sent_weight, 1.0, WEIGHT);
         blend(&mut self.prompt_tokens, prompt_tokens, WEIGHT);
         blend(&mut self.expected_tokens, found.cached_tokens, WEIGHT);
         blend(&mut self.remembered_tokens, found.remembered_tokens, WEIGHT);
@@ -31,6 +34,10 @@ impl Hits {
             blend(&mut self.counted_share, share, WEIGHT);
             blend(&mut self.counted_weight, 1.0, WEIGHT);
         }
+    }
+
+    pub(crate) fn mean_prompt_tokens(&self) -> f64 {
+        self.prompt_tokens / self.sent_weight.max(WEIGHT)
     }
 
     pub(crate) fn are_as_expected(&self) -> bool {

@@ -31,8 +31,8 @@ pub struct Learned {
 impl Model {
     /// With pinned values in place of learned ones.
     pub fn learned(&self) -> Learned {
-        let mut learned =
-            Learned { cache_tokens: self.cache_tokens().map(|it| it as u64), ..Learned::default() };
+        let cache_tokens = self.prefixes.capacity(self.memory.steady_kv_capacity());
+        let mut learned = Learned { cache_tokens: cache_tokens.map(|it| it as u64), ..Learned::default() };
         self.cost.describe(&mut learned);
         self.memory.describe(&mut learned);
         learned

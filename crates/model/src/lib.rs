@@ -2,6 +2,7 @@
 //!
 //! It is learned from what the engine does, and is told nothing of its kind. There is no I/O or clock here.
 
+mod cache_size;
 mod cost;
 mod fit;
 mod hits;
@@ -17,11 +18,24 @@ pub use memory::Memory;
 pub use prefixes::{Found, Prefixes};
 pub use work::{Load, Prices, Work};
 
+/// A cache that holds this many times the prompts of its slots has other memory too.
+const BEYOND_SLOTS_FACTOR: f64 = 2.5;
+
 #[derive(Debug, Default)]
 pub struct Model {
     pub cost: Cost,
     pub memory: Memory,
     pub prefixes: Prefixes,
+    /// Of an engine that says it keeps the last prompt of each.
+    pub stated_slots: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Cache {
+    pub tokens: f64,
+    /// Set where it holds this many prompts, whatever their length. Then the shortest overwrites a whole session, and
+    /// not always the one that has been idle longest.
+    pub slots: Option<usize>,
 }
 
 impl Model {
@@ -38,9 +52,12 @@ impl Model {
         (own_seconds / (1.0 - fixed_share)).max(own_seconds + steps * prices.step)
     }
 
-    /// The tokens of prompts that the engine keeps for later requests, those in use included.
-    pub fn cache_tokens(&self) -> Option<f64> {
-        self.prefixes.capacity(self.memory.steady_kv_capacity())
+    /// What the engine may be asked to keep for later requests, with the prompts that are in use.
+    pub fn cache(&self) -> Option<Cache> {
+        let tokens = self.prefixes.room(self.memory.steady_kv_capacity())?;
+        let usual_tokens = BEYOND_SLOTS_FACTOR * self.prefixes.hits.mean_prompt_tokens();
+        let slots = self.stated_slots.filter(|slots| tokens < f64::from(*slots) * usual_tokens);
+        Some(Cache { tokens, slots: slots.map(|slots| slots.max(1) as usize) })
     }
 
     /// Engines restart with other settings.

@@ -7,6 +7,7 @@
 use weir_types::PromptShape;
 
 use crate::blend;
+use crate::cache_size::{CacheSize, SURE_KV_SHARE};
 use crate::hits::Hits;
 use crate::idle::Idle;
 
@@ -19,11 +20,6 @@ const BLOCKS_KEPT: usize = 100_000;
 const PRIOR_CAPACITY_TOKENS: f64 = 1e6;
 /// Blocks are remembered down to this many times the cache's size.
 const REMEMBERED_FACTOR: f64 = 4.0;
-/// The KV cache's size is an estimate, so a miss deeper than this share of it is put down to that.
-const SURE_KV_SHARE: f64 = 0.7;
-/// Likewise for a hit that is less than this much deeper.
-const LEAST_OFFLOADING_FACTOR: f64 = 1.15;
-const DEEP_HITS_TO_GROW: u32 = 3;
 const NEVER_READ: f64 = f64::NEG_INFINITY;
 
 #[derive(Debug, Default)]
@@ -34,14 +30,13 @@ pub struct Prefixes {
     pruned_at: f64,
     held_tokens: u64,
     held_blocks: usize,
-    /// As hits and misses show it. It is above the KV cache's size where the engine offloads to other memory.
-    capacity_tokens: Option<f64>,
-    mean_hit_depth: Option<f64>,
-    /// Since the last miss, those beyond that size.
-    deep_hits: u32,
+    size: CacheSize,
+    has_hit: bool,
     miss_rate: f64,
     timed: u8,
     engine_reports_hits: bool,
+    /// The engine says that it keeps prompts in other memory too.
+    pub offloads: bool,
     pub hits: Hits,
     pub expected_tokens: u64,
     pub missed_tokens: u64,
@@ -83,12 +78,15 @@ impl Found {
 impl Prefixes {
     /// `kv_tokens`, here and below, is the size of the KV cache if that is known.
     pub fn capacity(&self, kv_tokens: Option<f64>) -> Option<f64> {
-        match self.capacity_tokens.zip(kv_tokens) {
-            Some((tokens, kv)) if tokens < LEAST_OFFLOADING_FACTOR * kv => {
-                Some(tokens.clamp(SURE_KV_SHARE * kv, kv))
-            }
-            _ => self.capacity_tokens.or(kv_tokens),
-        }
+        self.size.tokens(kv_tokens)
+    }
+
+    /// What may be kept for sessions. Offloading adds an unknown amount, which shows only once it has been filled.
+    pub fn room(&self, kv_tokens: Option<f64>) -> Option<f64> {
+        Some(
+            self.capacity(kv_tokens)?
+                * if self.offloads && !self.size.is_confirmed { REMEMBERED_FACTOR } else { 1.0 },
+        )
     }
 
     pub fn find(&self, prompt: &PromptShape, prompt_tokens: f64, kv_tokens: Option<f64>) -> Found {
@@ -237,68 +235,17 @@ impl Prefixes {
         }
     }
 
-    /// Returns whether the cache's size explains the result. A miss where others hit says nothing of it.
+    /// Returns whether the cache's size explains the result.
     fn learn_capacity(&mut self, found: &Found, was_hit: bool, kv_tokens: Option<f64>) -> bool {
-        let (depth, capacity) = (found.depth, self.capacity(kv_tokens));
-        let is_deep =
-            kv_tokens.map(|it| SURE_KV_SHARE * it).or(self.mean_hit_depth).is_some_and(|usual| depth > usual);
-        if was_hit {
-            blend(self.mean_hit_depth.get_or_insert(depth), depth, 0.1);
-        }
-        let is_within = capacity.is_none_or(|capacity| depth <= capacity);
-        if was_hit == is_within {
-            // Once nothing is sent that would be deeper, no hit could show that it was taken for too small.
-            if let Some((learned, kv_tokens)) =
-                self.capacity_tokens.as_mut().zip(kv_tokens).filter(|it| *it.0 < it.1)
-            {
-                blend(learned, kv_tokens, 0.05);
-            }
-            self.deep_hits *= u32::from(was_hit);
-            return found.is_mostly_evicted();
-        }
-        // A cache that is taken for too large thrashes, so one hit is not enough.
-        self.deep_hits = if was_hit { self.deep_hits.saturating_add(1) } else { 0 };
-        let is_news = self.deep_hits >= DEEP_HITS_TO_GROW || !was_hit && is_deep && self.miss_rate < 0.5;
-        if is_news {
-            let before = capacity.unwrap_or(depth);
-            (self.capacity_tokens, self.deep_hits) = (Some(before.midpoint(depth.min(2.0 * before))), 0);
-        }
-        is_news || found.is_mostly_evicted()
+        self.size.learn(found.depth, was_hit, kv_tokens);
+        self.has_hit |= was_hit;
+        let is_beyond = self.capacity(kv_tokens).is_some_and(|tokens| found.depth >= tokens);
+        // An engine that has had no hit and states no size may have no cache at all.
+        (self.has_hit || kv_tokens.is_some()) && (found.is_mostly_evicted() || !was_hit && is_beyond)
     }
 
     pub(crate) fn forget(&mut self) {
         (self.forgotten_before, self.hits) = (self.idle.clock + 1.0, Hits::default());
-        (self.miss_rate, self.timed, self.capacity_tokens, self.mean_hit_depth) = Default::default();
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const KV_TOKENS: Option<f64> = Some(100_000.0);
-
-    fn after(results: impl Iterator<Item = (f64, bool)>) -> f64 {
-        let mut prefixes = Prefixes::default();
-        for (depth, was_hit) in results {
-            let found = Found { remembered_tokens: 10_000.0, depth, ..Found::default() };
-            prefixes.handle_timed(&found, was_hit, KV_TOKENS);
-        }
-        prefixes.capacity(KV_TOKENS).unwrap()
-    }
-
-    #[test]
-    fn only_many_hits_well_beyond_the_kv_cache_make_the_cache_much_larger() {
-        let hits = |depth: f64, count: usize| after(std::iter::repeat_n((depth, true), count));
-        assert_eq!(hits(110_000.0, 100), 100_000.0);
-        assert!(hits(400_000.0, 5) <= 150_000.0);
-        assert!(hits(400_000.0, 30) > 380_000.0);
-    }
-
-    #[test]
-    fn a_stray_miss_is_soon_forgotten() {
-        let results =
-            |hits| [(75_000.0, false)].into_iter().chain(std::iter::repeat_n((50_000.0, true), hits));
-        assert!(after(results(0)) < 90_000.0 && after(results(50)) > 98_000.0);
+        (self.miss_rate, self.timed, self.size, self.has_hit) = Default::default();
     }
 }

@@ -16,7 +16,7 @@ pub use agents::{AgentJob, Sessions, Turn};
 pub use capacity::Capacity;
 pub use engine::{Engine, Finished, Stats, Step, Token, TooLong, Truth};
 pub use job::{CommonPrefix, Job, Prefix};
-pub use profile::{Drift, Profile};
+pub use profile::{Drift, PrefixCache, Profile};
 pub use retime::{mean_rate, poisson, replay};
 pub use runner::{AgentsScore, Client, Played, Run};
 pub use scenario::{Fault, FaultKind, Request, Routing, Scenario};

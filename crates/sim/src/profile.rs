@@ -19,13 +19,25 @@ pub struct Profile {
     pub kv_tokens: u32,
     /// The longest sequence, where the KV cache allows it.
     pub context_tokens: u32,
-    pub prefix_cache: bool,
+    pub prefix_cache: PrefixCache,
     /// The delay before a request is queued, as for tokenising it.
     pub intake_seconds: f64,
     pub intake_token_seconds: f64,
     /// The standard deviation of a step's time, as a share of it.
     pub noise: f64,
     pub drift: Option<Drift>,
+}
+
+/// What an engine keeps of a prompt for later ones.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PrefixCache {
+    Off,
+    /// As in vLLM: whatever fits in the KV cache, and this much more in other memory. Fetching that takes no time here.
+    Blocks {
+        offloaded_tokens: u32,
+    },
+    /// As in llama.cpp: the last prompt of each slot. It reports no use of its KV cache.
+    Slots,
 }
 
 /// Spells in which an engine is slower or faster than usual, as beside a noisy neighbour.
@@ -62,7 +74,7 @@ impl Profile {
         max_sequences: 256,
         kv_tokens: 400_000,
         context_tokens: 262_144,
-        prefix_cache: true,
+        prefix_cache: PrefixCache::Blocks { offloaded_tokens: 0 },
         intake_seconds: 0.0,
         intake_token_seconds: 0.0,
         noise: 0.0,

@@ -52,6 +52,8 @@ pub struct EngineLoad {
     pub progressed: Option<bool>,
     /// Whether this kind of engine is known to have such a counter. Otherwise that has to be seen first.
     pub counts_steps: bool,
+    /// Whether it keeps prompts in other memory than its KV cache too.
+    pub offloads: bool,
     /// Whether it has been put to sleep, and would hold a request until it is woken.
     pub is_asleep: bool,
     /// Whether the counters went back to zero.

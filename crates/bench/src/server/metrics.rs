@@ -135,7 +135,7 @@ impl Metrics {
              # HELP process_start_time_seconds Simulated.\n\
              # TYPE process_start_time_seconds gauge\n\
              process_start_time_seconds {}\n",
-            if profile.prefix_cache { "True" } else { "False" },
+            if profile.prefix_cache == weir_sim::PrefixCache::Off { "False" } else { "True" },
             profile.kv_tokens,
             profile.kv_tokens / BLOCK_TOKENS,
             self.started_at,

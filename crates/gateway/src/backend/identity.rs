@@ -31,6 +31,9 @@ pub async fn follow(watcher: &Watcher, backend: &Backend) {
                 (path, described) = (Some(found_at), settings);
             }
             read_at = Some(Instant::now());
+            if let Some(slots) = described.get("total_slots").and_then(|slots| slots.parse().ok()) {
+                watcher.dispatcher.tell(|scheduler, _| scheduler.handle_slots(backend.id, slots));
+            }
         }
 
         let mut view = backend.view();

@@ -29,6 +29,7 @@ impl Backend {
         let in_engine = load.running.unwrap_or(0).saturating_add(load.waiting.unwrap_or(0));
         let in_flight = if self.gateways > 1.0 { self.sequences.max(in_engine) } else { self.sequences };
         self.other_sequences = in_flight - self.sequences;
+        self.model.prefixes.offloads = load.offloads;
         load.hit_share.inspect(|share| self.model.prefixes.hits.handle_counted(*share));
         if let Some(usage) = load.kv_usage {
             self.model.memory.handle_kv_gauge(

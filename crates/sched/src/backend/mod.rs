@@ -168,6 +168,11 @@ impl Backend {
         self.flights.values()
     }
 
+    /// Whether sessions have places here that any other prompt would overwrite.
+    pub fn keeps_slots(&self) -> bool {
+        self.places.tokens() > 0.0 && self.model.cache().is_some_and(|cache| cache.slots.is_some())
+    }
+
     fn kv_tokens(&self) -> f64 {
         self.own_kv_tokens + self.model.prefixes.held_tokens()
     }

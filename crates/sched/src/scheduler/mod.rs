@@ -112,6 +112,13 @@ impl Scheduler {
         }
     }
 
+    /// The engine says that it has this many slots, each with a cache of its own.
+    pub fn handle_slots(&mut self, backend: BackendId, slots: u32) {
+        if let Some(backend) = self.backends.get_mut(backend.0) {
+            backend.model.stated_slots = Some(slots);
+        }
+    }
+
     /// A scrape, which was asked for at `began`.
     pub fn handle_load(&mut self, now: Moment, backend: BackendId, began: Moment, load: &EngineLoad) {
         if let Some(backend) = self.backends.get_mut(backend.0) {

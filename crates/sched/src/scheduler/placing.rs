@@ -40,7 +40,8 @@ impl Scheduler {
     pub(super) fn seek_place(&mut self, now: Moment, id: CallId, lane: LaneId) -> bool {
         let call = &mut self.calls[id];
         let Some(turn) = &mut call.turn else { return false };
-        turn.is_in_session |= self.backends.iter().any(|it| it.places.has_start_of(&call.request.prompt));
+        let has_start = |id: &BackendId| self.backends[id.0].places.has_start_of(&call.request.prompt);
+        turn.is_in_session = turn.is_in_session || self.lanes[lane].key.backends.iter().any(has_start);
         let (turn, call) = (*turn, &self.calls[id]);
         if !turn.is_in_session {
             return false;
@@ -51,8 +52,8 @@ impl Scheduler {
             key.awaits_place && key.class <= call.class && key.backends.iter().any(|id| usable.contains(id))
         });
         if let Some(backend) = self.place_of(call).filter(|backend| usable.contains(backend)) {
-            let found = self.backends[backend.0].job_for(call).found;
-            match has_line && found.is_mostly_evicted() {
+            let own = &self.backends[backend.0];
+            match has_line && !own.keeps_slots() && own.job_for(call).found.is_mostly_evicted() {
                 // Its prompt must be read again anyway, so it is the cheapest to make way.
                 true => self.backends[backend.0].places.remove(turn.thread),
                 // It has grown, so it may be the one that has to go.
@@ -62,9 +63,11 @@ impl Scheduler {
         let call = &self.calls[id];
         let has_place = self.place_of(call).is_some_and(|backend| usable.contains(&backend));
         let Some(backend) = self.best_place(now, call, lane).filter(|_| !has_place) else { return false };
-        let cost = &self.backends[backend.0].model.cost;
-        let is_cheap =
-            || cost.seconds(self.work_after_wait(call, lane).only_prefill()) < COSTLY_PROMPT_SECONDS;
+        let best = &self.backends[backend.0];
+        let is_cheap = || {
+            let seconds = best.model.cost.seconds(self.work_after_wait(call, lane).only_prefill());
+            seconds < COSTLY_PROMPT_SECONDS && !best.keeps_slots()
+        };
         if !has_line && self.spare_tokens(now, call, backend) >= 0.0 {
             self.give_place(now, id, backend);
         } else if is_cheap() || self.threads[turn.thread].open_calls > 1 {
@@ -112,14 +115,14 @@ impl Scheduler {
     /// There is no lack of room in a cache whose size is not known.
     pub(super) fn spare_tokens(&self, now: Moment, call: &CallState, id: BackendId) -> f64 {
         let backend = &self.backends[id.0];
-        let known = backend.model.cache_tokens().zip(call.claim(&self.tenants));
-        known.map_or(f64::MAX, |(tokens, claim)| backend.places.spare_tokens(now, &claim, tokens))
+        let known = backend.model.cache().zip(call.claim(&self.tenants));
+        known.map_or(f64::MAX, |(cache, claim)| backend.places.spare_tokens(now, &claim, cache))
     }
 
     fn give_place(&mut self, now: Moment, id: CallId, backend: BackendId) {
         let Backend { model, places, .. } = &mut self.backends[backend.0];
-        if let Some((tokens, claim)) = model.cache_tokens().zip(self.calls[id].claim(&self.tenants)) {
-            places.make_room(now, &claim, tokens);
+        if let Some((cache, claim)) = model.cache().zip(self.calls[id].claim(&self.tenants)) {
+            places.make_room(now, &claim, cache);
         }
         self.move_thread(now, id, backend, true);
     }
@@ -223,13 +226,13 @@ impl Scheduler {
         let backend = self.best_place(now, call, lane).filter(|_| self.place_of(call).is_none());
         let Some((backend, claim)) = backend.zip(call.claim(&self.tenants)) else { return true };
         let Backend { model, places, .. } = &mut self.backends[backend.0];
-        let Some(tokens) = model.cache_tokens() else { return true };
-        let fits = places.spare_tokens(now, &claim, tokens) >= 0.0;
+        let Some(cache) = model.cache() else { return true };
+        let fits = places.spare_tokens(now, &claim, cache) >= 0.0;
         if !(fits || overdue_seconds > 0.0 || places.is_outranked_by(now, &claim)) {
             return false;
         }
-        places.make_room(now, &claim, tokens);
-        overdue_seconds > LONGEST_CLEARING_SECONDS || !places.would_evict(&claim, &model.prefixes, tokens)
+        places.make_room(now, &claim, cache);
+        overdue_seconds > LONGEST_CLEARING_SECONDS || !places.would_evict(&claim, &model.prefixes, cache)
     }
 
     pub(super) fn end_wait_for_place(&mut self, now: Moment, id: CallId) {

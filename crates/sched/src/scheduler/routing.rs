@@ -163,7 +163,7 @@ impl Scheduler {
                 }
                 Ok(()) => {
                     // If it becomes a session and finds no room there, it will be read again elsewhere.
-                    let fill = backend.model.cache_tokens().map_or(0.0, |it| backend.places.tokens() / it);
+                    let fill = backend.model.cache().map_or(0.0, |it| backend.places.tokens() / it.tokens);
                     let seconds = prices.seconds(backend.work_until_answered(&job) + job.prefill * fill);
                     if best.is_none_or(|(lowest, ..)| seconds < lowest) {
                         best = Some((seconds, id, job));

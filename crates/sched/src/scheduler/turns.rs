@@ -30,7 +30,8 @@ impl CallState {
 
     fn pause(&self, calls_tool: bool) -> Pause {
         let [is_first, is_in_session] = self.turn.map_or([true, false], |it| [it.is_first, it.is_in_session]);
-        Pause { is_first, is_in_session, ..Pause::new(self.request.route, self.prompt_tokens, calls_tool) }
+        let size = self.prompt_tokens.max(1).ilog(16);
+        Pause { route: self.request.route, size, calls_tool, is_first, is_in_session }
     }
 
     /// To read all of its prompt.
@@ -52,25 +53,36 @@ impl Scheduler {
         }
     }
 
-    /// How long its place would be kept after an answer; 0 where it is not worth one.
-    ///
     /// Gateways of a fleet do not know each other's places, so they keep none.
+    fn keeps_places(&self, call: &CallState, id: BackendId) -> bool {
+        let is_in_session = call.turn.is_some_and(|turn| turn.is_in_session);
+        is_in_session
+            && self.gateways == 1
+            && self.is_gated(call.class, id)
+            && self.backends[id.0].settings.gates.enabled
+    }
+
+    /// How long its place would be kept after an answer; 0 where it is not worth one.
     fn lease_seconds(&self, call: &CallState, id: BackendId, calls_tool: bool) -> f64 {
         let backend = &self.backends[id.0];
-        let is_gated = self.gateways == 1 && self.is_gated(call.class, id) && backend.settings.gates.enabled;
-        let Some(cache_tokens) = backend.model.cache_tokens() else { return 0.0 };
-        let seconds = call.cold_seconds(backend) * backend.model.prefixes.hit_rate();
-        if !is_gated || call.turn.is_none_or(|turn| !turn.is_in_session) || seconds < COSTLY_PROMPT_SECONDS {
+        let Some(cache) = backend.model.cache().filter(|_| self.keeps_places(call, id)) else { return 0.0 };
+        // Slots are overwritten in no fixed order, so their misses are no sign that a place would be of no use.
+        let (hit_rate, prompts_that_fit) = match cache.slots {
+            Some(slots) => (1.0, slots as f64),
+            None => (backend.model.prefixes.hit_rate(), cache.tokens / f64::from(call.prompt_tokens)),
+        };
+        let seconds = call.cold_seconds(backend) * hit_rate;
+        if seconds < COSTLY_PROMPT_SECONDS {
             return 0.0;
         }
-        self.gaps
-            .lease_seconds(call.pause(calls_tool), seconds * cache_tokens / f64::from(call.prompt_tokens))
+        self.gaps.lease_seconds(call.pause(calls_tool), seconds * prompts_that_fit)
     }
 
     /// A session that calls tools is judged by the pauses after those.
-    pub(super) fn wants_place(&self, call: &CallState, backend: BackendId) -> bool {
+    pub(super) fn wants_place(&self, call: &CallState, id: BackendId) -> bool {
         let calls_tool = call.turn.is_some_and(|turn| self.threads[turn.thread].has_called_tool);
-        self.lease_seconds(call, backend, calls_tool) > 0.0
+        self.backends[id.0].keeps_slots() && self.keeps_places(call, id)
+            || self.lease_seconds(call, id, calls_tool) > 0.0
     }
 
     pub(super) fn place_of(&self, call: &CallState) -> Option<BackendId> {
@@ -86,9 +98,9 @@ impl Scheduler {
             self.backends[before.0].places.remove(claim.thread);
         }
         let Backend { model, places, .. } = &mut self.backends[backend.0];
-        if let Some(cache_tokens) = model.cache_tokens().filter(|_| is_placed) {
+        if let Some(cache) = model.cache().filter(|_| is_placed) {
             places.keep(now, &claim);
-            places.shrink(now, cache_tokens);
+            places.shrink(now, cache);
             self.calls[id].had_place = true;
         }
     }

@@ -35,10 +35,6 @@ struct Counts {
 }
 
 impl Pause {
-    pub fn new(route: Route, prompt_tokens: u32, calls_tool: bool) -> Self {
-        Self { route, size: prompt_tokens.max(1).ilog(16), calls_tool, is_first: false, is_in_session: true }
-    }
-
     /// A first turn asks for its place before anything shows whether its session calls tools.
     fn kind(self) -> Self {
         Self { calls_tool: self.calls_tool && !self.is_first, ..self }
@@ -97,7 +93,9 @@ mod tests {
     #[test]
     fn a_place_is_kept_for_gaps_that_are_short_beside_reading_the_cache_again() {
         let lease = |gap_seconds: f64, share_that_returns: f64, refill_seconds: f64| {
-            let (mut gaps, pause) = (Gaps::default(), Pause::new(Route::Chat, 50_000, true));
+            let pause =
+                Pause { route: Route::Chat, size: 3, calls_tool: true, is_first: false, is_in_session: true };
+            let mut gaps = Gaps::default();
             let mut random = fastrand::Rng::with_seed(1);
             for _ in 0..2000 {
                 gaps.handle_start(pause);

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use weir_model::{Prefixes, blend};
+use weir_model::{Cache, Prefixes, blend};
 use weir_types::{Moment, Name, PromptShape};
 
 use super::ThreadId;
@@ -95,14 +95,17 @@ impl Places {
         claim.prompt_tokens + claim.output_tokens - shared_tokens
     }
 
-    /// How many tokens of places may be given out in all.
-    pub fn limit(&self, now: Moment, cache_tokens: f64) -> f64 {
-        GIVEN_SHARE * cache_tokens - self.others.at(now).min(MOST_OTHERS_SHARE * cache_tokens)
+    /// The tokens that are left of this share of the cache.
+    fn free_tokens(&self, now: Moment, cache: Cache, share: f64) -> f64 {
+        share * cache.tokens - self.others.at(now).min(MOST_OTHERS_SHARE * cache.tokens) - self.tokens
     }
 
     /// What would be left with a place for it. One always fits.
-    pub fn spare_tokens(&self, now: Moment, claim: &Claim, cache_tokens: f64) -> f64 {
-        let spare = self.limit(now, cache_tokens) - self.tokens - self.added_tokens(claim);
+    pub fn spare_tokens(&self, now: Moment, claim: &Claim, cache: Cache) -> f64 {
+        let spare = match cache.slots {
+            Some(slots) => (slots as f64 - self.places.len() as f64 - 1.0) * claim.prompt_tokens,
+            None => self.free_tokens(now, cache, GIVEN_SHARE) - self.added_tokens(claim),
+        };
         if self.places.is_empty() { spare.max(0.0) } else { spare }
     }
 
@@ -132,15 +135,16 @@ impl Places {
     }
 
     /// Takes places away until the rest fit again.
-    pub fn shrink(&mut self, now: Moment, cache_tokens: f64) {
-        let most = self.limit(now, cache_tokens) + (FULL_SHARE - GIVEN_SHARE) * cache_tokens;
-        while self.tokens > most && self.places.len() > 1 {
+    pub fn shrink(&mut self, now: Moment, cache: Cache) {
+        while self.places.len() > cache.slots.unwrap_or(1)
+            && (cache.slots.is_some() || self.free_tokens(now, cache, FULL_SHARE) < 0.0)
+        {
             self.remove_next(now);
         }
     }
 
-    pub fn make_room(&mut self, now: Moment, claim: &Claim, cache_tokens: f64) {
-        while !self.has(claim.thread) && self.spare_tokens(now, claim, cache_tokens) < 0.0 {
+    pub fn make_room(&mut self, now: Moment, claim: &Claim, cache: Cache) {
+        while !self.has(claim.thread) && self.spare_tokens(now, claim, cache) < 0.0 {
             self.remove_next(now);
         }
     }
@@ -217,10 +221,12 @@ impl Places {
     /// Whether reading its prompt now would evict a session that has a place.
     ///
     /// One that has lost its place stays in the cache until all the others have had a turn since its last.
-    pub fn would_evict(&self, claim: &Claim, prefixes: &Prefixes, cache_tokens: f64) -> bool {
-        let depths = self.places.values().filter_map(|it| it.position).map(|it| prefixes.depth(it));
-        let deepest = depths.filter(|depth| *depth <= cache_tokens).reduce(f64::max);
-        deepest.is_some_and(|depth| depth + self.added_tokens(claim) > FULL_SHARE * cache_tokens)
+    pub fn would_evict(&self, claim: &Claim, prefixes: &Prefixes, cache: Cache) -> bool {
+        let mut depths = self.places.values().filter_map(|it| it.position).map(|it| prefixes.depth(it));
+        let is_at_risk = |depth: f64| {
+            depth <= cache.tokens && depth + self.added_tokens(claim) > FULL_SHARE * cache.tokens
+        };
+        depths.any(|depth| cache.slots.is_some() || is_at_risk(depth))
     }
 
     pub fn end_leases(&mut self, now: Moment) {

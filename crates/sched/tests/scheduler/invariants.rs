@@ -158,6 +158,7 @@ proptest! {
                     hit_share: random.choice([0.0, 0.9, 7.0, -1.0, f64::NAN]),
                     progressed: Some(random.bool()),
                     counts_steps: random.bool(),
+                    offloads: false,
                     is_asleep: false,
                     restarted: random.u8(..10) == 0,
                 }),

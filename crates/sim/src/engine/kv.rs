@@ -5,6 +5,8 @@ use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 
+use crate::{PrefixCache, Profile};
+
 struct Block {
     tokens: u32,
     holders: u32,
@@ -26,6 +28,7 @@ enum Idle {
 #[derive(Default)]
 pub(super) struct Kv {
     capacity_tokens: u64,
+    offloaded_tokens: u64,
     held_tokens: u64,
     idle_tokens: u64,
     blocks: HashMap<u64, Block>,
@@ -37,8 +40,12 @@ pub(super) struct Kv {
 }
 
 impl Kv {
-    pub fn new(capacity_tokens: u32) -> Self {
-        Self { capacity_tokens: capacity_tokens.into(), ..Self::default() }
+    pub fn new(profile: &Profile) -> Self {
+        let offloaded_tokens = match profile.prefix_cache {
+            PrefixCache::Blocks { offloaded_tokens } => offloaded_tokens.into(),
+            PrefixCache::Off | PrefixCache::Slots => 0,
+        };
+        Self { capacity_tokens: profile.kv_tokens.into(), offloaded_tokens, ..Self::default() }
     }
 
     pub fn held_tokens(&self) -> u64 {
@@ -82,14 +89,18 @@ impl Kv {
     #[inline]
     pub fn grow(&mut self, tokens: u32) {
         self.held_tokens += u64::from(tokens);
-        if self.idle_tokens > self.free_tokens() {
+        if self.excess_tokens() > 0 {
             self.evict();
         }
     }
 
+    #[inline]
+    fn excess_tokens(&self) -> u64 {
+        self.idle_tokens.saturating_sub(self.free_tokens() + self.offloaded_tokens)
+    }
+
     fn evict(&mut self) {
-        while self.idle_tokens > self.free_tokens() {
-            let excess = self.idle_tokens - self.free_tokens();
+        while let excess @ 1.. = self.excess_tokens() {
             match self.idle.front_mut() {
                 Some(Idle::Private { tokens }) if *tokens > excess => {
                     *tokens -= excess;

@@ -5,6 +5,7 @@
 mod kv;
 mod output;
 mod sequence;
+mod slots;
 #[cfg(test)]
 mod tests;
 
@@ -17,7 +18,8 @@ use weir_types::Moment;
 use self::kv::Kv;
 pub use self::output::{Finished, Stats, Step, Token, Truth};
 use self::sequence::Sequence;
-use crate::{Job, Profile};
+use self::slots::Slots;
+use crate::{Job, PrefixCache, Profile};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("the maximum context length is {limit_tokens} tokens, and the prompt has {prompt_tokens}")]
@@ -33,6 +35,7 @@ pub struct Engine {
     speed: f64,
     hung: bool,
     kv: Kv,
+    slots: Slots,
     /// Submitted but not yet seen by the scheduler, in order of the time from which it can be.
     intake: VecDeque<(Moment, Sequence)>,
     waiting: VecDeque<Sequence>,
@@ -52,7 +55,8 @@ impl Engine {
             drift_phase: fastrand::Rng::with_seed(!seed).f64(),
             speed: 1.0,
             hung: false,
-            kv: Kv::new(profile.kv_tokens),
+            kv: Kv::new(&profile),
+            slots: Slots::default(),
             intake: VecDeque::new(),
             waiting: VecDeque::new(),
             running: Vec::new(),
@@ -99,7 +103,8 @@ impl Engine {
             self.profile.intake_seconds + self.profile.intake_token_seconds * f64::from(prompt_tokens);
         let ready = now.plus_seconds(delay);
         let place = self.intake.partition_point(|(other, _)| *other <= ready);
-        self.intake.insert(place, (ready, Sequence::new(now, id, job, self.profile.prefix_cache)));
+        let shares_blocks = matches!(self.profile.prefix_cache, PrefixCache::Blocks { .. });
+        self.intake.insert(place, (ready, Sequence::new(now, id, job, shares_blocks)));
         if self.step.is_none() && !self.hung {
             self.start_step(now);
         }
@@ -259,6 +264,14 @@ impl Engine {
             && let Some(mut sequence) =
                 self.waiting.pop_front_if(|next| next.try_start(now, &mut self.kv, &mut self.counters))
         {
+            if self.profile.prefix_cache == PrefixCache::Slots {
+                let is_running = |id| self.running.iter().any(|other| other.id == id);
+                let cached =
+                    self.slots.take(self.profile.max_sequences, sequence.id, &sequence.job, is_running);
+                self.kv.grow(cached);
+                (sequence.held_tokens, sequence.truth.cached_tokens) = (cached, cached);
+                self.counters.prefix_hit_tokens += u64::from(cached);
+            }
             let tokens = sequence.missing_tokens().min(*budget);
             sequence.schedule(tokens, &mut self.kv);
             *budget -= tokens;

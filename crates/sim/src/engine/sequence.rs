@@ -17,13 +17,13 @@ pub(super) struct Sequence {
     /// Leading blocks of the prefix that it holds in common with others.
     shared_blocks: usize,
     shareable_blocks: usize,
-    job: Job,
+    pub job: Job,
 }
 
 impl Sequence {
-    pub fn new(now: Moment, id: u64, job: Job, prefix_cache: bool) -> Self {
+    pub fn new(now: Moment, id: u64, job: Job, shares_blocks: bool) -> Self {
         let truth = Truth { submitted: now, prompt_tokens: job.prompt_tokens, ..Truth::default() };
-        let shareable_blocks = if prefix_cache { job.whole_blocks().len() } else { 0 };
+        let shareable_blocks = if shares_blocks { job.whole_blocks().len() } else { 0 };
         Self { id, truth, scheduled_tokens: 0, held_tokens: 0, shared_blocks: 0, shareable_blocks, job }
     }
 

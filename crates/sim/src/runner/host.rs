@@ -4,7 +4,7 @@ use weir_meter::Bypass;
 use weir_types::{EngineLoad, EngineSample, Freshness, Moment, Name, OwnLoad, Signals};
 
 use super::timestamp;
-use crate::{Engine, FaultKind, Profile, Stats};
+use crate::{Engine, FaultKind, PrefixCache, Profile, Stats};
 
 /// While neither we nor the engine have work, the gateway samples one second in this many.
 const IDLE_SAMPLE_SECONDS: u64 = 30;
@@ -65,19 +65,23 @@ impl Host {
         let since = if restarted { Stats::default() } else { before };
         let signals = signals(&since, &now, at.seconds_since(then), self.engine.profile());
         let mean_gap = signals.mean_gap_ms.filter(|_| !restarted).map(|ms| ms / 1e3);
-        let hit_share = self.signals.insert(signals).prefix_hit_rate;
+        let &mut Signals { prefix_hit_rate: hit_share, kv_usage, .. } = self.signals.insert(signals);
         let ours = std::mem::replace(&mut self.peak_in_flight, in_flight).max(in_flight);
         self.bypass_requests = self.bypass.next(Some(now.running), Some(now.waiting), ours);
         Some(EngineLoad {
             running: Some(now.running),
             waiting: Some(now.waiting),
-            kv_usage: Some(now.kv_usage),
+            kv_usage,
             mean_gap,
             hit_share,
             progressed: Some(
                 now.output_tokens + now.prompt_tokens != before.output_tokens + before.prompt_tokens,
             ),
             counts_steps: true,
+            offloads: matches!(
+                self.engine.profile().prefix_cache,
+                PrefixCache::Blocks { offloaded_tokens: 1.. }
+            ),
             is_asleep: false,
             restarted,
         })
@@ -111,7 +115,7 @@ fn signals(before: &Stats, now: &Stats, seconds: f64, profile: &Profile) -> Sign
     Signals {
         running: Some(now.running.into()),
         waiting: Some(now.waiting.into()),
-        kv_usage: Some(now.kv_usage),
+        kv_usage: Some(now.kv_usage).filter(|_| profile.prefix_cache != PrefixCache::Slots),
         kv_size_tokens: Some(profile.kv_tokens.into()),
         preemptions: Some(now.preemptions),
         preemptions_per_second: per(grown(|s| s.preemptions), seconds),

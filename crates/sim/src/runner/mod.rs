@@ -18,7 +18,7 @@ pub use self::agents_score::AgentsScore;
 use self::call::SimulatedCall;
 pub use self::client::Client;
 use self::host::Host;
-use crate::{Job, Routing, Scenario, Step, Truth};
+use crate::{Job, PrefixCache, Routing, Scenario, Step, Truth};
 
 const HEALTH_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -96,6 +96,16 @@ impl Scenario {
             samples: runner.samples,
         }
     }
+
+    fn scheduler(&self, seed: u64) -> Scheduler {
+        let mut scheduler = Scheduler::new(&self.config, seed);
+        for (index, engine) in
+            self.engines.iter().enumerate().filter(|(_, it)| it.prefix_cache == PrefixCache::Slots)
+        {
+            scheduler.handle_slots(BackendId(index), engine.max_sequences);
+        }
+        scheduler
+    }
 }
 
 fn in_flight(schedulers: &[Scheduler], backend: BackendId) -> u32 {
@@ -127,7 +137,7 @@ impl<'a> Runner<'a> {
             reports: BTreeMap::new(),
             scenario,
             now: Moment::START,
-            schedulers: (0..gateways).map(|_| Scheduler::new(&scenario.config, random.u64(..))).collect(),
+            schedulers: (0..gateways).map(|_| scenario.scheduler(random.u64(..))).collect(),
             hosts: scenario.engines.iter().map(|profile| Host::new(*profile, random.u64(..))).collect(),
             events: arrivals.chain(bypass).chain(faults).chain(polls).chain(exchanges).map(Reverse).collect(),
             calls: scenario.requests.iter().map(|_| None).collect(),

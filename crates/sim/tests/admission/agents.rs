@@ -3,11 +3,22 @@
 use std::time::Duration;
 
 use weir_sched::SessionState;
-use weir_sim::{AgentsScore, Fault, FaultKind, Job, Profile, Request, Scenario, Sessions};
+use weir_sim::{AgentsScore, Fault, FaultKind, Job, PrefixCache, Profile, Request, Scenario, Sessions};
 use weir_types::{HeldBy, Moment, Record};
 
 const ENGINE: Profile = Profile { kv_tokens: 130_000, ..Profile::A100 };
+/// Such an engine usually runs on a small GPU, which is slow to read prompts.
+const SLOTS: Profile = Profile {
+    prefix_cache: PrefixCache::Slots,
+    max_sequences: 4,
+    prices: weir_model::Prices { prompt_token: 120e-6, pair: 6e-9, ..Profile::A100.prices },
+    ..Profile::A100
+};
 const WINDOW_SECONDS: [f64; 2] = [60.0, 200.0];
+
+fn offloading(offloaded_tokens: u32) -> Profile {
+    Profile { prefix_cache: PrefixCache::Blocks { offloaded_tokens }, ..ENGINE }
+}
 
 fn agents(engines: &[Profile], counts: &[(&str, u64)]) -> Scenario {
     let sessions = Sessions::built_in(1).scaled(0.2, 0.2, Duration::from_secs(10), 5.0);
@@ -43,11 +54,33 @@ fn sessions_that_take_turns_get_twice_the_work_done_and_none_waits_for_ever() {
 
 #[test]
 fn nobody_waits_for_room_where_all_fit_or_where_nothing_is_cached() {
-    for (engine, count) in [(ENGINE, 4), (Profile { prefix_cache: false, ..ENGINE }, 24)] {
+    let uncached = Profile { prefix_cache: PrefixCache::Off, ..ENGINE };
+    for (engine, count) in [(ENGINE, 4), (uncached, 24), (offloading(600_000), 24), (SLOTS, 3)] {
         let scenario = agents(&[engine], &[("a", count)]);
         let (gated, plain) = (score(scenario.clone()), ungated(scenario));
         assert!(gated.held_for_room == 0.0 && gated.turns > 0.95 * plain.turns, "{gated:?} {plain:?}");
     }
+}
+
+#[test]
+fn the_cache_is_taken_to_include_what_the_engine_offloads() {
+    let scenario = agents(&[offloading(130_000)], &[("a", 40)]);
+    let learned = scenario.run().last_snapshot.backends[0].learned.cache_tokens.unwrap();
+    assert!((220_000..290_000).contains(&learned), "{learned}");
+    let (gated, plain) = (score(scenario.clone()), ungated(scenario));
+    assert!(gated.gains_over(&plain).iter().all(|gain| *gain > 1.5), "{gated:?} {plain:?}");
+}
+
+#[test]
+fn where_the_engine_caches_by_slot_as_many_sessions_have_a_place_as_there_are_slots() {
+    let scenario = Scenario { detailed_usage: true, ..agents(&[SLOTS], &[("a", 8)]) };
+    let mut most = 0;
+    scenario.run_watched(|now, scheduler| {
+        most = most.max(scheduler.sessions(now).iter().filter(|it| it.backend.is_some()).count());
+    });
+    assert_eq!(most, 4);
+    let (gated, plain) = (score(scenario.clone()), ungated(scenario));
+    assert!(gated.gains_over(&plain).iter().all(|gain| *gain > 1.3), "{gated:?} {plain:?}");
 }
 
 /// Of the first turns that came once the cache was full.

@@ -70,7 +70,7 @@ impl ProfileChanges {
             step_tokens: self.step_tokens.unwrap_or(base.step_tokens),
             kv_tokens: self.kv_tokens.unwrap_or(base.kv_tokens),
             context_tokens: self.context_tokens.unwrap_or(base.context_tokens),
-            prefix_cache: !self.no_prefix_cache,
+            prefix_cache: if self.no_prefix_cache { weir_sim::PrefixCache::Off } else { base.prefix_cache },
             intake_seconds: self.intake_delay.as_secs_f64(),
             noise: f64::from(self.noise_percent) / 100.0,
             ..base

@@ -18,6 +18,8 @@ const MAX_SCRAPE_MIB: usize = 16;
 const START_TIME_SLACK_SECONDS: f64 = 2.0;
 /// Over a shorter time, one long step would show as a rate of zero.
 const RATE_SECONDS: f64 = 2.0;
+/// Above 0 where vLLM has a KV connector, and where SGLang has its hierarchical cache.
+const OFFLOADING: [&str; 2] = ["external_prefix_cache_queries_total", "hicache_host_total_tokens"];
 const SCRAPES_KEPT: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -132,6 +134,7 @@ impl MetricsReader {
                     .zip(last.and_then(|last| last.steps))
                     .map(|(now, then)| now > then),
                 counts_steps: engine == Engine::Vllm,
+                offloads: OFFLOADING.iter().filter_map(|name| scrape.series(name)).any(|it| it.total() > 0.0),
                 is_asleep: scrape
                     .series("engine_sleep_state{sleep_state=awake}")
                     .is_some_and(|awake| awake.total() == 0.0),

@@ -314,6 +314,13 @@ fn one_long_step_between_quick_scrapes_is_no_rate_of_zero() {
 }
 
 #[test]
+fn an_engine_offloads_only_where_its_other_memory_is_in_use() {
+    for name in ["vllm:external_prefix_cache_queries_total", "sglang:hicache_host_total_tokens"] {
+        assert_eq!([0, 5000].map(|tokens| once(&format!("{name} {tokens}\n")).load.offloads), [false, true]);
+    }
+}
+
+#[test]
 fn a_restart_is_no_spike() {
     let scrape =
         |tokens, start| format!("vllm:generation_tokens_total {tokens}\nprocess_start_time_seconds {start}");
