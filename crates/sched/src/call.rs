@@ -5,7 +5,7 @@ use std::time::Duration;
 use weir_types::{Blame, HeldBy, Moment, Name, Objective, Reason};
 
 use crate::backend::FlightId;
-use crate::queue::{ClassId, Entry, LaneId, PoolId, TenantId, Tenants};
+use crate::queue::{ClassId, Entry, LaneId, Lanes, PoolId, TenantId, Tenants};
 use crate::retries::AttemptKind;
 use crate::sessions::Turn;
 use crate::{Arrival, BackendId};
@@ -68,9 +68,10 @@ impl CallState {
     }
 
     /// Brings what it has cost its tenant's share up, or down, to `tokens`.
-    pub fn charge(&mut self, tenants: &mut Tenants, tokens: f64) {
+    pub fn charge(&mut self, lanes: &mut Lanes, tenants: &Tenants, tokens: f64) {
         if let Some(lane) = self.lane {
-            tenants[self.tenant].charge(lane, &self.request.key, tokens - self.charged_tokens);
+            let weight = tenants[self.tenant].weight;
+            lanes[lane].charge((self.tenant, &self.request.key), weight, tokens - self.charged_tokens);
             self.charged_tokens = tokens;
         }
     }

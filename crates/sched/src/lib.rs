@@ -7,8 +7,26 @@
 //! A call lives from `handle_arrival` to `handle_end`, which is owed exactly once whatever happened in
 //! between, also after a refusal or an abort. An id that has ended is ignored.
 
+/// Lets a collection be indexed by its own kind of id.
+macro_rules! index_by {
+    ($all:ident.$field:tt[$id:ident$(.$inner:tt)?] -> $one:ty) => {
+        impl std::ops::Index<$id> for $all {
+            type Output = $one;
+
+            fn index(&self, id: $id) -> &$one {
+                &self.$field[id$(.$inner)?]
+            }
+        }
+
+        impl std::ops::IndexMut<$id> for $all {
+            fn index_mut(&mut self, id: $id) -> &mut $one {
+                &mut self.$field[id$(.$inner)?]
+            }
+        }
+    };
+}
+
 mod backend;
-pub mod batching;
 mod call;
 mod estimate;
 pub mod fleet;
@@ -18,7 +36,6 @@ mod queue;
 mod retries;
 mod scheduler;
 mod sessions;
-pub mod sharing;
 mod snapshot;
 
 pub use messages::{

@@ -5,6 +5,7 @@
 
 use weir_types::{Fingerprint, Moment};
 
+use crate::estimate::Recent;
 use crate::{Attempt, Map};
 
 /// A failure is remembered for between one and two of these, which outlasts our longest hint.
@@ -12,7 +13,7 @@ const GENERATION_SECONDS: f64 = 90.0;
 const GENERATION_FINGERPRINTS: usize = 50_000;
 /// Timers are not exact, and hints go out in whole milliseconds.
 const EARLY_SECONDS: f64 = 0.02;
-const BUDGET_MEMORY_SECONDS: f64 = 30.0;
+const BUDGET_MEMORY_SECONDS: u32 = 30;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum AttemptKind {
@@ -96,9 +97,8 @@ impl Failures {
 pub(crate) struct Budget {
     share: Option<f64>,
     reserve: f64,
-    firsts: f64,
-    retries: f64,
-    at: Moment,
+    firsts: Recent<f64, BUDGET_MEMORY_SECONDS>,
+    retries: Recent<f64, BUDGET_MEMORY_SECONDS>,
 }
 
 impl Budget {
@@ -107,23 +107,19 @@ impl Budget {
     }
 
     fn earn(&mut self, now: Moment) -> AttemptKind {
-        self.fade(now);
-        self.firsts += 1.0;
+        self.firsts.add(now, 1.0);
         AttemptKind::First
     }
 
     fn spend(&mut self, now: Moment) -> AttemptKind {
-        self.fade(now);
         // Rounded, since what has faded for a moment is no longer whole.
-        if self.share.is_some_and(|share| self.retries + 0.5 > self.reserve + share * self.firsts) {
+        if self
+            .share
+            .is_some_and(|share| self.retries.sum(now) + 0.5 > self.reserve + share * self.firsts.sum(now))
+        {
             return AttemptKind::OverBudget;
         }
-        self.retries += 1.0;
+        self.retries.add(now, 1.0);
         AttemptKind::WithinBudget
-    }
-
-    fn fade(&mut self, now: Moment) {
-        let kept = (-now.seconds_since(self.at) / BUDGET_MEMORY_SECONDS).exp();
-        (self.firsts, self.retries, self.at) = (self.firsts * kept, self.retries * kept, now);
     }
 }

@@ -2,8 +2,10 @@
 
 mod output;
 mod prompt;
+mod recent;
 mod wait;
 
 pub(crate) use output::{MOST_CHOICES, OutputEstimator};
 pub(crate) use prompt::PromptEstimator;
+pub(crate) use recent::Recent;
 pub(crate) use wait::Drain;

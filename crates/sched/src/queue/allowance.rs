@@ -3,9 +3,6 @@
 //! Where several keys draw on it, each must leave in it half of what it has lately taken. A heavy key is then refused
 //! while a light one is still served, and two heavy ones settle at equal shares, with none of the refill lost.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
 use weir_types::Moment;
 
 use super::keys::KeyName;
@@ -14,39 +11,16 @@ use crate::Map;
 /// In minutes of an allowance.
 const NOTABLE_CHANGE: f64 = 0.01;
 
-/// Raised by any allowance that has changed notably, so that nobody has to look through them all.
-/// It is odd while raised, and each lowering begins a new round.
-#[derive(Debug, Clone, Default)]
-pub(super) struct ChangeFlag(Arc<AtomicU64>);
-
-impl ChangeFlag {
-    /// Lowers it, and returns whether it was raised.
-    pub fn take(&self) -> bool {
-        let raised = self.0.load(Relaxed) % 2;
-        self.0.fetch_add(raised, Relaxed);
-        raised == 1
-    }
-
-    fn raise(&self) {
-        self.0.fetch_or(1, Relaxed);
-    }
-
-    fn round(&self) -> u64 {
-        self.0.load(Relaxed) / 2
-    }
-}
-
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Allowance {
     per_minute: f64,
     tokens: f64,
     at: Moment,
     /// All that has gone through this gateway.
     pub spent_here: f64,
-    flag: ChangeFlag,
-    /// Taken and given back in the flag's `round`.
+    /// Taken and given back since the save with this number.
     moved_tokens: f64,
-    round: u64,
+    save: u64,
     /// What each key has taken: in this minute, and in the one before.
     by_key: [Map<KeyName, f64>; 2],
     minute_since: Moment,
@@ -54,20 +28,9 @@ pub(super) struct Allowance {
 
 impl Allowance {
     /// As full as the one before it, so that a change of limit gives no fresh minute.
-    pub fn after(before: Option<Self>, now: Moment, per_minute: f64, flag: &ChangeFlag) -> Self {
+    pub fn after(before: Option<Self>, now: Moment, per_minute: f64) -> Self {
         let Some(before) = before else {
-            let (tokens, flag) = (per_minute, flag.clone());
-            return Self {
-                per_minute,
-                tokens,
-                at: now,
-                spent_here: 0.0,
-                flag,
-                moved_tokens: 0.0,
-                round: 0,
-                by_key: Default::default(),
-                minute_since: now,
-            };
+            return Self { per_minute, tokens: per_minute, at: now, minute_since: now, ..Self::default() };
         };
         let scale = |tokens: f64| tokens / before.per_minute * per_minute;
         let (tokens, moved_tokens) = (scale(before.left(now)), scale(before.moved_tokens));
@@ -88,8 +51,8 @@ impl Allowance {
         (self.tokens + now.seconds_since(self.at) * self.per_minute / 60.0).min(self.per_minute)
     }
 
-    /// Negative tokens are given back.
-    pub fn spend(&mut self, now: Moment, key: &KeyName, tokens: f64) {
+    /// Negative tokens are given back. Returns whether it has changed notably since the `last_save`.
+    pub fn spend(&mut self, now: Moment, key: &KeyName, tokens: f64, last_save: u64) -> bool {
         if now.seconds_since(self.minute_since) >= 60.0 {
             let last_minute = std::mem::take(&mut self.by_key[0]);
             self.by_key[1] =
@@ -98,24 +61,21 @@ impl Allowance {
         }
         *self.by_key[0].entry(key.clone()).or_default() += tokens;
         self.spent_here += tokens;
-        self.spend_elsewhere(now, tokens, None);
+        self.spend_elsewhere(now, tokens, None, last_save)
     }
 
-    pub fn spend_elsewhere(&mut self, now: Moment, tokens: f64, most_left: Option<f64>) {
+    pub fn spend_elsewhere(
+        &mut self,
+        now: Moment,
+        tokens: f64,
+        most_left: Option<f64>,
+        last_save: u64,
+    ) -> bool {
         let left = (self.left(now) - tokens).min(self.per_minute);
         (self.tokens, self.at) = (left.min(most_left.unwrap_or(left)), now);
-        self.note_moved(tokens.abs() + (left - self.tokens));
-    }
-
-    fn note_moved(&mut self, tokens: f64) {
-        let round = self.flag.round();
-        if std::mem::replace(&mut self.round, round) != round {
-            self.moved_tokens = 0.0;
-        }
-        self.moved_tokens += tokens;
-        if self.moved_tokens >= NOTABLE_CHANGE * self.per_minute {
-            self.flag.raise();
-        }
+        let before = if self.save == last_save { self.moved_tokens } else { 0.0 };
+        (self.moved_tokens, self.save) = (before + tokens.abs() + (left - self.tokens), last_save);
+        self.moved_tokens >= NOTABLE_CHANGE * self.per_minute
     }
 
     /// Until it covers these tokens, or is full; `None` if that is so now.

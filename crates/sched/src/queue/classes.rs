@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::ops::{Index, IndexMut};
 
 use weir_config::{Class, Config, Pattern};
 use weir_types::{Moment, Name};
@@ -14,7 +13,7 @@ const MOST_SPARE_CREDIT_TOKENS: f64 = 10_000.0;
 const MAX_MODEL_GROUPS: usize = 256;
 
 /// Lower is more urgent.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ClassId(pub usize);
 
 #[derive(Debug)]
@@ -133,16 +132,4 @@ impl Classes {
     }
 }
 
-impl Index<ClassId> for Classes {
-    type Output = ClassState;
-
-    fn index(&self, id: ClassId) -> &ClassState {
-        &self.by_urgency[id.0]
-    }
-}
-
-impl IndexMut<ClassId> for Classes {
-    fn index_mut(&mut self, id: ClassId) -> &mut ClassState {
-        &mut self.by_urgency[id.0]
-    }
-}
+index_by!(Classes.by_urgency[ClassId.0] -> ClassState);

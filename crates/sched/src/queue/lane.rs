@@ -9,6 +9,7 @@ use weir_types::{HeldBy, Moment};
 
 use super::keys::{KeyName, TenantLines};
 use super::line::Rank;
+use super::turns::Turns;
 use super::{ClassId, PoolId, TenantId, Tenants};
 use crate::estimate::Drain;
 use crate::{BackendId, CallId, Map};
@@ -20,7 +21,7 @@ slotmap::new_key_type! {
     pub(crate) struct LaneId;
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct LaneKey {
     pub class: ClassId,
     /// It holds retries past their tenants' budgets.
@@ -48,9 +49,8 @@ pub(crate) struct Lanes {
     occupied: BTreeSet<((ClassId, bool), LaneId)>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Lane {
-    id: LaneId,
     pub key: LaneKey,
     pub queued: u32,
     pub work: Work,
@@ -58,8 +58,7 @@ pub(crate) struct Lane {
     /// None of its calls gets a place in a cache before this.
     pub next_place: Moment,
     lines: Map<TenantId, TenantLines>,
-    /// Tenants by their counter when they were put in. Counters grow meanwhile, so `head` re-sorts.
-    turns: BTreeSet<(u64, TenantId)>,
+    turns: Turns<TenantId>,
     weight: f64,
     /// Has about the most waiting.
     longest: Option<TenantId>,
@@ -72,6 +71,7 @@ pub(crate) struct Lane {
 pub(crate) struct Entry {
     pub rank: Rank,
     pub work: Work,
+    tenant: TenantId,
     key: KeyName,
     held_seconds_before: HoldClock,
 }
@@ -81,7 +81,7 @@ impl Lanes {
         if let Some(&id) = self.ids.get(&key) {
             return id;
         }
-        let id = self.lanes.insert_with_key(|id| Lane::new(id, key.clone()));
+        let id = self.lanes.insert(Lane { key: key.clone(), ..Lane::default() });
         self.ids.insert(key, id);
         id
     }
@@ -102,8 +102,8 @@ impl Lanes {
         self.occupied().filter(|id| !self.lanes[*id].key.awaits_place)
     }
 
-    pub fn push(&mut self, now: Moment, id: LaneId, waiter: Waiter, rank: Rank, work: Work) -> Entry {
-        let Waiter { call, tenant, key, tenants } = waiter;
+    pub fn push(&mut self, now: Moment, id: LaneId, waiter: Waiter, tenants: &Tenants) -> Entry {
+        let Waiter { call, tenant, key, rank, work } = waiter;
         let lane = &mut self.lanes[id];
         self.occupied.insert((lane.key.urgency(), id));
         lane.drain.set_occupied(now, true);
@@ -112,34 +112,31 @@ impl Lanes {
         // Sessions get their places in the order in which they asked, whatever their keys.
         let key = key.clone().filter(|_| !lane.key.awaits_place);
         let lines = lane.lines.entry(tenant).or_default();
-        lines.open_line(id, &key, &mut tenants[tenant].keys);
         lines.insert(now, &key, rank, call, work.tokens() as u32);
         let length = lines.len;
         if length == 1 {
-            tenants.lift(tenant, id);
+            lane.lift(tenant, tenants);
+            lane.turns.set_waiting(&tenant, true);
             lane.weight += tenants[tenant].weight;
-            lane.resume(tenant, tenants);
         }
         if lane.longest.is_none_or(|longest| length > lane.length_of(longest)) {
             lane.longest = Some(tenant);
         }
         let mut held_seconds_before = lane.held_seconds(now);
         held_seconds_before[HeldBy::TenantConcurrency as usize] = tenants[tenant].seconds_at_limit(now);
-        Entry { rank, work, key, held_seconds_before }
+        Entry { rank, work, tenant, key, held_seconds_before }
     }
 
-    pub fn remove(&mut self, now: Moment, id: LaneId, waiter: Waiter, entry: &Entry) {
+    pub fn remove(&mut self, now: Moment, id: LaneId, entry: &Entry, tenants: &Tenants) {
         let lane = &mut self.lanes[id];
-        let Some(line) = lane.lines.get_mut(&waiter.tenant) else { return };
+        let Some(line) = lane.lines.get_mut(&entry.tenant) else { return };
         let Some(()) = line.remove(&entry.key, entry.rank) else { return };
         lane.work = lane.work - entry.work;
         lane.queued -= 1;
         if line.len == 0 {
-            if let Some(turn) = line.turn {
-                lane.turns.remove(&(turn, waiter.tenant));
-            }
-            lane.lines.remove(&waiter.tenant);
-            lane.weight -= waiter.tenants[waiter.tenant].weight;
+            lane.turns.set_waiting(&entry.tenant, false);
+            lane.lines.remove(&entry.tenant);
+            lane.weight -= tenants[entry.tenant].weight;
         }
         if lane.queued == 0 {
             (lane.weight, lane.work) = Default::default();
@@ -150,9 +147,10 @@ impl Lanes {
     }
 
     /// The tenant is under its concurrency limit again.
-    pub fn resume(&mut self, tenant: TenantId, tenants: &Tenants) {
+    pub fn resume(&mut self, tenant: TenantId) {
         for &(_, id) in &self.occupied {
-            self.lanes[id].resume(tenant, tenants);
+            let lane = &mut self.lanes[id];
+            lane.turns.set_waiting(&tenant, lane.lines.contains_key(&tenant));
         }
     }
 }
@@ -161,46 +159,38 @@ pub(crate) struct Waiter<'a> {
     pub call: CallId,
     pub tenant: TenantId,
     pub key: &'a KeyName,
-    pub tenants: &'a mut Tenants,
+    pub rank: Rank,
+    pub work: Work,
 }
 
 impl Lane {
-    fn new(id: LaneId, key: LaneKey) -> Self {
-        Self {
-            id,
-            key,
-            queued: 0,
-            work: Work::default(),
-            drain: Drain::default(),
-            next_place: Moment::START,
-            lines: Map::default(),
-            turns: BTreeSet::new(),
-            weight: 0.0,
-            longest: None,
-            hold: None,
-            held_seconds: HoldClock::default(),
-        }
+    /// For a tenant that had nothing waiting here.
+    pub fn lift(&mut self, tenant: TenantId, tenants: &Tenants) {
+        self.turns.retain(tenants.len(), |id| tenants.has(*id));
+        self.turns.lift(&tenant);
+    }
+
+    /// Negative tokens correct an earlier guess.
+    pub fn charge(&mut self, (tenant, key): (TenantId, &KeyName), weight: f64, tokens: f64) {
+        self.turns.charge(&tenant, tokens / weight);
+        self.lines.entry(tenant).and_modify(|lines| lines.turns.charge(key, tokens));
+    }
+
+    pub fn handle_sent(&mut self, tenant: TenantId) {
+        self.turns.handle_dispatch(&tenant);
     }
 
     /// The call that goes next, and its tokens; `None` if every tenant here is at its limit.
     pub fn head(&mut self, tenants: &Tenants) -> Option<(CallId, u32)> {
-        loop {
-            let &(turn, tenant) = self.turns.first()?;
-            let line = self.lines.get_mut(&tenant)?;
-            let current = (!tenants[tenant].is_at_limit()).then(|| turn_of(tenants, tenant, self.id));
-            if current == Some(turn) {
-                line.sort(self.id, &tenants[tenant].keys);
-                return line.next();
-            }
-            self.turns.pop_first();
-            line.turn = current;
-            self.turns.extend(current.map(|turn| (turn, tenant)));
-        }
+        self.turns.sort(|tenant| !tenants[*tenant].is_at_limit());
+        let lines = self.lines.get_mut(self.turns.first()?)?;
+        lines.turns.sort(|_| true);
+        lines.next()
     }
 
     /// The call can no longer be on time.
-    pub fn mark_late(&mut self, now: Moment, tenant: TenantId, entry: &mut Entry) {
-        if let Some(line) = self.lines.get_mut(&tenant).and_then(|lines| lines.of_mut(&entry.key))
+    pub fn mark_late(&mut self, now: Moment, entry: &mut Entry) {
+        if let Some(line) = self.lines.get_mut(&entry.tenant).and_then(|lines| lines.of_mut(&entry.key))
             && let Some((call, tokens)) = line.remove(entry.rank)
         {
             entry.rank.is_late = true;
@@ -208,14 +198,11 @@ impl Lane {
         }
     }
 
-    pub fn handle_dispatch(&mut self, now: Moment, waiter: Waiter, entry: &Entry, late_share: f64) {
-        waiter.tenants[waiter.tenant].keys.handle_dispatch(self.id, &entry.key);
-        if let Some(line) = self.lines.get_mut(&waiter.tenant).and_then(|lines| lines.of_mut(&entry.key)) {
-            line.handle_dispatch(
-                entry.rank,
-                late_share,
-                waiter.tenants[waiter.tenant].closed_loop.is_closed(now),
-            );
+    pub fn handle_dispatch(&mut self, entry: &Entry, late_share: f64, is_closed_loop: bool) {
+        let Some(lines) = self.lines.get_mut(&entry.tenant) else { return };
+        lines.turns.handle_dispatch(&entry.key);
+        if let Some(line) = lines.of_mut(&entry.key) {
+            line.handle_dispatch(entry.rank, late_share, is_closed_loop);
         }
     }
 
@@ -257,12 +244,11 @@ impl Lane {
     }
 
     /// About how many go before this call: its tenant's earlier ones, and the others' turns between them.
-    pub fn count_ahead(&self, tenant: TenantId, entry: &Entry) -> u32 {
-        let Some(line) = self.lines.get(&tenant) else { return 0 };
-        let own = line.count_before(&entry.key, entry.rank);
-        let others = self.lines.iter().filter(|(other, _)| **other != tenant).map(|(&other, other_line)| {
-            let goes_first = (other_line.turn, other) < (line.turn, tenant);
-            other_line.len.min(own + usize::from(goes_first))
+    pub fn count_ahead(&self, entry: &Entry) -> u32 {
+        let own = self.lines.get(&entry.tenant).map_or(0, |lines| lines.count_before(&entry.key, entry.rank));
+        let others = self.lines.iter().filter(|(other, _)| **other != entry.tenant);
+        let others = others.map(|(other, lines)| {
+            lines.len.min(own + usize::from(self.turns.goes_before(other, &entry.tenant)))
         });
         u32::try_from(own + others.sum::<usize>()).unwrap_or(u32::MAX)
     }
@@ -305,31 +291,6 @@ impl Lane {
     fn length_of(&self, tenant: TenantId) -> usize {
         self.lines.get(&tenant).map_or(0, |lines| lines.len)
     }
-
-    fn resume(&mut self, tenant: TenantId, tenants: &Tenants) {
-        if let Some(line) = self.lines.get_mut(&tenant).filter(|line| line.turn.is_none()) {
-            let turn = turn_of(tenants, tenant, self.id);
-            line.turn = Some(turn);
-            self.turns.insert((turn, tenant));
-        }
-    }
 }
 
-/// The bits of floats that are not negative sort as the floats do.
-fn turn_of(tenants: &Tenants, tenant: TenantId, lane: LaneId) -> u64 {
-    tenants[tenant].counter(lane).to_bits()
-}
-
-impl std::ops::Index<LaneId> for Lanes {
-    type Output = Lane;
-
-    fn index(&self, id: LaneId) -> &Lane {
-        &self.lanes[id]
-    }
-}
-
-impl std::ops::IndexMut<LaneId> for Lanes {
-    fn index_mut(&mut self, id: LaneId) -> &mut Lane {
-        &mut self.lanes[id]
-    }
-}
+index_by!(Lanes.lanes[LaneId] -> Lane);

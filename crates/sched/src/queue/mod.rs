@@ -9,6 +9,7 @@ mod line;
 mod pools;
 mod strain;
 mod tenants;
+mod turns;
 
 pub(crate) use classes::{ClassId, ClassState, Classes};
 pub(crate) use lane::{Entry, Lane, LaneId, LaneKey, Lanes, Waiter};

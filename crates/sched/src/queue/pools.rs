@@ -1,7 +1,5 @@
 //! Pools keep requests of different lengths from taking each other's places.
 
-use std::ops::{Index, IndexMut};
-
 use weir_config::{Config, Pool};
 use weir_types::{Name, Reason};
 
@@ -67,16 +65,4 @@ impl PoolState {
     }
 }
 
-impl Index<PoolId> for Pools {
-    type Output = PoolState;
-
-    fn index(&self, id: PoolId) -> &PoolState {
-        &self.0[id.0]
-    }
-}
-
-impl IndexMut<PoolId> for Pools {
-    fn index_mut(&mut self, id: PoolId) -> &mut PoolState {
-        &mut self.0[id.0]
-    }
-}
+index_by!(Pools.0[PoolId.0] -> PoolState);

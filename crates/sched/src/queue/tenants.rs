@@ -1,20 +1,14 @@
 //! Each tenant's use and limits.
-//!
-//! Fairness is by virtual token counters (Sheng et al., OSDI 2024): the tenant that has been served the
-//! fewest tokens for its weight goes next, and one that returns is lifted to the others' level, so that
-//! idleness banks no credit.
 
 use std::collections::BTreeMap;
-use std::ops::{Index, IndexMut};
 
 use slotmap::SlotMap;
 use weir_config::{Config, Retries, Tenant as Settings};
 use weir_types::{Moment, Name};
 
-use super::LaneId;
-use super::allowance::{Allowance, ChangeFlag};
+use super::allowance::Allowance;
 use super::closed_loop::ClosedLoop;
-use super::keys::{KeyCounters, KeyName};
+use super::keys::KeyName;
 use crate::Map;
 use crate::fleet::{Allotment, TenantUse, even_share};
 use crate::retries::Budget;
@@ -35,14 +29,11 @@ pub(crate) struct Tenant {
     pub retry_budget: Budget,
     pub is_paused: bool,
     pub closed_loop: ClosedLoop,
-    pub keys: KeyCounters,
     /// When one of its turns last came after a pause for typing.
     pub last_typed: Option<Moment>,
     /// This gateway's part of its limit.
     max_concurrency: Option<u32>,
     allowance: Option<Allowance>,
-    /// Tenants compete within a lane, and lanes move at different speeds.
-    counters: Map<LaneId, f64>,
     calls: u32,
     in_flight: u32,
     limited_since: Option<Moment>,
@@ -65,11 +56,10 @@ pub(crate) struct Tenants {
     retries: Retries,
     tenants: SlotMap<TenantId, Tenant>,
     ids: Map<Name, TenantId>,
-    /// The counter of the tenant that was served last, which was the lowest at that time.
-    levels: Map<LaneId, f64>,
     forget_at_count: usize,
     split: Split,
-    owed_changed: ChangeFlag,
+    /// Counts the times that what the tenants owe was saved, and says whether it has changed notably since.
+    owed: (u64, bool),
 }
 
 impl Tenants {
@@ -79,10 +69,9 @@ impl Tenants {
             retries: config.retries,
             tenants: SlotMap::default(),
             ids: Map::default(),
-            levels: Map::default(),
             forget_at_count: IDLE_TENANTS_KEPT,
             split: Split::Even(config.fleet.gateways.unwrap_or(1)),
-            owed_changed: ChangeFlag::default(),
+            owed: (0, false),
         }
     }
 
@@ -104,7 +93,7 @@ impl Tenants {
     fn apply_settings(&mut self, now: Moment) {
         for tenant in self.tenants.values_mut() {
             let settings = self.settings.get(&tenant.name);
-            tenant.configure(now, settings, self.retries, self.split, &self.owed_changed);
+            tenant.configure(now, settings, self.retries, self.split);
         }
     }
 
@@ -126,7 +115,24 @@ impl Tenants {
     }
 
     pub fn take_owed_changed(&mut self) -> bool {
-        self.owed_changed.take()
+        let (saves, has_changed) = self.owed;
+        self.owed = (saves + u64::from(has_changed), false);
+        has_changed
+    }
+
+    /// Takes tokens from the minute's allowance, or gives some back.
+    pub fn spend(&mut self, now: Moment, id: TenantId, key: &KeyName, tokens: f64) {
+        if let Some(allowance) = &mut self.tenants[id].allowance {
+            self.owed.1 |= allowance.spend(now, key, tokens, self.owed.0);
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.tenants.len()
+    }
+
+    pub fn has(&self, id: TenantId) -> bool {
+        self.tenants.contains_key(id)
     }
 
     /// Of each tenant that has a limit, for other gateways.
@@ -159,20 +165,16 @@ impl Tenants {
     pub fn allot(&mut self, now: Moment, name: &Name, allotment: Allotment) -> Option<TenantId> {
         let limit = self.settings.get(name)?.max_concurrency;
         let id = self.find_or_add(now, name);
-        let tenant = &mut self[id];
+        let tenant = &mut self.tenants[id];
         if let Some(allowance) = &mut tenant.allowance {
-            allowance.spend_elsewhere(now, allotment.spent_elsewhere, allotment.most_left);
+            self.owed.1 |=
+                allowance.spend_elsewhere(now, allotment.spent_elsewhere, allotment.most_left, self.owed.0);
         }
         // The limit may have been set, changed or lifted since the claim was made.
         if let Some((places, limit)) = allotment.concurrency.zip(limit) {
             tenant.limit_concurrency(now, Some(places.min(limit)));
         }
         Some(id)
-    }
-
-    pub fn retain_lanes(&mut self, keep: impl Fn(LaneId) -> bool) {
-        self.levels.retain(|lane, _| keep(*lane));
-        self.tenants.values_mut().for_each(|tenant| tenant.counters.retain(|lane, _| keep(*lane)));
     }
 
     /// The id stays valid until `handle_end` for this call.
@@ -189,20 +191,9 @@ impl Tenants {
             self[id].closed_loop.handle_answer(now);
         }
         self[id].calls = self[id].calls.saturating_sub(1);
-        if self[id].calls == 0 {
-            self[id].keys = KeyCounters::default();
-        }
     }
 
-    /// For a tenant that had nothing waiting in this lane.
-    pub fn lift(&mut self, id: TenantId, lane: LaneId) {
-        let counter = self.tenants[id].counters.entry(lane).or_default();
-        *counter = counter.max(self.levels.get(&lane).copied().unwrap_or(0.0));
-    }
-
-    pub fn handle_dispatch(&mut self, now: Moment, id: TenantId, lane: LaneId) {
-        let level = self.levels.entry(lane).or_default();
-        *level = level.max(self.tenants[id].counter(lane));
+    pub fn handle_dispatch(&mut self, now: Moment, id: TenantId) {
         let tenant = &mut self[id];
         tenant.in_flight += 1;
         if tenant.is_at_limit() {
@@ -230,7 +221,7 @@ impl Tenants {
             self.forget_at_count = 2 * self.tenants.len() + IDLE_TENANTS_KEPT;
         }
         let mut tenant = Tenant { name: name.clone(), ..Tenant::default() };
-        tenant.configure(now, self.settings.get(name), self.retries, self.split, &self.owed_changed);
+        tenant.configure(now, self.settings.get(name), self.retries, self.split);
         let id = self.tenants.insert(tenant);
         self.ids.insert(name.clone(), id);
         id
@@ -238,14 +229,7 @@ impl Tenants {
 }
 
 impl Tenant {
-    fn configure(
-        &mut self,
-        now: Moment,
-        settings: Option<&Settings>,
-        retries: Retries,
-        split: Split,
-        owed_changed: &ChangeFlag,
-    ) {
+    fn configure(&mut self, now: Moment, settings: Option<&Settings>, retries: Retries, split: Split) {
         let default = Settings::default();
         let settings = settings.unwrap_or(&default);
         (self.weight, self.is_paused) = (settings.weight, settings.paused);
@@ -261,32 +245,14 @@ impl Tenant {
             settings.max_concurrency.map(|max| even_share(max, split_between).min(held)),
         );
         let per_minute = settings.tokens_per_minute.map(|tokens| tokens as f64 / f64::from(split_between));
-        self.allowance = per_minute
-            .map(|per_minute| Allowance::after(self.allowance.take(), now, per_minute, owed_changed));
+        self.allowance =
+            per_minute.map(|per_minute| Allowance::after(self.allowance.take(), now, per_minute));
     }
 
     fn limit_concurrency(&mut self, now: Moment, max: Option<u32>) {
         self.max_concurrency = max;
         self.limited_seconds = self.seconds_at_limit(now);
         self.limited_since = self.is_at_limit().then_some(now);
-    }
-
-    pub fn counter(&self, lane: LaneId) -> f64 {
-        self.counters.get(&lane).copied().unwrap_or(0.0)
-    }
-
-    /// Negative tokens correct an earlier guess.
-    pub fn charge(&mut self, lane: LaneId, key: &KeyName, tokens: f64) {
-        self.keys.charge(lane, key, tokens);
-        let counter = self.counters.entry(lane).or_default();
-        *counter = (*counter + tokens / self.weight).max(0.0);
-    }
-
-    /// Takes tokens from the minute's allowance, or gives some back.
-    pub fn spend(&mut self, now: Moment, key: &KeyName, tokens: f64) {
-        if let Some(allowance) = &mut self.allowance {
-            allowance.spend(now, key, tokens);
-        }
     }
 
     /// Seconds until the minute's allowance covers these tokens, or is full; `None` if that is so now.
@@ -303,16 +269,4 @@ impl Tenant {
     }
 }
 
-impl Index<TenantId> for Tenants {
-    type Output = Tenant;
-
-    fn index(&self, id: TenantId) -> &Tenant {
-        &self.tenants[id]
-    }
-}
-
-impl IndexMut<TenantId> for Tenants {
-    fn index_mut(&mut self, id: TenantId) -> &mut Tenant {
-        &mut self.tenants[id]
-    }
-}
+index_by!(Tenants.tenants[TenantId] -> Tenant);

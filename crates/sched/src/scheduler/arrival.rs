@@ -69,20 +69,20 @@ impl Scheduler {
         let lane = self.find_lane(now, id)?;
         let is_observed = self.is_observed(&self.calls[id]);
         let call = &mut self.calls[id];
-        let tenant = &mut self.tenants[call.tenant];
+        let tenant = &self.tenants[call.tenant];
+        let is_at_limit = !is_observed && tenant.is_at_limit();
         if tenant.is_paused {
             return Err(Reason::Paused);
         }
         if !is_observed {
             if tenant.seconds_until_allowed(now, &call.request.key, call.length_tokens().into()).is_some() {
                 // The other keys now leave some for this one.
-                tenant.spend(now, &call.request.key, 0.0);
+                self.tenants.spend(now, call.tenant, &call.request.key, 0.0);
                 return Err(Reason::TenantRate);
             }
             call.spent_tokens = call.length_tokens().into();
-            tenant.spend(now, &call.request.key, call.spent_tokens);
+            self.tenants.spend(now, call.tenant, &call.request.key, call.spent_tokens);
         }
-        let is_at_limit = !is_observed && tenant.is_at_limit();
         let lane = if self.seek_place(now, id, lane) { self.find_lane(now, id)? } else { lane };
         let is_next = is_observed || (self.queued == 0 && !is_at_limit && !self.calls[id].awaits_place);
         let has_gone = is_next && self.try_dispatch_alone(now, id, lane);
@@ -149,9 +149,8 @@ impl Scheduler {
         self.last_serial += 1;
         let at = Moment::from_seconds(call.placed_at.unwrap_or(call.waiting_since).seconds() + handicap);
         let rank = Rank { is_late: false, at, serial: self.last_serial };
-        let waiter =
-            Waiter { call: id, tenant: call.tenant, key: &call.request.key, tenants: &mut self.tenants };
-        call.stage = Stage::Queued(Box::new(self.lanes.push(now, lane, waiter, rank, work)));
+        let waiter = Waiter { call: id, tenant: call.tenant, key: &call.request.key, rank, work };
+        call.stage = Stage::Queued(Box::new(self.lanes.push(now, lane, waiter, &self.tenants)));
         class.queued += 1;
         self.queued += 1;
         if let Some(pool) = call.pool {
@@ -164,9 +163,7 @@ impl Scheduler {
         let held_by = self.longest_hold(now, &self.calls[id]);
         let call = &mut self.calls[id];
         let (Stage::Queued(entry), Some(lane)) = (&call.stage, call.lane) else { return };
-        let waiter =
-            Waiter { call: id, tenant: call.tenant, key: &call.request.key, tenants: &mut self.tenants };
-        self.lanes.remove(now, lane, waiter, entry);
+        self.lanes.remove(now, lane, entry, &self.tenants);
         call.stage = Stage::Outside;
         call.held_by = held_by.or(call.held_by);
         self.classes.handle_leave(call.class);

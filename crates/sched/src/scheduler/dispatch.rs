@@ -5,7 +5,7 @@ use weir_types::{HeldBy, Moment, Reason};
 use super::Scheduler;
 use crate::backend::Job;
 use crate::call::Stage;
-use crate::queue::{LaneId, Waiter};
+use crate::queue::LaneId;
 use crate::{Action, BackendId, CallId};
 
 /// A step brings a token for every stream at once, and one look at the queue serves for them all.
@@ -41,7 +41,7 @@ impl Scheduler {
         let Ok((backend, job)) = self.choose_backend(now, call, lane, false, &mut Vec::new()) else {
             return false;
         };
-        self.tenants.lift(call.tenant, lane);
+        self.lanes[lane].lift(call.tenant, &self.tenants);
         self.launch(now, id, lane, backend, job);
         true
     }
@@ -105,9 +105,12 @@ impl Scheduler {
             if has_waited {
                 self.lanes[lane].drain.handle_dispatch(now, entry.work);
             }
-            let waiter =
-                Waiter { call: id, tenant: call.tenant, key: &call.request.key, tenants: &mut self.tenants };
-            self.lanes[lane].handle_dispatch(now, waiter, entry, self.classes[call.class].settings.min_share);
+            let is_closed_loop = self.tenants[call.tenant].closed_loop.is_closed(now);
+            self.lanes[lane].handle_dispatch(
+                entry,
+                self.classes[call.class].settings.min_share,
+                is_closed_loop,
+            );
         }
         self.dequeue(now, id);
         if !has_waited {
@@ -124,13 +127,14 @@ impl Scheduler {
         let flight = self.backends[backend.0].start_flight(now, id, call, job);
         call.stage = Stage::Flying { backend, flight };
         call.blame = blame;
-        self.tenants.handle_dispatch(now, call.tenant, lane);
+        self.tenants.handle_dispatch(now, call.tenant);
+        self.lanes[lane].handle_sent(call.tenant);
         if let Some(pool) = call.pool {
             self.pools[pool].in_flight += 1;
         }
         self.presence.note(now, backend, call.class);
         self.set_flight_deadline(id, now);
-        self.calls[id].charge(&mut self.tenants, job.prefill.prompt_tokens);
+        self.calls[id].charge(&mut self.lanes, &self.tenants, job.prefill.prompt_tokens);
         self.actions.push_back(Action::Dispatch { call: id, backend });
     }
 

@@ -65,10 +65,10 @@ impl Scheduler {
             };
             (uncached + output, prompt + output)
         });
-        call.charge(&mut self.tenants, worked);
+        call.charge(&mut self.lanes, &self.tenants, worked);
         // What nothing limits must not use up what the tenant's other classes may have.
         if !self.classes[call.class].is_observed {
-            self.tenants[call.tenant].spend(now, &call.request.key, used - call.spent_tokens);
+            self.tenants.spend(now, call.tenant, &call.request.key, used - call.spent_tokens);
         }
     }
 
@@ -82,7 +82,7 @@ impl Scheduler {
             self.pools[pool].in_flight -= 1;
         }
         if self.tenants.handle_flight_end(now, call.tenant) {
-            self.lanes.resume(call.tenant, &self.tenants);
+            self.lanes.resume(call.tenant);
         }
         self.set_deadline(id, None);
     }

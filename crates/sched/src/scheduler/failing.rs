@@ -41,7 +41,7 @@ impl Scheduler {
         }
         self.end_flight(now, id, true);
         let call = &mut self.calls[id];
-        call.charge(&mut self.tenants, 0.0);
+        call.charge(&mut self.lanes, &self.tenants, 0.0);
         call.failovers += 1;
         call.lane = Some(lane);
         self.enqueue(now, id, lane);

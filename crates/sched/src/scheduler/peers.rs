@@ -56,7 +56,7 @@ impl Scheduler {
     fn allot(&mut self, now: Moment, allotments: BTreeMap<Name, Allotment>) {
         for (name, allotment) in allotments {
             if let Some(tenant) = self.tenants.allot(now, &name, allotment) {
-                self.lanes.resume(tenant, &self.tenants);
+                self.lanes.resume(tenant);
             }
         }
         self.dispatch_waiting(now);

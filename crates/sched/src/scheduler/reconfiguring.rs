@@ -90,7 +90,6 @@ impl Scheduler {
         // Each set of backends has lanes of its own, and they come and go for as long as we run.
         let used: BTreeSet<_> = self.calls.values().filter_map(|call| call.lane).collect();
         self.lanes.retain(|lane| used.contains(&lane));
-        self.tenants.retain_lanes(|lane| used.contains(&lane));
         refused.into_iter().for_each(|(id, reason)| self.refuse(now, id, reason));
         self.dispatch_waiting(now);
     }

@@ -56,8 +56,7 @@ impl Scheduler {
         // That is for the end of the line, and counting the places ahead takes longer.
         let mut outlook = self.outlook(now, call);
         if outlook.is_hopeless(now, deadline) {
-            let behind =
-                self.lanes[lane].queued.saturating_sub(self.lanes[lane].count_ahead(call.tenant, entry));
+            let behind = self.lanes[lane].queued.saturating_sub(self.lanes[lane].count_ahead(entry));
             let ahead = (outlook.queued + 1).saturating_sub(behind);
             outlook.seconds *= f64::from(ahead) / f64::from(outlook.queued);
             if outlook.is_hopeless(now, deadline) {
@@ -251,7 +250,7 @@ impl Scheduler {
         let call = &mut self.calls[id];
         match (&mut call.stage, call.lane) {
             (Stage::Queued(entry), Some(lane)) if !entry.rank.is_late => {
-                self.lanes[lane].mark_late(now, call.tenant, entry);
+                self.lanes[lane].mark_late(now, entry);
                 true
             }
             _ => false,

@@ -12,31 +12,19 @@ use super::Scheduler;
 use super::ranks::share_of_server;
 use crate::backend::Backend;
 use crate::call::Stage;
+use crate::estimate::Recent;
 use crate::queue::LaneId;
 use crate::retries::AttemptKind;
 use crate::{BackendId, CallId, ModelDemand, Models};
 
-const MEMORY_SECONDS: f64 = 10.0;
+const MEMORY_SECONDS: u32 = 10;
 /// A queue counts as the rate that would clear it in this time.
 const CLEARING_SECONDS: f64 = 60.0;
 const MAX_MODELS: usize = 256;
 
 /// By the backends' main model.
 #[derive(Debug, Default)]
-pub(super) struct Offered(BTreeMap<Name, Rate>);
-
-#[derive(Debug, Default, Clone, Copy)]
-struct Rate {
-    /// A second's work, as it was `at` that time.
-    work: Work,
-    at: Moment,
-}
-
-impl Rate {
-    fn at(self, now: Moment) -> Work {
-        self.work * (-now.seconds_since(self.at) / MEMORY_SECONDS).exp()
-    }
-}
+pub(super) struct Offered(BTreeMap<Name, Recent<Work, MEMORY_SECONDS>>);
 
 impl Scheduler {
     /// For a call that has just been sent on or queued.
@@ -49,19 +37,18 @@ impl Scheduler {
         };
         let (model, rates) = (self.model_of(lane), &mut self.offered.0);
         if rates.len() >= MAX_MODELS {
-            rates.retain(|_, rate| rate.at(now).tokens() > 1.0);
+            rates.retain(|_, rate| rate.each_second(now).tokens() > 1.0);
         }
         if rates.len() < MAX_MODELS || rates.contains_key(&model) {
-            let rate = rates.entry(model).or_default();
-            *rate = Rate { work: rate.at(now) + work * MEMORY_SECONDS.recip(), at: now };
+            rates.entry(model).or_default().add(now, work);
         }
     }
 
     pub(super) fn model_demand(&self, now: Moment) -> Vec<ModelDemand> {
         let mut demand: BTreeMap<_, _> =
             self.members().map(|id| (main_model(&self.backends[id.0]), 0.0)).collect();
-        for (model, rate) in self.offered.0.iter().filter(|(_, rate)| rate.at(now).tokens() > 0.01) {
-            *demand.entry(model.clone()).or_default() += rate.at(now).tokens();
+        for (model, rate) in self.offered.0.iter().filter(|(_, rate)| rate.each_second(now).tokens() > 0.01) {
+            *demand.entry(model.clone()).or_default() += rate.each_second(now).tokens();
         }
         for id in self.lanes.at_gates() {
             let lines = self.lanes[id].lines().filter(|(tenant, _)| !self.tenants[*tenant].is_at_limit());
@@ -74,7 +61,7 @@ impl Scheduler {
     /// A backend whose costs are not known counts as the mean of the others, removed ones included.
     fn set_against_capacity(&self, now: Moment, model: Name, tokens_per_second: f64) -> ModelDemand {
         // The mix of the latest traffic, however long ago that was.
-        let work = self.offered.0.get(&model).map(|rate| rate.work);
+        let work = self.offered.0.get(&model).map(|rate| rate.last);
         let replicas = || (0..self.backends.len()).filter(|&id| main_model(&self.backends[id]) == model);
         let serving = || replicas().filter(|&id| self.backends[id].standing().is_up());
         let capacity_of = |id: usize| {

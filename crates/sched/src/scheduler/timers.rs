@@ -86,7 +86,11 @@ impl Scheduler {
         let backend = &self.backends[id.0];
         for flight in backend.flights() {
             let call = &mut self.calls[flight.call];
-            call.charge(&mut self.tenants, flight.job.prefill.prompt_tokens + flight.output_tokens);
+            call.charge(
+                &mut self.lanes,
+                &self.tenants,
+                flight.job.prefill.prompt_tokens + flight.output_tokens,
+            );
             self.presence.note(now, id, call.class);
         }
         self.end_silent_flights(now, id);

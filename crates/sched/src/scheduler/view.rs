@@ -27,7 +27,7 @@ impl Scheduler {
         let place_in_line = match (&call.stage, call.lane) {
             (Stage::Queued(entry), Some(lane)) => {
                 let more_urgent: u32 = self.lanes_before(lane).map(|lane| lane.queued).sum();
-                Some(more_urgent + self.lanes[lane].count_ahead(call.tenant, entry))
+                Some(more_urgent + self.lanes[lane].count_ahead(entry))
             }
             _ => None,
         };

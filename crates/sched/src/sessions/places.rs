@@ -10,6 +10,7 @@ use weir_types::{Moment, Name, PromptShape};
 
 use super::ThreadId;
 use crate::Map;
+use crate::estimate::Recent;
 
 /// Of the cache, what places may fill when one is given. The rest is for them to grow.
 const GIVEN_SHARE: f64 = 0.92;
@@ -17,7 +18,7 @@ const GIVEN_SHARE: f64 = 0.92;
 const FULL_SHARE: f64 = 0.97;
 /// Other traffic is taken to need at most this share. With more, places could not be kept anyway.
 const MOST_OTHERS_SHARE: f64 = 0.5;
-const MEMORY_SECONDS: f64 = 30.0;
+const MEMORY_SECONDS: u32 = 30;
 /// How much a tenant's share of the engine's time counts beside its share of the places.
 const WORK_FACTOR: f64 = 3.0;
 const MOST_TENANTS: usize = 1024;
@@ -30,17 +31,10 @@ pub(crate) struct Places {
     /// With a shared prefix counted once.
     tokens: f64,
     /// The tokens that requests with no place take up.
-    others: Recent,
+    others: Recent<f64, MEMORY_SECONDS>,
     /// The share of the engine's time that goes to each tenant, over its weight.
-    work: Map<Name, Recent>,
+    work: Map<Name, Recent<f64, MEMORY_SECONDS>>,
     mean_lease_seconds: f64,
-}
-
-/// A mean over time.
-#[derive(Debug, Default)]
-struct Recent {
-    each_second: f64,
-    then: Moment,
 }
 
 #[derive(Debug)]
@@ -97,7 +91,9 @@ impl Places {
 
     /// The tokens that are left of this share of the cache.
     fn free_tokens(&self, now: Moment, cache: Cache, share: f64) -> f64 {
-        share * cache.tokens - self.others.at(now).min(MOST_OTHERS_SHARE * cache.tokens) - self.tokens
+        share * cache.tokens
+            - self.others.each_second(now).min(MOST_OTHERS_SHARE * cache.tokens)
+            - self.tokens
     }
 
     /// What would be left with a place for it. One always fits.
@@ -167,7 +163,7 @@ impl Places {
 
     /// The share of the engine's time that a tenant has lately had, over its weight.
     pub fn work_of(&self, now: Moment, tenant: &Name) -> f64 {
-        self.work.get(tenant).map_or(0.0, |share| share.at(now))
+        self.work.get(tenant).map_or(0.0, |share| share.each_second(now))
     }
 
     /// One of the least urgent class, and of its tenant with the largest share. Of the half that have had their places
@@ -254,15 +250,5 @@ impl Places {
 impl Place {
     pub fn has_ended(&self, now: Moment) -> bool {
         self.idle.as_ref().is_some_and(|lease| lease.end <= now)
-    }
-}
-
-impl Recent {
-    fn add(&mut self, now: Moment, amount: f64) {
-        *self = Self { each_second: self.at(now) + amount / MEMORY_SECONDS, then: now };
-    }
-
-    fn at(&self, now: Moment) -> f64 {
-        self.each_second * (-now.seconds_since(self.then) / MEMORY_SECONDS).exp()
     }
 }

@@ -232,16 +232,4 @@ impl Thread {
     }
 }
 
-impl std::ops::Index<ThreadId> for Threads {
-    type Output = Thread;
-
-    fn index(&self, id: ThreadId) -> &Thread {
-        &self.threads[id]
-    }
-}
-
-impl std::ops::IndexMut<ThreadId> for Threads {
-    fn index_mut(&mut self, id: ThreadId) -> &mut Thread {
-        &mut self.threads[id]
-    }
-}
+index_by!(Threads.threads[ThreadId] -> Thread);

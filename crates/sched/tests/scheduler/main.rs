@@ -1,7 +1,6 @@
 //! The scheduler in virtual time, with the test playing the engines.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
-mod batching;
 mod degrade;
 mod estimates;
 mod fleet;
@@ -16,6 +15,5 @@ mod refusals;
 mod retries;
 mod rig;
 mod routing;
-mod sharing;
 mod silence;
 mod timeouts;

@@ -1,8 +1,8 @@
 use weir_config::{Config, Pool};
 use weir_sched::Arrival;
-use weir_types::Reason;
+use weir_types::{Moment, Reason};
 
-use crate::rig::{Rig, capped, request, seconds, small};
+use crate::rig::{Rig, backends, capped, request, seconds, small};
 
 /// How long a request waits behind one that never ends, and why it is then refused.
 fn wait_of(change: impl FnOnce(&mut Config), arrival: Arrival) -> (f64, Reason) {
@@ -107,4 +107,20 @@ fn a_stream_that_its_client_holds_back_is_not_a_silent_engine() {
     }
     rig.wait(2.0);
     assert_eq!(rig.aborted[&call].1, Reason::IdleTimeout);
+}
+
+#[test]
+fn a_joiner_extends_the_total_timeout_but_not_the_engines() {
+    for (inference, expected) in
+        [(None, (15.0, Reason::TotalTimeout)), (Some(12.0), (13.0, Reason::InferenceTimeout))]
+    {
+        let mut config = backends(1);
+        (config.timeouts.total, config.timeouts.inference) = (Some(seconds(10.0)), inference.map(seconds));
+        let mut rig = Rig::new(config);
+        let call = rig.send(small());
+        rig.wait(4.0);
+        rig.scheduler.handle_join(call, rig.now);
+        rig.wait(20.0);
+        assert_eq!(rig.aborted[&call], (Moment::from_seconds(expected.0), expected.1));
+    }
 }

@@ -1,6 +1,6 @@
 //! The caches, and the memory that shared answers take.
 
-use weir_sched::sharing::Occupancy;
+use weir_share::Occupancy;
 
 use crate::export::metrics::Page;
 use crate::gateway::Gateway;

@@ -9,8 +9,8 @@ use std::task::Waker;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use weir_sched::sharing::{Alias, Eligibility, Key};
 use weir_sched::{Account, CallId};
+use weir_share::{Alias, Eligibility, Key};
 use weir_types::{CacheUse, Moment, Name, Reason, Usage};
 use weir_wire::{Mergeable, ReplySummary};
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use weir_config::Config;
-use weir_sched::batching::{self, Batches, WindowSize};
-use weir_sched::{Attempt, sharing};
+use weir_sched::Attempt;
+use weir_share::batching::{self, Batches, WindowSize};
 use weir_types::{Moment, Name, Record, Route};
 use weir_wire::{EmbeddingSettings, Mergeable};
 
@@ -25,7 +25,7 @@ const MAX_BODY_BYTES: usize = 16 << 10;
 const MAX_MODELS: usize = 100;
 
 /// With the patience in it, so that no caller's haste gets another refused.
-type Key = (sharing::Key, Option<Duration>, EmbeddingSettings);
+type Key = (weir_share::Key, Option<Duration>, EmbeddingSettings);
 
 pub struct Batcher {
     context: Arc<Context>,

@@ -3,7 +3,7 @@
 use http::{HeaderMap, HeaderName, header};
 use twox_hash::XxHash3_64;
 use weir_sched::Arrival;
-use weir_sched::sharing::{Directive, Key};
+use weir_share::{Directive, Key};
 use weir_types::Fingerprint;
 
 use crate::headers::{IDEMPOTENCY_KEY, is_credential, lists};

@@ -1,7 +1,7 @@
 //! A request either gets the permit to produce an answer, or reads another's: one that is being made, one that is
 //! cached, or its part of a batch. Each gives its call the same events.
 //!
-//! `weir_sched::sharing` decides. This module hashes requests, asks for embeddings, and acts on the verdict.
+//! `weir_share` decides. This module hashes requests, asks for embeddings, and acts on the verdict.
 
 mod answer;
 mod batching;
@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use weir_config::Config;
-use weir_sched::sharing::{Directive, Eligibility, Occupancy, Repeats, Table, Verdict};
+use weir_share::{Directive, Eligibility, Occupancy, Repeats, Table, Verdict};
 use weir_types::{CacheUse, Moment, Reason};
 
 use self::answer::{Answer, Context, Listing, Reader, Role, Shared};

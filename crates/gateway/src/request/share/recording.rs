@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use http::header;
-use weir_sched::sharing::Key;
+use weir_share::Key;
 use weir_types::{CacheUse, Moment, Name};
 use weir_wire::ReplySummary;
 

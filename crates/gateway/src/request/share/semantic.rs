@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use weir_config::{Config, KeySource, Semantic};
-use weir_sched::sharing::{Breaker, Directive, Key, Occupancy, Question, SimilarAnswers, details};
+use weir_share::{Breaker, Directive, Key, Occupancy, Question, SimilarAnswers, details};
 use weir_types::{Moment, Name};
 use weir_wire::{RequestFields, last_user_text};
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::header;
 use parking_lot::Mutex;
-use weir_sched::sharing::Table;
+use weir_share::Table;
 use weir_wire::ReplySummary;
 
 use super::answer::{Answer, Shared};

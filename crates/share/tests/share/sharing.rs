@@ -1,12 +1,8 @@
 //! Who shares an answer, in virtual time. Flights and answers are plain numbers here.
 
 use weir_config::{Cached, Sharing};
-use weir_sched::sharing::{
-    Breaker, Directive, Eligibility, Question, SimilarAnswers, Table, Verdict, details,
-};
-use weir_types::{Moment, Reason};
-
-use crate::rig::*;
+use weir_share::{Breaker, Directive, Eligibility, Question, SimilarAnswers, Table, Verdict, details};
+use weir_types::Moment;
 
 fn at(seconds: f64) -> Moment {
     Moment::from_seconds(seconds)
@@ -142,20 +138,4 @@ fn an_endpoint_that_keeps_failing_is_tried_once_in_a_pause_until_it_answers() {
     assert_eq!([5.9, 6.0, 6.1, 11.0].map(|now| breaker.allows(at(now))), [false, true, false, true]);
     breaker.handle_result(at(11.1), true);
     assert!(breaker.allows(at(11.2)) && breaker.allows(at(11.2)));
-}
-
-#[test]
-fn a_joiner_extends_the_total_timeout_but_not_the_engines() {
-    for (inference, expected) in
-        [(None, (15.0, Reason::TotalTimeout)), (Some(12.0), (13.0, Reason::InferenceTimeout))]
-    {
-        let mut config = backends(1);
-        (config.timeouts.total, config.timeouts.inference) = (Some(seconds(10.0)), inference.map(seconds));
-        let mut rig = Rig::new(config);
-        let call = rig.send(small());
-        rig.wait(4.0);
-        rig.scheduler.handle_join(call, rig.now);
-        rig.wait(20.0);
-        assert_eq!(rig.aborted[&call], (at(expected.0), expected.1));
-    }
 }

@@ -1,10 +1,12 @@
 //! The batch window for embeddings.
 
 use weir_config::Config;
-use weir_sched::batching::{Added, Batches, window};
+use weir_share::batching::{Added, Batches, window};
 use weir_types::Moment;
 
-use crate::rig::seconds;
+fn seconds(seconds: f64) -> std::time::Duration {
+    std::time::Duration::from_secs_f64(seconds)
+}
 
 fn at(ms: u64) -> Moment {
     Moment::from_micros(ms * 1000)

@@ -1,7 +1,8 @@
-//! Decides which requests are the same, and which may share an answer.
+//! Decides which requests are the same, and which may share an answer or a batch.
 //!
 //! Flights and answers are type parameters, so that the gateway's sockets and bytes stay out of here.
 
+pub mod batching;
 mod details;
 mod eligibility;
 mod repeats;
@@ -15,3 +16,6 @@ pub use repeats::Repeats;
 pub use shelf::Occupancy;
 pub use similar::{Breaker, Question, SimilarAnswers};
 pub use table::{Table, Verdict};
+
+/// Hashes with a fixed seed, so that a run can be repeated.
+type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
