@@ -121,12 +121,17 @@ fn without_value(message: &str) -> String {
     }
 }
 
-/// Turns serde's "unknown field `a`, expected one of `b`, `c`" into a suggestion.
-fn reword_unknown(message: &str) -> Option<String> {
+/// The parts of serde's "unknown field `a`, expected one of `b`, `c`": what is unknown, its name, and the rest.
+pub fn split_unknown(message: &str) -> Option<(&'static str, &str, &str)> {
     let (kind, rest) = [("key", "unknown field `"), ("value", "unknown variant `")]
         .into_iter()
         .find_map(|(kind, prefix)| Some((kind, message.strip_prefix(prefix)?)))?;
     let (given, known) = rest.rsplit_once("`, expected ")?;
+    Some((kind, given, known))
+}
+
+fn reword_unknown(message: &str) -> Option<String> {
+    let (kind, given, known) = split_unknown(message)?;
     Some(unknown(kind, given, known.split('`').skip(1).step_by(2)))
 }
 

@@ -106,7 +106,7 @@ impl Config {
 }
 
 fn unknown_key(error: &toml::de::Error) -> Option<&str> {
-    Some(error.message().strip_prefix("unknown field `")?.split_once('`')?.0)
+    crate::error::split_unknown(error.message()).filter(|(kind, ..)| *kind == "key").map(|(_, key, _)| key)
 }
 
 /// A line that is added at the end of a file lands in its last table.

@@ -58,8 +58,10 @@ async fn summarize(
 ) -> Answer<Report> {
     let Query(query) = query?;
     let live = Arc::clone(&gateway);
-    let read =
-        move |reader: Reader| report::report(&reader.with_open(open_sample(&live)), &query, Timestamp::now());
+    let read = move |reader: Reader| {
+        let open = if query.needs_open_requests() { open_sample(&live) } else { Vec::new() };
+        report::report(&reader.with_open(open), &query, Timestamp::now())
+    };
     long_read(gateway, read).await.map(Json)
 }
 

@@ -37,6 +37,11 @@ pub struct ReportQuery {
 }
 
 impl ReportQuery {
+    /// Only time steps count the answers that are still being written.
+    pub fn needs_open_requests(&self) -> bool {
+        self.dimensions().is_ok_and(|by| by.contains(&Dimension::Time))
+    }
+
     fn dimensions(&self) -> Result<Vec<Dimension>, Error> {
         let mut by = Vec::new();
         for name in

@@ -84,13 +84,18 @@ fn pause_between(before: &Row, row: &Row) -> Option<Duration> {
     Duration::try_from_secs_f64(seconds.max(0.0)).ok()
 }
 
+/// An agent that has been silent for longer is taken to have finished.
+fn long_pause_seconds(pauses: impl Iterator<Item = Duration>) -> Option<f64> {
+    percentiles(pauses.map(|pause| (pause.as_secs_f64(), 1.0)), [0.9]).map(|[seconds]| seconds)
+}
+
 /// The sessions that began as soon after another's end as turns follow each other, with their agent and that pause.
 ///
 /// So it is with a compacted history, or an agent that takes its next task. A quicker engine would bring them sooner.
 fn successions(sessions: &BTreeMap<usize, Vec<(usize, &Row)>>) -> BTreeMap<usize, (usize, Duration)> {
     let pairs = sessions.values().flat_map(|turns| turns.windows(2));
-    let pauses = pairs.filter_map(|pair| Some((pause_between(pair[0].1, pair[1].1)?.as_secs_f64(), 1.0)));
-    let Some([long_pause]) = percentiles(pauses, [0.9]) else { return BTreeMap::new() };
+    let pauses = pairs.filter_map(|pair| pause_between(pair[0].1, pair[1].1));
+    let Some(long_pause) = long_pause_seconds(pauses) else { return BTreeMap::new() };
     let mut by_start = Vec::from_iter(sessions.iter().map(|(session, turns)| (*session, turns[0].1)));
     by_start.sort_by(|a, b| a.1.arrival.total_cmp(&b.1.arrival));
     // By caller, and the time at which the last turn ended.
@@ -129,8 +134,7 @@ pub(super) fn sequels(offers: &[Offer], rows: &[Row], seconds: f64) -> Vec<Offer
         let added = kept.and_then(|tokens| offer.job.prompt_tokens.checked_sub(tokens));
         examples.extend(added.map(|tokens| (tokens, offer.job.output_tokens, turn)));
     }
-    let pauses = examples.iter().filter_map(|(.., turn)| Some((turn.pause?.as_secs_f64(), 1.0)));
-    let Some([long_pause]) = percentiles(pauses, [0.9]) else { return Vec::new() };
+    let Some(long_pause) = long_pause_seconds(examples.iter().filter_map(|(.., turn)| turn.pause)) else { return Vec::new() };
     let longest =
         offers.iter().filter(|it| it.turn.is_some()).map(|it| it.job.prompt_tokens).max().unwrap_or(0);
     last_turns.retain(|_, last| {
