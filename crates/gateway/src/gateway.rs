@@ -114,6 +114,7 @@ impl Gateway {
             own_view: Arc::new(own_view),
             cors: Cors::new(backends.clone()),
             bodies: Arc::default(),
+            checkpoints: Default::default(),
             limiter: limiter.clone(),
             sharing,
             queue: Arc::new(Queue { dispatcher: dispatcher.clone(), backends: backends.clone() }),

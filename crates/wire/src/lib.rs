@@ -17,7 +17,10 @@ pub use reply::{
     BodyReader, EngineError, Relayed, ReplyEnd, ReplySummary, StreamReader, blames_caller, error_event,
     error_event_with_code, keep_alive, replace_id, stream_type,
 };
-pub use request::{RequestError, RequestFields, degrade_request, edit_members, last_user_text, read_request};
+pub use request::{
+    Checkpoints, RequestError, RequestFields, degrade_request, edit_members, last_user_text, read_request,
+    read_request_with,
+};
 pub use saved::{SavedReply, read_saved_reply};
 
 const BOM: &[u8] = b"\xEF\xBB\xBF";

@@ -64,6 +64,7 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
 use hyper::body::Incoming;
 use tokio::sync::Notify;
 use weir_types::{Lookup, Name, Reason, Route};
+use weir_wire::Checkpoints;
 
 pub use self::catalog::Catalog;
 pub use self::cors::Cors;
@@ -98,6 +99,7 @@ pub struct Pipeline {
     pub own_view: Arc<OwnView>,
     pub cors: Cors,
     pub bodies: Arc<Bodies>,
+    pub checkpoints: Checkpoints,
     pub limiter: Arc<Limiter>,
     pub sharing: Sharing,
     pub queue: Arc<Queue>,
@@ -175,7 +177,7 @@ impl Pipeline {
         let standing = caller.note(call, route, &head.headers, None, &config)?;
         let held = self.bodies.open(call, &standing);
         let (body, mut held) = read::read(body, &head.headers, held, &config).await?;
-        let mut fields = read::parse(call, route, &body)?;
+        let mut fields = read::parse(call, route, &body, &self.checkpoints)?;
         let body = model::resolve_alias(&self.limiter.catalog, &mut fields, body, &config);
         if fields.alias.is_some() {
             call.describe(|record| record.model = fields.model.clone());

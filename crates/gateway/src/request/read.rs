@@ -16,7 +16,7 @@ use tokio::time::error::Elapsed;
 use tokio::time::timeout;
 use weir_config::{Config, Limits};
 use weir_types::{Reason, Route};
-use weir_wire::{RequestFields, read_request};
+use weir_wire::{Checkpoints, RequestFields, read_request_with};
 
 use super::held::Held;
 use crate::call::Call;
@@ -75,9 +75,14 @@ pub async fn read(
 }
 
 /// The few fields that admission and the record need.
-pub fn parse(call: &Call, route: Route, body: &[u8]) -> Result<RequestFields, Failure> {
+pub fn parse(
+    call: &Call,
+    route: Route,
+    body: &[u8],
+    checkpoints: &Checkpoints,
+) -> Result<RequestFields, Failure> {
     call.mark_received();
-    let fields = read_request(route, body)
+    let fields = read_request_with(route, body, Some(checkpoints))
         .map_err(|error| Failure::saying(Reason::MalformedBody, error.to_string()))?;
     call.describe(|record| {
         (record.model, record.user) = (fields.model.clone(), fields.user.clone());

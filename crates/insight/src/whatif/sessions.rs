@@ -134,7 +134,9 @@ pub(super) fn sequels(offers: &[Offer], rows: &[Row], seconds: f64) -> Vec<Offer
         let added = kept.and_then(|tokens| offer.job.prompt_tokens.checked_sub(tokens));
         examples.extend(added.map(|tokens| (tokens, offer.job.output_tokens, turn)));
     }
-    let Some(long_pause) = long_pause_seconds(examples.iter().filter_map(|(.., turn)| turn.pause)) else { return Vec::new() };
+    let Some(long_pause) = long_pause_seconds(examples.iter().filter_map(|(.., turn)| turn.pause)) else {
+        return Vec::new();
+    };
     let longest =
         offers.iter().filter(|it| it.turn.is_some()).map(|it| it.job.prompt_tokens).max().unwrap_or(0);
     last_turns.retain(|_, last| {

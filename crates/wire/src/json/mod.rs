@@ -93,6 +93,15 @@ impl<'a> Json<'a> {
         self.sequence(b'[', b']', each)
     }
 
+    /// The same in a list that is known to be valid and not empty, from its start or from the end of an item.
+    pub fn further_items(&mut self, mut each: impl FnMut(&mut Self) -> Read) -> Read {
+        while let Some(b'[' | b',') = self.peek() {
+            self.at += 1;
+            each(self)?;
+        }
+        Ok(())
+    }
+
     /// Reads the member `name` with `read`, and skips the others.
     pub fn member(&mut self, name: &[u8], mut read: impl FnMut(&mut Self) -> Read) -> Read {
         self.members(|json, key| if key == name { read(json) } else { json.skip() })

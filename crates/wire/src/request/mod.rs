@@ -2,6 +2,7 @@
 //!
 //! A field of an odd type counts as absent: the engine judges it, in its own words.
 
+mod checkpoints;
 mod degrade;
 mod edit;
 mod form;
@@ -16,6 +17,7 @@ use bytes::Bytes;
 use weir_types::{Api, Name, PromptShape, Route};
 
 use crate::json::{Fault, Json, Read, Text};
+pub use checkpoints::Checkpoints;
 pub use degrade::degrade_request;
 pub use edit::edit_members;
 use prompt::PromptParts;
@@ -106,6 +108,15 @@ pub struct RequestError {
 }
 
 pub fn read_request(route: Route, body: &[u8]) -> Result<RequestFields, RequestError> {
+    read_request_with(route, body, None)
+}
+
+/// `checkpoints` only make it quicker.
+pub fn read_request_with(
+    route: Route,
+    body: &[u8],
+    checkpoints: Option<&Checkpoints>,
+) -> Result<RequestFields, RequestError> {
     if route.api() == Api::Transcription
         && let Some(fields) = form::read_form(route, body)
     {
@@ -115,7 +126,7 @@ pub fn read_request(route: Route, body: &[u8]) -> Result<RequestFields, RequestE
         .map_err(|error| RequestError { cause: Fault::NotUtf8, offset: error.valid_up_to() })?;
     let mut json = Json::strict(body, crate::after_bom(body));
     Members::read(&mut json)
-        .and_then(|members| members.into_fields(route, body))
+        .and_then(|members| members.into_fields(route, body, checkpoints))
         .map_err(|cause| RequestError { cause, offset: json.position() })
 }
 
@@ -195,9 +206,14 @@ impl<'a> Members<'a> {
         Ok(())
     }
 
-    fn into_fields(self, route: Route, body: &[u8]) -> Read<RequestFields> {
+    fn into_fields(
+        self,
+        route: Route,
+        body: &[u8],
+        checkpoints: Option<&Checkpoints>,
+    ) -> Read<RequestFields> {
         let model = self.model.and_then(Text::to_name);
-        let (mut prompt, prompts) = self.prompt.measure(route, model.as_deref())?;
+        let (mut prompt, prompts) = self.prompt.measure(route, model.as_deref(), checkpoints)?;
         let api = route.api();
         let streamed = route.generates() && self.stream.unwrap_or(api == Api::Ollama);
         let has_choices = matches!(api, Api::Chat | Api::Completions);

@@ -2,6 +2,7 @@
 
 use weir_types::{Api, PromptShape, Route};
 
+use super::checkpoints::{Checkpoints, SHORTEST_LIST_BYTES};
 use super::shape::Shaper;
 use crate::json::{Json, Read};
 
@@ -46,7 +47,12 @@ impl<'a> PromptParts<'a> {
     }
 
     /// The shape, and how many prompts are answered separately.
-    pub fn measure(&self, route: Route, model: Option<&str>) -> Read<(PromptShape, u32)> {
+    pub fn measure(
+        &self,
+        route: Route,
+        model: Option<&str>,
+        checkpoints: Option<&Checkpoints>,
+    ) -> Read<(PromptShape, u32)> {
         let mut shaper = Shaper::new(route.generates());
         shaper.mix(model.unwrap_or_default().as_bytes());
         shaper.mix(self.cache_salt.unwrap_or_default());
@@ -66,7 +72,7 @@ impl<'a> PromptParts<'a> {
             Api::Scores => [self.documents, None],
         };
         for list in lists.into_iter().flatten() {
-            one_or_many(list, &mut shaper)?;
+            one_or_many(list, &mut shaper, checkpoints.filter(|_| route.generates()))?;
         }
         for part in self.context.into_iter().flatten() {
             content(&mut Json::new(part), &mut shaper)?;
@@ -84,7 +90,7 @@ impl<'a> PromptParts<'a> {
 /// A reranker reads one query again with every document. Several queries have a document each.
 fn add_query(query: &[u8], shape: &mut PromptShape) -> Read {
     let mut shaper = Shaper::new(false);
-    one_or_many(query, &mut shaper)?;
+    one_or_many(query, &mut shaper, None)?;
     let query = shaper.finish();
     let times = (shape.messages / query.messages.max(1)).max(1);
     for (total, once) in [
@@ -100,7 +106,7 @@ fn add_query(query: &[u8], shape: &mut PromptShape) -> Read {
 }
 
 /// A list holds messages or inputs, unless it holds numbers: then it is one input, as token ids. llama.cpp takes text among them.
-fn one_or_many(value: &[u8], shaper: &mut Shaper) -> Read {
+fn one_or_many(value: &[u8], shaper: &mut Shaper, checkpoints: Option<&Checkpoints>) -> Read {
     let first_item = value.strip_prefix(b"[").and_then(|items| Json::new(items).peek());
     let mut json = Json::new(value);
     let has_number = || {
@@ -114,6 +120,9 @@ fn one_or_many(value: &[u8], shaper: &mut Shaper) -> Read {
     match first_item {
         None | Some(b'0'..=b'9') => message(&mut json, shaper),
         Some(b'"') if has_number() => message(&mut json, shaper),
+        Some(b'{') if let Some(checkpoints) = checkpoints.filter(|_| value.len() >= SHORTEST_LIST_BYTES) => {
+            checkpoints.measure(value, shaper, message)
+        }
         Some(_) => json.items(|json| message(json, shaper)),
     }
 }

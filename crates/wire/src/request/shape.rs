@@ -3,6 +3,8 @@
 use twox_hash::XxHash3_64;
 use weir_types::{PrefixMark, PromptShape};
 
+use crate::json::Read;
+
 const MIN_BLOCK_BYTES: usize = 512;
 /// Blocks grow with the offset, so a match is found to within 1% and a huge prompt has few marks.
 const BLOCKS_PER_OFFSET: usize = 128;
@@ -19,6 +21,12 @@ pub(super) struct Shaper {
     block_bytes: usize,
     /// Spaces that were added to move the offset, and are no text.
     padding_bytes: u32,
+}
+
+/// A shaper at the end of a message, without the text of its last block.
+pub(super) struct Progress {
+    shaper: Shaper,
+    text_bytes: usize,
 }
 
 impl Shaper {
@@ -74,6 +82,29 @@ impl Shaper {
         self.pad(b"    ");
     }
 
+    /// Of all that it has been given.
+    pub fn digest(&self) -> (Option<u64>, u32, u32, &[u8]) {
+        (self.hash, self.shape.length, self.shape.messages, &self.block)
+    }
+
+    /// `None` unless the last message holds all the text that would be left out.
+    pub fn progress(&self) -> Option<Progress> {
+        (self.shape.last_message_offset <= self.shape.length)
+            .then(|| Progress { shaper: self.with_block(Vec::new()), text_bytes: self.block.len() })
+    }
+
+    pub fn resume(&mut self, progress: &Progress, last_message: impl FnOnce(&mut Self) -> Read) -> Read {
+        let mut text = Self { block_bytes: usize::MAX, ..Self::new(false) };
+        last_message(&mut text)?;
+        text.block.drain(..text.block.len().saturating_sub(progress.text_bytes));
+        *self = progress.shaper.with_block(text.block);
+        Ok(())
+    }
+
+    fn with_block(&self, block: Vec<u8>) -> Self {
+        Self { shape: self.shape.clone(), block, ..*self }
+    }
+
     pub fn finish(mut self) -> PromptShape {
         count(&mut self.shape, &self.block);
         self.shape.word_bytes = self.shape.word_bytes.saturating_sub(self.padding_bytes);
@@ -107,7 +138,7 @@ impl Shaper {
 }
 
 /// In two steps, since a seed costs as much as a short block does.
-fn chain(before: u64, bytes: &[u8]) -> u64 {
+pub(super) fn chain(before: u64, bytes: &[u8]) -> u64 {
     XxHash3_64::oneshot_with_seed(before, &XxHash3_64::oneshot(bytes).to_le_bytes())
 }
 

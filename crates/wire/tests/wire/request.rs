@@ -2,7 +2,7 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 use weir_types::PromptShape;
 use weir_types::Route::{self, *};
-use weir_wire::{RequestFields, read_request};
+use weir_wire::{Checkpoints, RequestFields, read_request, read_request_with};
 
 pub fn read(route: Route, body: &str) -> RequestFields {
     read_request(route, body.as_bytes()).unwrap()
@@ -180,6 +180,39 @@ fn one_more_turn_keeps_every_earlier_mark() {
     assert!(second.marks.starts_with(&first.marks) && second.marks.len() > first.marks.len());
     for pair in second.marks.windows(2) {
         assert_eq!(pair[1].offset - pair[0].offset, 512.max(pair[0].offset / 128));
+    }
+}
+
+#[test]
+fn checkpoints_change_nothing_however_a_conversation_grows_or_is_edited() {
+    for seed in 0..12 {
+        let (checkpoints, mut random) = (Checkpoints::default(), fastrand::Rng::with_seed(seed));
+        let mut body = json!({"model": "m", "messages": []});
+        for turn in 0..60 {
+            let text = ["ab ", "\n\"1\"", "你好"][random.usize(..3)].repeat(1 << random.usize(..11));
+            let message = match random.usize(..4) {
+                0 => json!({"role": "user", "content": [{"image_url": text}, {"text": "see"}]}),
+                1 => json!({"role": "assistant", "tool_calls": [{"function": {"arguments": {"a": text}}}]}),
+                _ => json!({"role": "user", "content": text}),
+            };
+            let messages = body["messages"].as_array_mut().unwrap();
+            messages.push(message);
+            let place = random.usize(..messages.len());
+            match random.usize(..20) {
+                0 => messages.truncate(place + 1),
+                1 => messages[place]["role"] = "tool".into(),
+                2 => messages[place]["content"] = "edited".into(),
+                3 => body["tools"] = json!([{"name": turn}]),
+                4 => body["system"] = "s".repeat(turn * 40).into(),
+                5 => body["model"] = format!("m{turn}").into(),
+                _ => {}
+            }
+            let text = if seed % 2 == 0 { body.to_string() } else { format!("{body:#}") };
+            assert_eq!(
+                read_request_with(Chat, text.as_bytes(), Some(&checkpoints)),
+                read_request(Chat, text.as_bytes())
+            );
+        }
     }
 }
 
