@@ -157,6 +157,11 @@ def test_load_and_the_ledger_agree_with_the_engine(servers: Servers, llama: Serv
     assert slowest in tokenweir("why", slowest, *ledger)
 
 
+def test_the_engines_slots_are_known_before_any_request(servers: Servers, llama: Server) -> None:
+    gateway = servers.gateway(llama)
+    wait_for("two slots", lambda: gateway.api("status")["backends"][0]["learned"]["slots"] == 2)
+
+
 def test_metrics_pass_promtool_after_traffic(gateway: Gateway, request_id: str) -> None:
     list(chat(Call(gateway, request_id, streamed=True, max_tokens=4)))
     gateway.record(request_id)

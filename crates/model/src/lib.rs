@@ -12,6 +12,8 @@ mod memory;
 mod prefixes;
 mod work;
 
+use weir_types::Moment;
+
 pub use cost::Cost;
 pub use learned::Learned;
 pub use memory::Memory;
@@ -27,7 +29,7 @@ pub struct Model {
     pub memory: Memory,
     pub prefixes: Prefixes,
     /// Of an engine that says it keeps the last prompt of each.
-    pub stated_slots: Option<u32>,
+    stated_slots: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -58,6 +60,12 @@ impl Model {
         let usual_tokens = BEYOND_SLOTS_FACTOR * self.prefixes.hits.mean_prompt_tokens();
         let slots = self.stated_slots.filter(|slots| tokens < f64::from(*slots) * usual_tokens);
         Some(Cache { tokens, slots: slots.map(|slots| slots.max(1) as usize) })
+    }
+
+    pub fn handle_stated_slots(&mut self, now: Moment, slots: u32) {
+        if self.stated_slots.replace(slots) != Some(slots) || self.memory.slots().is_none() {
+            self.memory.handle_slots_full(now, slots.into());
+        }
     }
 
     /// Engines restart with other settings.

@@ -32,7 +32,7 @@ pub async fn follow(watcher: &Watcher, backend: &Backend) {
             }
             read_at = Some(Instant::now());
             if let Some(slots) = described.get("total_slots").and_then(|slots| slots.parse().ok()) {
-                watcher.dispatcher.tell(|scheduler, _| scheduler.handle_slots(backend.id, slots));
+                watcher.dispatcher.tell(|scheduler, now| scheduler.handle_slots(now, backend.id, slots));
             }
         }
 

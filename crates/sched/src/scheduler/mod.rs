@@ -113,9 +113,9 @@ impl Scheduler {
     }
 
     /// The engine says that it has this many slots, each with a cache of its own.
-    pub fn handle_slots(&mut self, backend: BackendId, slots: u32) {
+    pub fn handle_slots(&mut self, now: Moment, backend: BackendId, slots: u32) {
         if let Some(backend) = self.backends.get_mut(backend.0) {
-            backend.model.stated_slots = Some(slots);
+            backend.model.handle_stated_slots(now, slots);
         }
     }
 

@@ -1,5 +1,5 @@
 use weir_sched::{Arrival, BackendId, Models};
-use weir_types::Reason;
+use weir_types::{Reason, Session, SessionId, SessionSource};
 
 use crate::rig::{FIRST, Rig, SECOND, backends, request, small, turn};
 
@@ -92,5 +92,32 @@ fn a_name_is_taken_as_ollama_would_take_it_unless_a_backend_lists_it_exactly() {
         assert!(calls.iter().all(|&call| rig.backend_of(call) == Some(expected)), "{asked}");
         let other_tag = rig.send(of("tiny:8b", small()));
         assert_eq!(rig.refusal(other_tag), Some(Reason::UnknownModel));
+    }
+}
+
+#[test]
+fn the_gateways_of_a_fleet_agree_on_a_sessions_replica_also_when_one_dies() {
+    for is_named in [false, true] {
+        let mut config = backends(4);
+        config.fleet.gateways = Some(2);
+        let mut gateways = [(); 2].map(|()| Rig::new(config.clone()));
+        let replicas = |gateway: &mut Rig, messages: u32| {
+            Vec::from_iter((1..=40).map(|id| {
+                let mut arrival = turn(id, 2000 * messages);
+                (arrival.prompt.messages, arrival.prompt.message_ends) = (messages, vec![0, id]);
+                let session = Session { id: SessionId(id), source: SessionSource::Header, parent: None };
+                let call = gateway.send(Arrival { session: is_named.then_some(session), ..arrival });
+                gateway.wait(1.0);
+                gateway.finish(call).backend.unwrap()
+            }))
+        };
+        let homes = replicas(&mut gateways[0], 4);
+        assert_eq!(replicas(&mut gateways[1], 6), homes);
+        assert!((0..4).all(|index| homes.contains(&BackendId(index))), "{homes:?}");
+
+        gateways.iter_mut().for_each(|gateway| (0..2).for_each(|_| gateway.check_health(FIRST, false)));
+        let moved = replicas(&mut gateways[0], 8);
+        assert_eq!(replicas(&mut gateways[1], 10), moved);
+        assert!(homes.iter().zip(&moved).all(|(home, now)| (home == now) != (*home == FIRST)));
     }
 }

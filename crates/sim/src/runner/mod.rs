@@ -102,7 +102,7 @@ impl Scenario {
         for (index, engine) in
             self.engines.iter().enumerate().filter(|(_, it)| it.prefix_cache == PrefixCache::Slots)
         {
-            scheduler.handle_slots(BackendId(index), engine.max_sequences);
+            scheduler.handle_slots(Moment::START, BackendId(index), engine.max_sequences);
         }
         scheduler
     }
