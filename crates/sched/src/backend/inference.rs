@@ -135,10 +135,15 @@ impl Backend {
             if flight.sent.at > self.last_acknowledged.at { flight.sent } else { self.last_acknowledged };
         let steps = self.steps_since(since);
         let seconds = now.seconds_since(since.at);
-        // Decoding an image or tokenising a long history also keeps a request out of the steps, but not in the engine's queue.
-        let is_slow_to_enter =
-            flight.has_attachments || flight.job.prefill.cached_tokens > flight.job.prefill.prompt_tokens;
-        let is_in_queue = self.scrape.showed_waiting_after(flight.sent.at).unwrap_or(!is_slow_to_enter);
+        // A busy API server keeps a request out of the steps too, and only the engine's own count tells that from its queue.
+        // With no count, an image or a long history is taken to be slow to decode or tokenise.
+        let is_in_queue = match self.scrape.current(now) {
+            Some(_) => self.scrape.showed_waiting_after(flight.sent.at) == Some(true),
+            None => {
+                !flight.has_attachments
+                    && flight.job.prefill.cached_tokens <= flight.job.prefill.prompt_tokens
+            }
+        };
         let passed_over = is_in_queue
             && self.is_watched(now)
             && self.model.cost.step_error().is_some()

@@ -16,12 +16,12 @@ use crate::{BackendId, CallId};
 
 /// Changes of places may take this share of the engines' time, and up to the second to keep waits under the third.
 const USUAL_READING_SHARE: f64 = 0.04;
-const MOST_READING_SHARE: f64 = 0.25;
+const MOST_READING_SHARE: f64 = 0.35;
 const USUAL_LONGEST_WAIT_SECONDS: f64 = 82.0;
 /// A long prompt keeps a more urgent class waiting too, so beside one the waits are this much longer.
 const YIELDING_FACTOR: f64 = 2.5;
 /// The same share while many are due at once.
-const BURST_READING_SHARE: f64 = 0.4;
+const BURST_READING_SHARE: f64 = 0.55;
 /// How much longer a call waits for the sessions that have lost their places to be the next that are evicted.
 const LONGEST_CLEARING_SECONDS: f64 = 8.0;
 const MOST_LOOKED_AHEAD: usize = 256;

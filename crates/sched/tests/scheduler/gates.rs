@@ -205,6 +205,24 @@ fn a_request_that_is_slow_to_reach_the_engines_queue_is_no_ceiling() {
 }
 
 #[test]
+fn where_the_engine_counts_its_queue_only_that_count_shows_a_ceiling() {
+    for (waiting, slots) in [(None, None), (Some(0), None), (Some(1), Some(4))] {
+        let mut rig = Rig::new(backends(1));
+        let mut streams = running(&mut rig, 4, small());
+        let scrape = |waiting| EngineLoad { waiting, progressed: Some(true), ..EngineLoad::default() };
+        rig.scrape(scrape(Some(0)));
+        let slow = rig.send(small());
+        rig.steps(&streams, 15, 0.02);
+        // With `None`, it has begun before the next scrape.
+        waiting.inspect(|_| rig.scrape(scrape(waiting)));
+        rig.steps(&streams, 5, 0.02);
+        rig.finish(std::mem::replace(&mut streams[0], slow));
+        rig.steps(&streams, 1, 0.02);
+        assert_eq!(rig.backend(FIRST).learned.slots, slots, "{waiting:?}");
+    }
+}
+
+#[test]
 fn unstreamed_answers_that_slow_down_in_a_crowd_set_a_limit_and_a_slow_lone_one_does_not() {
     for (crowd, is_limited) in [(1, false), (20, true)] {
         let mut rig = Rig::new(backends(1));
