@@ -139,8 +139,11 @@ pub(super) fn sequels(offers: &[Offer], rows: &[Row], seconds: f64) -> Vec<Offer
     };
     let longest =
         offers.iter().filter(|it| it.turn.is_some()).map(|it| it.job.prompt_tokens).max().unwrap_or(0);
+    // A turn that is still open is in no ledger yet, so the range is whole only up to a long turn before its last answer.
+    let latest = |of: fn(&Row) -> f64| rows.iter().map(of).fold(0.0, f64::max);
+    let whole_until = seconds.min(latest(|row| row.arrival + row.total()) - latest(Row::total));
     last_turns.retain(|_, last| {
-        last.row.is_some_and(|row| rows[row].arrival + rows[row].total() + long_pause >= seconds)
+        last.row.is_some_and(|row| rows[row].arrival + rows[row].total() + long_pause >= whole_until)
     });
     let turns = MOST_SEQUEL_TURNS[0].min(MOST_SEQUEL_TURNS[1] / last_turns.len().max(1));
     let (mut random, mut sequels) = (Rng::with_seed(3), Vec::new());

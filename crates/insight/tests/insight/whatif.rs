@@ -415,6 +415,6 @@ fn agents_that_thrash_one_cache_are_told_that_two_help_and_that_the_figure_is_ro
     let predicted =
         answer.prediction.as_ref().unwrap_or_else(|| panic!("{answer}")).figures.total_ms.unwrap().p95;
     let (before, after) = (p95_total_ms(&recorded), p95_total_ms(&agents(2).0));
-    assert!((predicted - after).abs() < 0.5 * (before - after), "{after}: {answer}");
+    assert!(after < 0.6 * before && (predicted / after - 1.0).abs() < 0.15, "{after}: {answer}");
     assert!(answer.to_string().contains("rough guide"), "{answer}");
 }
