@@ -1,10 +1,13 @@
 //! What is kept of a caller's header is bounded, printable and in range.
 #![no_main]
 
-use weir_wire::{TraceParent, is_hop_by_hop, network_ms, tags, to_name};
+use weir_wire::{TraceParent, is_hop_by_hop, network_ms, read_tags, to_name};
 
 libfuzzer_sys::fuzz_target!(|value: &[u8]| {
-    for name in tags(value).flat_map(|(key, value)| [key, value]).chain(to_name(value)) {
+    let mut tags = Default::default();
+    let _ = read_tags(value, &mut tags);
+    assert!(tags.len() <= 16);
+    for name in tags.into_iter().flat_map(|(key, value)| [key, value]).chain(to_name(value)) {
         assert!((1..=256).contains(&name.len()) && !name.contains(char::is_control), "{name:?}");
     }
     if let Some(TraceParent { trace_id, parent_id, flags }) = TraceParent::read(value) {

@@ -4,20 +4,28 @@
 use bytes::Bytes;
 use serde_json::{Value, from_slice};
 use weir_fuzz::Case;
+use weir_types::Api;
 use weir_wire::{Mergeable, degrade_request, last_user_text, read_request};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some(Case { bytes, route, .. }) = Case::of(input) else { return };
     let theirs = from_slice::<Value>(bytes).ok().filter(Value::is_object);
     let Ok(fields) = read_request(route, bytes) else { return assert_eq!(theirs, None) };
+    // That may be a form, and the rest is for JSON.
+    if route.api() == Api::Transcription {
+        return;
+    }
 
     let body = Bytes::copy_from_slice(bytes);
     let with_usage = fields.ask_for_usage(&body).map(|slices| slices.concat());
     assert!(with_usage.iter().all(|edited| read_request(route, edited).unwrap().asked_for_usage));
-    let degraded = degrade_request(route, bytes, Some(7), Some("small")).unwrap();
-    let reread = read_request(route, &degraded).unwrap();
-    assert_eq!(reread.model.unwrap(), "small");
-    assert!(!route.generates() || reread.max_tokens.unwrap() <= 7);
+    // Degraded mode leaves the other APIs alone.
+    if matches!(route.api(), Api::Chat | Api::Completions | Api::Responses | Api::Messages) {
+        let degraded = degrade_request(route, bytes, Some(7), Some("small")).unwrap();
+        let reread = read_request(route, &degraded).unwrap();
+        assert_eq!(reread.model.unwrap(), "small");
+        assert!(reread.max_tokens.unwrap() <= 7);
+    }
     if let Some(part) = Mergeable::read(&body) {
         let merged = Mergeable::merge(&[&part, &part]);
         read_request(route, &merged).unwrap();
