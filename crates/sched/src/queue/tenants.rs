@@ -58,8 +58,9 @@ pub(crate) struct Tenants {
     ids: Map<Name, TenantId>,
     forget_at_count: usize,
     split: Split,
-    /// Counts the times that what the tenants owe was saved, and says whether it has changed notably since.
-    owed: (u64, bool),
+    /// How often what the tenants owe has been saved, and whether it has changed notably since.
+    saves: u64,
+    owed_changed: bool,
 }
 
 impl Tenants {
@@ -71,7 +72,8 @@ impl Tenants {
             ids: Map::default(),
             forget_at_count: IDLE_TENANTS_KEPT,
             split: Split::Even(config.fleet.gateways.unwrap_or(1)),
-            owed: (0, false),
+            saves: 0,
+            owed_changed: false,
         }
     }
 
@@ -115,15 +117,14 @@ impl Tenants {
     }
 
     pub fn take_owed_changed(&mut self) -> bool {
-        let (saves, has_changed) = self.owed;
-        self.owed = (saves + u64::from(has_changed), false);
-        has_changed
+        self.saves += u64::from(self.owed_changed);
+        std::mem::take(&mut self.owed_changed)
     }
 
     /// Takes tokens from the minute's allowance, or gives some back.
     pub fn spend(&mut self, now: Moment, id: TenantId, key: &KeyName, tokens: f64) {
         if let Some(allowance) = &mut self.tenants[id].allowance {
-            self.owed.1 |= allowance.spend(now, key, tokens, self.owed.0);
+            self.owed_changed |= allowance.spend(now, key, tokens, self.saves);
         }
     }
 
@@ -167,8 +168,8 @@ impl Tenants {
         let id = self.find_or_add(now, name);
         let tenant = &mut self.tenants[id];
         if let Some(allowance) = &mut tenant.allowance {
-            self.owed.1 |=
-                allowance.spend_elsewhere(now, allotment.spent_elsewhere, allotment.most_left, self.owed.0);
+            self.owed_changed |=
+                allowance.spend_elsewhere(now, allotment.spent_elsewhere, allotment.most_left, self.saves);
         }
         // The limit may have been set, changed or lifted since the claim was made.
         if let Some((places, limit)) = allotment.concurrency.zip(limit) {

@@ -218,11 +218,13 @@ impl Places {
     ///
     /// One that has lost its place stays in the cache until all the others have had a turn since its last.
     pub fn would_evict(&self, claim: &Claim, prefixes: &Prefixes, cache: Cache) -> bool {
-        let mut depths = self.places.values().filter_map(|it| it.position).map(|it| prefixes.depth(it));
-        let is_at_risk = |depth: f64| {
-            depth <= cache.tokens && depth + self.added_tokens(claim) > FULL_SHARE * cache.tokens
-        };
-        depths.any(|depth| cache.slots.is_some() || is_at_risk(depth))
+        let mut positions = self.places.values().filter_map(|it| it.position);
+        if cache.slots.is_some() {
+            return positions.next().is_some();
+        }
+        let added_tokens = self.added_tokens(claim);
+        let mut depths = positions.map(|it| prefixes.depth(it));
+        depths.any(|depth| depth <= cache.tokens && depth + added_tokens > FULL_SHARE * cache.tokens)
     }
 
     pub fn end_leases(&mut self, now: Moment) {
