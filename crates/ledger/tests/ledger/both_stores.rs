@@ -103,6 +103,7 @@ fn assert_same(path: &str, file: &Value, clickhouse: &Value) {
     }
 }
 
+/// `ask` runs twice, so it must not read the clock.
 fn ask_both<T: Serialize>(readers: &[Reader; 2], what: &str, ask: impl Fn(&Reader) -> T) -> T {
     let [file, clickhouse] = readers.each_ref().map(ask);
     assert_same(what, &json!(file), &json!(clickhouse));
@@ -140,7 +141,7 @@ fn rows_lists_and_exact_figures_are_the_same() {
     assert!(assert_same_summaries(&readers, Effort::Quick).iter().all(|&kind| kind == Kind::Exact));
 
     let orders = ["newest", "oldest", "slowest", "slowest_first_token", "longest_wait"];
-    let mut listed = Vec::new();
+    let (mut listed, mid_burst) = (Vec::new(), ago(6985));
     for (selection, order) in selections().zip(orders.into_iter().cycle()) {
         let order = serde_json::from_value(order.into()).unwrap();
         let query = ListQuery { order, limit: Some(20), thorough: false, selection: selection.clone() };
@@ -149,10 +150,26 @@ fn rows_lists_and_exact_figures_are_the_same() {
         );
         let range = selection.range(now).unwrap();
         ask_both(&readers, "thinned", |reader| {
-            reader.thinned_rows(range, &selection, Some(ago(6985)), 30).unwrap()
+            reader.thinned_rows(range, &selection, Some(mid_burst), 30).unwrap()
         });
     }
     assert_eq!(listed, [20, 20, 20, 20, 20, 20, 20, 0]);
+}
+
+#[test]
+#[ignore = "needs ClickHouse; tests/test_clickhouse.py runs it"]
+fn both_know_to_the_microsecond_which_requests_were_still_open() {
+    let (dir, server, start) = (tempdir().unwrap(), database("open"), ago(100));
+    let after = |micros| start + Duration::from_micros(micros);
+    let records: Vec<_> = (0..20).map(|n| answered(n, after(u64::from(n) * 70), 500.0)).collect();
+    write(shipping(dir.path(), &server), &records);
+    let readers = [Reader::open(dir.path()).unwrap(), Reader::connect(&server).unwrap()];
+    let (range, everyone) = (Range { from: start, to: Timestamp::MAX }, Selection::default());
+    for ended in 0..20 {
+        let at = after(500_000 + ended * 70);
+        let open = ask_both(&readers, "open", |it| it.thinned_rows(range, &everyone, Some(at), 30).unwrap());
+        assert_eq!(open.len() as u64, 20 - ended);
+    }
 }
 
 #[test]
@@ -207,9 +224,10 @@ fn beyond_the_budget_both_read_rollups_or_a_marked_sample() {
     let kinds = assert_same_summaries(&readers, Effort::Thorough);
     assert!(kinds.contains(&Kind::Sketch) && kinds.contains(&Kind::Weighted));
 
-    let readers = readers.map(|reader| reader.with_budget(700));
+    let (readers, now) = (readers.map(|reader| reader.with_budget(700)), Timestamp::now());
+    let by = [Grouping { by: vec!["user".parse().unwrap()], limit: 100 }];
     let (basis, requests) = ask_both(&readers, "a sample", |reader| {
-        let summary = summarize(reader, &Selection::default(), &["user".parse().unwrap()]);
+        let summary = reader.summarize(&Selection::default(), &by, None, Effort::Quick, now).unwrap();
         (summary.basis, summary.total.requests)
     });
     assert!(basis.one_row_in == 8 && (700..1100).contains(&requests), "{requests}");

@@ -24,9 +24,10 @@ impl Condition {
             condition.sql += &format!(" AND ({})", choices.join(" OR "));
         }
         if let Some(at) = rows.open_at {
-            condition.sql +=
-                " AND (arrived_at >= ? OR unixepoch(arrived_at, 'subsec') + total_ms / 1e3 >= ?)";
-            condition.values.extend([time_text(at).into(), at.as_duration().as_secs_f64().into()]);
+            // SQLite's own reading of a time stops at milliseconds.
+            condition.sql += " AND (arrived_at >= ? OR unixepoch(substr(arrived_at, 1, 19)) * 1e6 \
+                + substr(arrived_at, 21, 6) + total_ms * 1e3 >= ?)";
+            condition.values.extend([time_text(at).into(), at.as_microsecond().into()]);
         }
         condition
     }
