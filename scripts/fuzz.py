@@ -57,8 +57,9 @@ def main() -> int:
 
     # The workspace forbids `unsafe`, so a sanitizer would add little, and stable Rust will do.
     build = ["--sanitizer", "none", "--debug-assertions", "--codegen-units", "16"]
+    build += ["--features", "targets,libfuzzer-sys/link_libfuzzer"]
     limits = [f"-max_total_time={arguments.seconds}", f"-max_len={MAX_INPUT_BYTES}", "-timeout=10"]
-    environment, failed = {**os.environ, "RUSTC_BOOTSTRAP": "1"}, []
+    environment, failed = {**os.environ, "RUSTC_BOOTSTRAP": "1", "CARGO_PROFILE_RELEASE_LTO": "off"}, []
     for target in arguments.targets or TARGETS:
         command = ["cargo", "fuzz", "run", *build, target, "--", *limits, "-print_final_stats=1"]
         if subprocess.run(command, cwd=ROOT, env=environment).returncode:

@@ -19,8 +19,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let body = Bytes::copy_from_slice(bytes);
     let with_usage = fields.ask_for_usage(&body).map(|slices| slices.concat());
     assert!(with_usage.iter().all(|edited| read_request(route, edited).unwrap().asked_for_usage));
-    // Degraded mode leaves the other APIs alone.
-    if matches!(route.api(), Api::Chat | Api::Completions | Api::Responses | Api::Messages) {
+    if route.api().is_standard_generation() {
         let degraded = degrade_request(route, bytes, Some(7), Some("small")).unwrap();
         let reread = read_request(route, &degraded).unwrap();
         assert_eq!(reread.model.unwrap(), "small");

@@ -18,7 +18,8 @@ const REACH_FACTOR: f64 = 1.1;
 #[derive(Debug, Default)]
 pub(crate) struct CacheSize {
     /// Each depth, and whether it was a hit.
-    results: VecDeque<(f64, bool)>,
+    oldest_first: VecDeque<(f64, bool)>,
+    deepest_first: Vec<(f64, bool)>,
     tokens: Option<f64>,
     /// Whether the cache has been seen to evict.
     pub is_confirmed: bool,
@@ -38,12 +39,14 @@ impl CacheSize {
         if self.tokens(kv_tokens).is_some_and(|tokens| depth < TELLING_SHARE * tokens) {
             return;
         }
-        if self.results.len() == RESULTS_KEPT {
-            self.results.pop_front();
+        let deepest_first = &mut self.deepest_first;
+        if self.oldest_first.len() == RESULTS_KEPT
+            && let Some(oldest) = self.oldest_first.pop_front()
+        {
+            deepest_first.remove(rank(deepest_first, oldest));
         }
-        self.results.push_back((depth, was_hit));
-        let mut deepest_first = Vec::from(self.results.clone());
-        deepest_first.sort_unstable_by(|a, b| b.0.total_cmp(&a.0));
+        self.oldest_first.push_back((depth, was_hit));
+        deepest_first.insert(rank(deepest_first, (depth, was_hit)), (depth, was_hit));
         let (mut surplus, mut most, mut beyond) = (0, 0, 0);
         for (index, (_, was_hit)) in deepest_first.iter().enumerate() {
             surplus += if *was_hit { -1 } else { 1 };
@@ -64,6 +67,11 @@ impl CacheSize {
                 Some(known.max(reach.min(floor.midpoint(ceiling))).min(ceiling)).filter(|it| it.is_finite());
         }
     }
+}
+
+/// At one depth the hits come first, so that no limit falls between two results that are equally deep.
+fn rank(deepest_first: &[(f64, bool)], (depth, was_hit): (f64, bool)) -> usize {
+    deepest_first.partition_point(|it| it.0.total_cmp(&depth).then(it.1.cmp(&was_hit)).is_gt())
 }
 
 #[cfg(test)]

@@ -4,15 +4,12 @@
 //! A block's depth is the tokens that the engine would evict only after it. The cache holds what is no deeper than
 //! its size. Deeper blocks are remembered too, since a hit on one shows that the cache is larger than we thought.
 
-use weir_types::PromptShape;
+use weir_types::{Map, PromptShape};
 
 use crate::blend;
 use crate::cache_size::{CacheSize, SURE_KV_SHARE};
 use crate::hits::Hits;
 use crate::idle::Idle;
-
-/// Hashes with a fixed seed, so that a run can be repeated.
-type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
 
 /// Beyond this many blocks that nobody holds, the older half is forgotten.
 const BLOCKS_KEPT: usize = 100_000;

@@ -49,6 +49,4 @@ pub use snapshot::{
     SessionState, Snapshot,
 };
 pub use weir_model::Learned;
-
-/// Hashes with a fixed seed, so that a run can be repeated.
-type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
+use weir_types::Map;

@@ -3,10 +3,10 @@
 //! A request is a retry if its client says so, or if it repeats one that failed. Each failure explains one
 //! repeat, so a prompt that is merely popular is not taken for a storm.
 
-use weir_types::{Fingerprint, Moment};
+use weir_types::{Fingerprint, Generations, Moment};
 
+use crate::Attempt;
 use crate::estimate::Recent;
-use crate::{Attempt, Map};
 
 /// A failure is remembered for between one and two of these, which outlasts our longest hint.
 const GENERATION_SECONDS: f64 = 90.0;
@@ -27,8 +27,7 @@ pub(crate) enum AttemptKind {
 /// The failed requests that have not been repeated yet.
 #[derive(Debug, Default)]
 pub(crate) struct Failures {
-    newer: Map<Fingerprint, Unrepeated>,
-    older: Map<Fingerprint, Unrepeated>,
+    unrepeated: Generations<Fingerprint, Unrepeated, GENERATION_FINGERPRINTS>,
     turned: Moment,
     /// Forgotten before their time, for lack of room.
     pub dropped: u64,
@@ -46,13 +45,12 @@ impl Failures {
     pub fn note(&mut self, now: Moment, fingerprint: Fingerprint, invited_at: Moment) {
         self.forget_old(now);
         let known =
-            self.older.remove(&fingerprint).unwrap_or(Unrepeated { count: 0, failed_at: now, invited_at });
-        let known = self.newer.entry(fingerprint).or_insert(known);
+            self.unrepeated.get_or_insert(fingerprint, Unrepeated { count: 0, failed_at: now, invited_at });
         (known.count, known.invited_at) = (known.count.saturating_add(1), known.invited_at.min(invited_at));
     }
 
     pub fn has(&self, fingerprint: Fingerprint) -> bool {
-        self.newer.contains_key(&fingerprint) || self.older.contains_key(&fingerprint)
+        self.unrepeated.get(&fingerprint).is_some()
     }
 
     /// A joiner that takes over from a refused call `came` before that refusal, and so does not repeat it.
@@ -67,27 +65,25 @@ impl Failures {
     /// When the failure that this request repeats was told to come back, if it repeats one.
     fn take(&mut self, now: Moment, came: Moment, fingerprint: Fingerprint) -> Option<Moment> {
         self.forget_old(now);
-        [&mut self.newer, &mut self.older].into_iter().find_map(|generation| {
-            let known = generation.get_mut(&fingerprint).filter(|known| known.failed_at <= came)?;
-            known.count -= 1;
-            let Unrepeated { count, invited_at, .. } = *known;
-            if count == 0 {
-                generation.remove(&fingerprint);
-            }
-            Some(invited_at)
-        })
+        let known = self.unrepeated.get_mut(&fingerprint).filter(|known| known.failed_at <= came)?;
+        known.count -= 1;
+        let Unrepeated { count, invited_at, .. } = *known;
+        if count == 0 {
+            self.unrepeated.remove(&fingerprint);
+        }
+        Some(invited_at)
     }
 
     fn forget_old(&mut self, now: Moment) {
         let generations = now.seconds_since(self.turned) / GENERATION_SECONDS;
         if generations >= 2.0 {
-            (self.newer, self.older, self.turned) = (Map::default(), Map::default(), now);
+            (self.unrepeated, self.turned) = (Generations::default(), now);
         } else if generations >= 1.0 {
-            self.older = std::mem::take(&mut self.newer);
+            self.unrepeated.turn();
             self.turned = self.turned.plus_seconds(GENERATION_SECONDS);
-        } else if self.newer.len() >= GENERATION_FINGERPRINTS {
-            self.dropped += self.older.len() as u64;
-            (self.older, self.turned) = (std::mem::take(&mut self.newer), now);
+        } else if self.unrepeated.is_full() {
+            self.dropped += self.unrepeated.turn() as u64;
+            self.turned = now;
         }
     }
 }

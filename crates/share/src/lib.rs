@@ -16,6 +16,4 @@ pub use repeats::Repeats;
 pub use shelf::Occupancy;
 pub use similar::{Breaker, Question, SimilarAnswers};
 pub use table::{Table, Verdict};
-
-/// Hashes with a fixed seed, so that a run can be repeated.
-type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
+use weir_types::Map;

@@ -1,6 +1,7 @@
 //! The shared words: record, outcome, engine signals, tokens and time.
 
 mod alert;
+mod map;
 mod outcome;
 mod phases;
 mod prompt;
@@ -13,6 +14,7 @@ mod usage;
 mod word;
 
 pub use alert::{AlertRule, AlertSeverity, AlertUnit};
+pub use map::{Generations, Map};
 pub use outcome::{Fault, HeldBy, Outcome, Reason};
 pub use phases::{Phase, Phases};
 pub use prompt::{Fingerprint, PrefixMark, PromptShape};

@@ -23,6 +23,13 @@ pub enum Api {
     Speech,
 }
 
+impl Api {
+    /// The four that generate text in OpenAI's or Anthropic's form, whatever the engine.
+    pub fn is_standard_generation(self) -> bool {
+        matches!(self, Self::Chat | Self::Completions | Self::Responses | Self::Messages)
+    }
+}
+
 macro_rules! routes {
     ($($variant:ident = $path:literal => $api:ident,)+) => {
         words! {

@@ -19,7 +19,7 @@ impl Scheduler {
         let settings = class.settings.degrade.as_ref()?;
         class.strain.get(&self.model_group(&request.model)).filter(|strain| strain.is_degraded(now))?;
         // Another model's vectors and scores would be wrong, not just worse.
-        if !matches!(request.route.api(), Api::Chat | Api::Completions | Api::Responses | Api::Messages) {
+        if !request.route.api().is_standard_generation() {
             return None;
         }
         let prompt_tokens = self.prompt_tokens(request);

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
 use slotmap::SlotMap;
-use weir_types::{Moment, PrefixMark, PromptShape, Session, SessionId, SessionSource};
+use weir_types::{Generations, Moment, PrefixMark, PromptShape, Session, SessionId, SessionSource};
 
 use super::Pause;
 use crate::{Arrival, BackendId, Map};
@@ -30,8 +30,7 @@ pub(crate) struct Threads {
     index: Map<u64, Option<ThreadId>>,
     /// With the time at which each was last found in use.
     by_age: VecDeque<(ThreadId, Moment)>,
-    /// The turns of named sessions, in two generations.
-    named_turns: [Map<SessionId, u32>; 2],
+    named_turns: Generations<SessionId, u32, MOST_THREADS>,
 }
 
 #[derive(Debug)]
@@ -179,11 +178,7 @@ impl Threads {
     }
 
     fn count_named_turn(&mut self, id: SessionId, is_next: bool) -> u32 {
-        if self.named_turns[0].len() >= MOST_THREADS {
-            self.named_turns[1] = std::mem::take(&mut self.named_turns[0]);
-        }
-        let [recent, older] = &mut self.named_turns;
-        let turn = recent.entry(id).or_insert_with(|| older.remove(&id).unwrap_or(0));
+        let turn = self.named_turns.get_or_insert(id, 0);
         *turn = turn.saturating_add(is_next.into()).max(1);
         *turn
     }

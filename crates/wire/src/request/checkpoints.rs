@@ -2,10 +2,11 @@
 //!
 //! Only counts and hashes are kept. Every body is still checked whole, since these hashes are not cryptographic.
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use weir_types::Generations;
 
 use super::shape::{Progress, Shaper, chain};
 use crate::json::{Json, Read};
@@ -15,13 +16,13 @@ const CHUNK_BYTES: usize = 4096;
 /// In each of two generations. One takes up to 10 KiB.
 const CHECKPOINTS_KEPT: usize = 512;
 
-type Generations = [HashMap<u64, Arc<Checkpoint>>; 2];
+/// By a hash of the whole chunks of the list before each.
+type ByPrefix = Generations<u64, Arc<Checkpoint>, CHECKPOINTS_KEPT>;
 
 #[derive(Default)]
 pub struct Checkpoints {
     seed: RandomState,
-    /// By a hash of the whole chunks of the list before each. The newer come first.
-    generations: Mutex<Generations>,
+    by_prefix: Mutex<ByPrefix>,
 }
 
 struct Checkpoint {
@@ -75,19 +76,17 @@ impl Checkpoints {
     }
 
     fn get(&self, key: u64) -> Option<Arc<Checkpoint>> {
-        self.lock().iter().find_map(|generation| generation.get(&key).cloned())
+        self.lock().get(&key).cloned()
     }
 
     fn put(&self, key: u64, checkpoint: Arc<Checkpoint>) {
-        let [newer, older] = &mut *self.lock();
-        if newer.len() >= CHECKPOINTS_KEPT {
-            *older = std::mem::take(newer);
-        }
-        newer.insert(key, checkpoint);
+        let mut by_prefix = self.lock();
+        by_prefix.remove(&key);
+        by_prefix.get_or_insert(key, checkpoint);
     }
 
-    fn lock(&self) -> MutexGuard<'_, Generations> {
-        self.generations.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, ByPrefix> {
+        self.by_prefix.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
