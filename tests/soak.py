@@ -19,12 +19,16 @@ SAMPLES = 240
 LEAST_GROWTH = 1.005
 
 
-def sample(gateway: Gateway) -> dict[str, float]:
+def series_of(gateway: Gateway) -> set[str]:
     lines = fetch(f"{gateway.admin}/metrics").splitlines()
+    return {line.rsplit(" ", 1)[0] for line in lines if not line.startswith("#")}
+
+
+def sample(gateway: Gateway, series: set[str]) -> dict[str, float]:
     return {
         "memory_mib": gateway.memory_mib("VmRSS"),
         "descriptors": len(os.listdir(f"/proc/{gateway.process.pid}/fd")),
-        "series": sum(not line.startswith("#") for line in lines),
+        "series": len(series),
     }
 
 
@@ -42,13 +46,15 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--rest", type=float, default=0.5, help="a client's mean seconds between requests")
     args = parser.parse_args()
-    samples = []
+    samples, first_seen = [], {}
     with tempfile.TemporaryDirectory() as folder, closing(Servers(Path(folder))) as servers:
         chaos = Chaos(servers, args.seed)
         with ThreadPoolExecutor() as threads:
             start, playing = time.monotonic(), threads.submit(chaos.play, args.minutes * 60, args.rest)
             while not wait([playing], args.minutes * 60 / SAMPLES).done:
-                samples.append(sample(chaos.gateway))
+                series = series_of(chaos.gateway)
+                first_seen = dict.fromkeys(series, len(samples)) | first_seen
+                samples.append(sample(chaos.gateway, series))
             playing.result()
         endings = chaos.settle()
     seconds = time.monotonic() - start
@@ -66,6 +72,11 @@ def main() -> int:
             f"(peak {max(values):.1f})",
         )
         grown += [name] * is_rising(values)
+    if "series" in grown:
+        late = sorted(name for name, at in first_seen.items() if at >= len(samples) // 2)
+        print(
+            "first seen in the second half:", *(name for name in late if "_bucket{" not in name), sep="\n  "
+        )
     print(f"grew: {', '.join(grown)}" if grown else "flat")
     return bool(grown)
 
