@@ -54,12 +54,14 @@ struct Pending {
 }
 
 impl Orders {
-    pub async fn verdict(&self) -> Result<BackendId, Refusal> {
-        self.wait(|pending| pending.verdict.take()).await
+    pub fn verdict(&self) -> impl Future<Output = Result<BackendId, Refusal>> + Unpin {
+        self.wait(|pending| pending.verdict.take())
     }
 
-    /// An abort drops `work`. It is given once, so that the call can still fail over.
-    pub async fn unless_aborted<T>(&self, work: impl Future<Output = T>) -> Result<T, Failure> {
+    /// An abort is given once, so that the call can still fail over.
+    ///
+    /// `work` is pinned by the caller, since an `async fn` would keep two copies of it for the life of a stream.
+    pub async fn unless_aborted<T>(&self, work: impl Future<Output = T> + Unpin) -> Result<T, Failure> {
         tokio::select! {
             biased;
             reason = self.wait(|pending| pending.abort.take()) => Err(Failure::of(reason)),
@@ -67,7 +69,7 @@ impl Orders {
         }
     }
 
-    fn wait<T>(&self, take: impl Fn(&mut Pending) -> Option<T>) -> impl Future<Output = T> {
+    fn wait<T>(&self, take: impl Fn(&mut Pending) -> Option<T> + Unpin) -> impl Future<Output = T> + Unpin {
         poll_fn(move |cx| {
             let mut pending = self.0.lock();
             take(&mut pending).map(Poll::Ready).unwrap_or_else(|| {

@@ -10,6 +10,8 @@ pub(crate) struct Idle {
     pub clock: f64,
     /// The oldest first.
     stretches: Vec<Stretch>,
+    /// The one that was last changed. A prompt's blocks mostly lie in the same.
+    last_changed: usize,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -40,8 +42,10 @@ impl Idle {
 
     /// Tokens that were released `at` that time are idle again, or with a minus sign, no longer.
     pub fn change(&mut self, at: f64, tokens: f64) {
-        let place = self.stretches.partition_point(|stretch| stretch.until < at);
-        if let Some(stretch) = self.stretches.get_mut(place) {
+        if !self.stretches.get(self.last_changed).is_some_and(|it| it.from < at && at <= it.until) {
+            self.last_changed = self.stretches.partition_point(|stretch| stretch.until < at);
+        }
+        if let Some(stretch) = self.stretches.get_mut(self.last_changed) {
             stretch.tokens = (stretch.tokens + tokens).max(0.0);
         }
     }

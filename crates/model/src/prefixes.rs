@@ -4,7 +4,9 @@
 //! A block's depth is the tokens that the engine would evict only after it. The cache holds what is no deeper than
 //! its size. Deeper blocks are remembered too, since a hit on one shows that the cache is larger than we thought.
 
-use weir_types::{Map, PromptShape};
+use foldhash::fast::FixedState;
+use indexmap::IndexMap;
+use weir_types::PromptShape;
 
 use crate::blend;
 use crate::cache_size::{CacheSize, SURE_KV_SHARE};
@@ -21,7 +23,8 @@ const NEVER_READ: f64 = f64::NEG_INFINITY;
 
 #[derive(Debug, Default)]
 pub struct Prefixes {
-    blocks: Map<u64, Block>,
+    /// In the order in which they were first sent, so a prompt's next block is often found beside its last.
+    blocks: IndexMap<u64, Block, FixedState>,
     idle: Idle,
     forgotten_before: f64,
     pruned_at: f64,
@@ -110,11 +113,13 @@ impl Prefixes {
 
     /// Returns the tokens that the prompt's marks cover.
     pub fn hold(&mut self, prompt: &PromptShape, prompt_tokens: f64) -> f64 {
-        let mut covered = 0.0;
+        let (mut covered, mut next) = (0.0, 0);
         for (hash, tokens) in prompt.blocks(prompt_tokens) {
             covered += f64::from(tokens);
-            let block =
-                self.blocks.entry(hash).or_insert(Block { tokens, holders: 0, released_at: NEVER_READ });
+            let new = Block { tokens, holders: 0, released_at: NEVER_READ };
+            let index = self.index_of(hash, next).unwrap_or_else(|| self.blocks.insert_full(hash, new).0);
+            let block = &mut self.blocks[index];
+            next = index + 1;
             if block.holders == 0 {
                 if block.released_at != NEVER_READ {
                     self.idle.change(block.released_at, -f64::from(block.tokens));
@@ -134,10 +139,13 @@ impl Prefixes {
         let from = self.idle.clock;
         self.idle.clock += other_tokens.unwrap_or(0.0).max(0.0);
         // The engine evicts a prompt's tail first.
+        let mut next = 0;
         for mark in prompt.marks.iter().rev() {
-            let Some(block) = self.blocks.get_mut(&mark.hash).filter(|block| block.holders > 0) else {
+            let Some(index) = self.index_of(mark.hash, next).filter(|it| self.blocks[*it].holders > 0) else {
                 continue;
             };
+            let block = &mut self.blocks[index];
+            next = index.saturating_sub(1);
             block.holders -= 1;
             if block.holders == 0 {
                 self.held_tokens -= u64::from(block.tokens);
@@ -148,7 +156,7 @@ impl Prefixes {
                     self.idle.clock += if holders == 0 { f64::from(block.tokens.max(1)) } else { 0.0 };
                     block.released_at = self.idle.clock;
                 }
-                (None, 0) if block.released_at == NEVER_READ => drop(self.blocks.remove(&mark.hash)),
+                (None, 0) if block.released_at == NEVER_READ => drop(self.blocks.swap_remove_index(index)),
                 (None, 0) => self.idle.change(block.released_at, block.tokens.into()),
                 (None, _) => {}
             }
@@ -167,10 +175,14 @@ impl Prefixes {
         let oldest = self.idle.time_at(depth);
         self.idle.forget_before(oldest);
         self.pruned_at = self.idle.clock;
-        // A new table, since one with holes is slower to search.
-        let mut kept = Map::with_capacity_and_hasher(self.blocks.len(), Default::default());
-        kept.extend(self.blocks.drain().filter(|(_, block)| block.holders > 0 || block.released_at > oldest));
-        self.blocks = kept;
+        self.blocks.retain(|_, block| block.holders > 0 || block.released_at > oldest);
+    }
+
+    fn index_of(&self, hash: u64, guess: usize) -> Option<usize> {
+        match self.blocks.get_index(guess) {
+            Some((found, _)) if *found == hash => Some(guess),
+            _ => self.blocks.get_index_of(&hash),
+        }
     }
 
     /// Where the next prompt that is released will stand in the order of eviction.

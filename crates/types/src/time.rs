@@ -17,7 +17,8 @@ impl Moment {
 
     #[inline]
     pub fn from_seconds(seconds: f64) -> Self {
-        Self((seconds * 1e6).round() as u64)
+        // `round` would be a call into the C library.
+        Self((seconds * 1e6 + 0.5) as u64)
     }
 
     pub const fn micros(self) -> u64 {

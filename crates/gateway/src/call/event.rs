@@ -71,7 +71,7 @@ impl Call {
                 wake(&state.client_waker);
             }
             Event::End(ending) => {
-                state.end(now, *ending);
+                state.end(now, ending);
                 self.finish(now, state);
                 return false;
             }
@@ -147,7 +147,7 @@ impl State {
     }
 
     /// Tells the client of a failure in the only way that is left.
-    pub(super) fn end(&mut self, now: Moment, mut ending: Ending) {
+    pub(super) fn end(&mut self, now: Moment, mut ending: Box<Ending>) {
         if self.ending.is_some() {
             return;
         }

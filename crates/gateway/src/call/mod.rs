@@ -51,7 +51,7 @@ pub struct Finished {
     pub record: Record,
     pub span: Option<Box<Span>>,
     pub stopwatch: Stopwatch,
-    pub ending: Ending,
+    pub ending: Box<Ending>,
     pub client_end: ClientEnd,
     /// As in [`Traits`].
     pub software: Option<u64>,
@@ -96,7 +96,7 @@ struct State {
     buffer: Buffer,
     last_sent: Moment,
     is_mid_event: bool,
-    ending: Option<Ending>,
+    ending: Option<Box<Ending>>,
     client_end: Option<ClientEnd>,
     client_waker: Option<Waker>,
     producer_waker: Option<Waker>,
@@ -293,7 +293,7 @@ impl Call {
         let now = self.clock.now();
         if state.ending.is_none() {
             let progress = if state.is_received { Progress::Queued } else { Progress::Receiving };
-            state.end(now, Ending::new(stop, progress));
+            state.end(now, Ending::new(stop, progress).into());
         }
         self.finish(now, state);
     }

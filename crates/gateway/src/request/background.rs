@@ -32,7 +32,8 @@ pub async fn follow(permit: &Permit, ticket: &Ticket, caller: &Outbound, ending:
         Some(failure) => Stop::Failed(failure),
         None => {
             permit.publish(Event::Closed);
-            let polls = ticket.unless_aborted(poll(permit, backend, caller.on_behalf(Method::GET, &path)));
+            let polls =
+                ticket.unless_aborted(Box::pin(poll(permit, backend, caller.on_behalf(Method::GET, &path))));
             tokio::select! {
                 stop = permit.deserted() => stop,
                 polled = polls => match polled.flatten() {

@@ -55,6 +55,7 @@ mod own;
 
 use std::convert::Infallible;
 use std::net::IpAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -130,9 +131,9 @@ impl Pipeline {
             Target::Free(target) => Err(Box::new(target)),
         };
         let is_http1 = head.version == Version::HTTP_11;
-        // Boxed, so that an open stream does not keep the room that its request took.
+        // Both are boxed, so that an open stream does not keep the room that its request took.
         let request = Box::new(Arriving { peer, head, body });
-        async move {
+        Box::pin(async move {
             let mut response = match opened {
                 Ok((client, route)) => self.serve(client, route, request).await,
                 Err(target) => Box::pin(self.answer_free(*target, *request)).await,
@@ -144,7 +145,7 @@ impl Pipeline {
                 response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
             }
             Ok(response)
-        }
+        })
     }
 
     /// Dropping this future, as a client's leaving does, ends the call.
@@ -280,31 +281,26 @@ impl Pipeline {
         ticket: &mut Ticket,
         relay: &mut Relay<'_>,
     ) -> Result<Stop, Failure> {
-        let (catalog, model) =
-            (&self.limiter.catalog, permit.job.fields.model.as_deref().unwrap_or_default());
-        let unknown = || {
-            model::unknown_model(
-                catalog,
-                model,
-                permit.job.fields.alias.as_ref(),
-                permit.job.key.as_deref(),
-                &self.current.config(),
-            )
-        };
         let backend = ticket
             .wait_for_turn()
             .await
-            .map_err(|it| if it.reason == Reason::UnknownModel { unknown() } else { it })?;
+            .map_err(|it| if it.reason == Reason::UnknownModel { self.unknown_model(permit) } else { it })?;
         relay.mark_sent(&backend);
-        let (head, reply) = ticket.unless_aborted(Box::pin(send::send(permit, &backend))).await??;
+        let (head, mut reply) = ticket.unless_aborted(Box::pin(send::send(permit, &backend))).await??;
+        let is_unlisted = |model: &Name| !model.is_empty() && self.limiter.catalog.lacks(model);
         if head.status == StatusCode::NOT_FOUND
-            && !model.is_empty()
             && !self.current.config().observe
-            && catalog.lacks(model)
+            && permit.job.fields.model.as_ref().is_some_and(is_unlisted)
         {
-            return Err(unknown());
+            return Err(self.unknown_model(permit));
         }
         relay.begin(head, ticket);
-        ticket.unless_aborted(relay.run(reply, ticket)).await?
+        ticket.unless_aborted(pin!(relay.run(&mut reply, ticket))).await?
+    }
+
+    fn unknown_model(&self, permit: &Permit) -> Failure {
+        let (fields, key) = (&permit.job.fields, permit.job.key.as_deref());
+        let model = fields.model.as_deref().unwrap_or_default();
+        model::unknown_model(&self.limiter.catalog, model, fields.alias.as_ref(), key, &self.current.config())
     }
 }

@@ -46,10 +46,10 @@ impl Ticket {
         self.backend.as_ref()
     }
 
-    /// A timeout, a dead engine or a shutdown drops `work`.
+    /// A timeout, a dead engine or a shutdown ends the wait for `work`.
     pub fn unless_aborted<T>(
         &self,
-        work: impl Future<Output = T>,
+        work: impl Future<Output = T> + Unpin,
     ) -> impl Future<Output = Result<T, Failure>> {
         self.orders.unless_aborted(work)
     }

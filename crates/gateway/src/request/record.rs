@@ -90,7 +90,7 @@ impl Sink for Recorder {
         }
         let expected_wait = ending.account.as_ref().and_then(|account| account.expected_wait);
         let config = self.current.config.load();
-        complete(&mut record, &stopwatch, client_end.at, ending, &config);
+        complete(&mut record, &stopwatch, client_end.at, *ending, &config);
 
         self.window_sizes.handle_end(&record, stopwatch.arrived(), client_end.at);
         self.accounts.charge(&record, &config);

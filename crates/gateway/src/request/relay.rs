@@ -81,7 +81,7 @@ impl<'a> Relay<'a> {
         }
     }
 
-    pub async fn run(&mut self, mut reply: Reply, ticket: &Ticket) -> Result<Stop, Failure> {
+    pub async fn run(&mut self, reply: &mut Reply, ticket: &Ticket) -> Result<Stop, Failure> {
         loop {
             let Some(reader) = &mut self.reader else { return Ok(Stop::Ended) };
             let piece = if reader.is_done() || (self.held.is_some() && reader.has_failed()) {

@@ -47,6 +47,10 @@ pub fn to_call(client: Client, head: Result<Head, Failure>) -> Response<Body> {
     match head {
         Ok(mut head) => {
             client.respond(head.status, &mut head.headers);
+            if head.is_event_stream() {
+                // The server keeps this map's room for as long as the stream lasts, and a copy has none to spare.
+                head.headers = head.headers.clone();
+            }
             head.into_response(Body::Call(client))
         }
         Err(failure) => {

@@ -159,8 +159,9 @@ fn is_quote_or_backslash(bytes: u8x16) -> u8x16 {
 /// A quote, a backslash or a control character.
 #[inline(always)]
 fn is_special(bytes: u8x16) -> u8x16 {
-    let is_control = bytes.min(u8x16::splat(b' ' - 1)).simd_eq(bytes);
-    is_quote_or_backslash(bytes) | is_control
+    // This swaps the quote with the space, so that it comes right after the control characters.
+    let swapped = bytes ^ u8x16::splat(b'"' ^ b' ');
+    swapped.min(u8x16::splat(b' ')).simd_eq(swapped) | bytes.simd_eq(u8x16::splat(b'\\'))
 }
 
 /// 64 where nothing was found.

@@ -122,8 +122,10 @@ pub fn read_request_with(
     {
         return Ok(fields);
     }
-    simdutf8::compat::from_utf8(body)
-        .map_err(|error| RequestError { cause: Fault::NotUtf8, offset: error.valid_up_to() })?;
+    simdutf8::basic::from_utf8(body).map_err(|_| {
+        let offset = body.utf8_chunks().next().map_or(0, |chunk| chunk.valid().len());
+        RequestError { cause: Fault::NotUtf8, offset }
+    })?;
     let mut json = Json::strict(body, crate::after_bom(body));
     Members::read(&mut json)
         .and_then(|members| members.into_fields(route, body, checkpoints))

@@ -8,7 +8,7 @@ use std::io;
 use std::mem::take;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
@@ -174,20 +174,23 @@ async fn serve_connection<S, B>(
             .max_pending_accept_reset_streams(MAX_STREAMS as usize)
             .max_send_buf_size(64 << 10)
             .serve_connection(io, service);
-        Box::pin(run(connection, closing, Phase::Leaving)).await;
+        run(Box::pin(connection), closing, Phase::Leaving).await;
     } else {
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(HEADER_TIMEOUT)
             .max_buf_size(MAX_HEADER_BYTES as usize)
             .serve_connection(io, service);
-        Box::pin(run(connection, closing, Phase::Closing)).await;
+        run(Box::pin(connection), closing, Phase::Closing).await;
     }
 }
 
 /// A connection's error is its client's leaving, which the calls on it record.
-async fn run(connection: impl GracefulConnection, mut closing: watch::Receiver<Phase>, from: Phase) {
-    let mut connection = pin!(connection);
+async fn run(
+    mut connection: Pin<Box<impl GracefulConnection>>,
+    mut closing: watch::Receiver<Phase>,
+    from: Phase,
+) {
     let seen = closing.clone();
     let mut closed = pin!(unconstrained(closing.wait_for(|phase| *phase >= from)));
     let mut is_first_poll = true;
