@@ -12,7 +12,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
 use tokio::task::JoinSet;
-use weir_gateway::for_benchmarks::{Connector, Origin, Outbound, Reach};
+use weir_gateway::for_benchmarks::{ConnectSettings, Connector, Origin, Outbound};
 
 const STREAMS: usize = 1000;
 const EVENTS: usize = 200;
@@ -64,8 +64,9 @@ fn serve(listener: &TcpListener) -> io::Result<()> {
 
 async fn measure(client: &str, address: &str) -> Fallible {
     let connect_timeout = Duration::from_secs(5);
-    let reach = Reach { address: None, api_key: None, connect_timeout, connector: Connector::default() };
-    let (origin, body) = (Origin::new(&format!("http://{address}"), reach), Bytes::from("{}"));
+    let settings =
+        ConnectSettings { address: None, api_key: None, connect_timeout, connector: Connector::default() };
+    let (origin, body) = (Origin::new(&format!("http://{address}"), settings), Bytes::from("{}"));
     let (before_kib, mut readers) = (peak_kib()?, JoinSet::<Fallible<usize>>::new());
     for _ in 0..STREAMS {
         let mut bytes = 0;

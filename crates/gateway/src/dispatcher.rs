@@ -32,7 +32,7 @@ pub struct Dispatcher {
 
 struct Core {
     scheduler: Scheduler,
-    orders: SecondaryMap<CallId, Arc<Orders>>,
+    decisions: SecondaryMap<CallId, Arc<Decisions>>,
     /// When the timer task will next wake by itself.
     armed: Moment,
     /// Backends ejected for a reason, or recovered.
@@ -44,7 +44,7 @@ struct Core {
 
 /// Where the scheduler's word on one call waits to be heard.
 #[derive(Default)]
-pub struct Orders(Mutex<Pending>);
+pub struct Decisions(Mutex<Pending>);
 
 #[derive(Default)]
 struct Pending {
@@ -53,7 +53,7 @@ struct Pending {
     waker: Option<Waker>,
 }
 
-impl Orders {
+impl Decisions {
     pub fn verdict(&self) -> impl Future<Output = Result<BackendId, Refusal>> + Unpin {
         self.wait(|pending| pending.verdict.take())
     }
@@ -96,7 +96,7 @@ impl Dispatcher {
         }
         let core = Core {
             scheduler,
-            orders: SecondaryMap::new(),
+            decisions: SecondaryMap::new(),
             armed: Moment::START,
             changes: Vec::new(),
             closed: false,
@@ -112,22 +112,22 @@ impl Dispatcher {
     }
 
     /// The caller owes one [`Self::end`].
-    pub fn arrive(&self, arrival: Arrival, waiting_since: Option<Moment>) -> (CallId, Arc<Orders>) {
-        let orders = Arc::new(Orders::default());
+    pub fn arrive(&self, arrival: Arrival, waiting_since: Option<Moment>) -> (CallId, Arc<Decisions>) {
+        let decisions = Arc::new(Decisions::default());
         let call = self.step(|core, now| {
             let call = core.scheduler.handle_arrival_since(now, arrival, waiting_since.unwrap_or(now));
             if core.closed {
-                orders.give(|pending| pending.abort = Some(Reason::ShuttingDown));
+                decisions.give(|pending| pending.abort = Some(Reason::ShuttingDown));
             }
-            core.orders.insert(call, orders.clone());
+            core.decisions.insert(call, decisions.clone());
             call
         });
-        (call, orders)
+        (call, decisions)
     }
 
     pub fn end(&self, call: CallId, ending: CallResult) -> Option<Account> {
         self.step(|core, now| {
-            core.orders.remove(call);
+            core.decisions.remove(call);
             core.scheduler.handle_end(now, call, &ending)
         })
     }
@@ -180,8 +180,8 @@ impl Dispatcher {
     pub fn close(&self) {
         let mut core = self.core.lock();
         core.closed = true;
-        for orders in core.orders.values() {
-            orders.give(|pending| pending.abort = Some(Reason::ShuttingDown));
+        for decisions in core.decisions.values() {
+            decisions.give(|pending| pending.abort = Some(Reason::ShuttingDown));
         }
     }
 
@@ -222,8 +222,8 @@ impl Dispatcher {
 
     fn carry_out(&self, core: &mut Core, action: Action) {
         let order = |call, order: &dyn Fn(&mut Pending)| {
-            if let Some(orders) = core.orders.get(call) {
-                orders.give(order);
+            if let Some(decisions) = core.decisions.get(call) {
+                decisions.give(order);
             }
         };
         let change = match action {

@@ -40,7 +40,7 @@ pub struct Gateway {
     pub current: Arc<Current>,
     pub control: Arc<Control>,
     /// Unset unless the program that runs it takes them.
-    pub orders: OnceLock<mpsc::Sender<Order>>,
+    pub decisions: OnceLock<mpsc::Sender<Order>>,
     pub store: Arc<Store>,
     pub accounts: Arc<Accounts>,
     pub fleet: Arc<Fleet>,
@@ -152,7 +152,7 @@ impl Gateway {
             started_at: Timestamp::now(),
             control: Arc::new(control),
             pipeline: Arc::new(pipeline),
-            orders: OnceLock::new(),
+            decisions: OnceLock::new(),
             accounts,
             listen,
             name,

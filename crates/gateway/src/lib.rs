@@ -59,5 +59,5 @@ pub use running::lifecycle::{Handle, check_credentials, start, take_over};
 #[doc(hidden)]
 pub mod for_benchmarks {
     pub use crate::net::tls::Connector;
-    pub use crate::net::upstream::{Origin, Outbound, Reach};
+    pub use crate::net::upstream::{ConnectSettings, Origin, Outbound};
 }

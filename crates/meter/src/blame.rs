@@ -17,7 +17,7 @@ const SMALLEST_SHARE: f64 = 0.005;
 
 /// Time that an engine has spent on one request.
 #[derive(Debug, Clone, Copy)]
-pub struct Work<'a> {
+pub struct Booking<'a> {
     pub tenant: &'a Name,
     pub time: EngineTime,
     pub prompt_tokens: u32,
@@ -74,7 +74,7 @@ struct Requests {
 }
 
 impl WorkLog {
-    pub fn book(&mut self, now: Moment, work: Work) {
+    pub fn book(&mut self, now: Moment, work: Booking) {
         let start = floor(now, BUCKET_MICROS[0]);
         if self.open.start < start {
             self.close_open_bucket();
@@ -100,7 +100,7 @@ impl WorkLog {
         logs: impl Iterator<Item = &'a Self>,
         from: Moment,
         to: Moment,
-        own: Option<Work>,
+        own: Option<Booking>,
         harm: Harm,
     ) -> Vec<Blame> {
         let mut sum = Bucket::default();
@@ -191,7 +191,7 @@ impl Bucket {
         }
     }
 
-    fn leave_out(&mut self, own: Work) {
+    fn leave_out(&mut self, own: Booking) {
         let Some(tally) = self.tenants.iter_mut().find(|tally| tally.tenant == *own.tenant) else { return };
         let time = EngineTime {
             added_seconds: own.time.added_seconds.min(tally.time.added_seconds),

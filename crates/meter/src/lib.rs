@@ -7,7 +7,7 @@ mod record;
 mod steps;
 mod stopwatch;
 
-pub use blame::{EngineTime, Harm, Work, WorkLog};
+pub use blame::{Booking, EngineTime, Harm, WorkLog};
 pub use bypass::Bypass;
 pub use record::{Slowing, judge, note_session, note_slowing, note_times};
 pub use steps::{FirstToken, StepLog};

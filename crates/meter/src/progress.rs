@@ -7,14 +7,14 @@ const FIRST_INTERVAL: Duration = Duration::from_secs(2);
 const MOST_COUNTS: usize = 32;
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Progress {
+pub(crate) struct DecodeProgress {
     events: u32,
     doublings: u32,
     /// The events before the end of each interval.
     counts: Vec<u32>,
 }
 
-impl Progress {
+impl DecodeProgress {
     /// `since` is the time from the first token.
     pub fn add_event(&mut self, since: Duration) {
         while since >= self.interval() * (self.counts.len() as u32 + 1) {
@@ -55,7 +55,7 @@ mod tests {
     #[test]
     fn an_answer_that_speeds_up_is_followed_in_bounded_memory() {
         for seconds in [10_u32, 60, 5000] {
-            let mut progress = Progress::default();
+            let mut progress = DecodeProgress::default();
             // A token a second for the first half, and then ten.
             let tenths = (0..10 * seconds).filter(|tenth| tenth % 10 == 0 || *tenth >= 5 * seconds);
             tenths.for_each(|tenth| progress.add_event(Duration::from_millis(100) * tenth));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use weir_types::{Moment, Phases, Source, Usage, millis};
 
-use crate::progress::Progress;
+use crate::progress::DecodeProgress;
 
 /// Boundaries are rounded to this, so that phases are exact in floating point (see `Phases`).
 const TICK_MICROS: u64 = 125;
@@ -63,7 +63,7 @@ pub struct Stopwatch {
     tokens: Option<Tokens>,
     answered: Option<Moment>,
     held: Duration,
-    progress: Progress,
+    progress: DecodeProgress,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -86,7 +86,7 @@ impl Stopwatch {
             tokens: None,
             answered: None,
             held: Duration::ZERO,
-            progress: Progress::default(),
+            progress: DecodeProgress::default(),
         }
     }
 
@@ -112,7 +112,7 @@ impl Stopwatch {
     pub fn mark_requeued(&mut self) {
         self.dispatched = None;
         self.tokens = None;
-        self.progress = Progress::default();
+        self.progress = DecodeProgress::default();
         self.answered = None;
     }
 

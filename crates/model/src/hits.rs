@@ -2,7 +2,7 @@
 //!
 //! The metrics say nothing of one request. But where the sums agree, a slow first token is no sign of a miss.
 
-use crate::{Found, blend};
+use crate::{PrefixMatch, blend};
 
 /// The two cover slightly different requests.
 const AGREEING_SHARE: f64 = 0.8;
@@ -22,7 +22,7 @@ pub struct Hits {
 }
 
 impl Hits {
-    pub fn handle_sent(&mut self, prompt_tokens: f64, found: &Found) {
+    pub fn handle_sent(&mut self, prompt_tokens: f64, found: &PrefixMatch) {
         blend(&mut self.sent_weight, 1.0, WEIGHT);
         blend(&mut self.prompt_tokens, prompt_tokens, WEIGHT);
         blend(&mut self.expected_tokens, found.cached_tokens, WEIGHT);

@@ -17,7 +17,7 @@ use weir_types::Moment;
 pub use cost::Cost;
 pub use learned::Learned;
 pub use memory::Memory;
-pub use prefixes::{Found, Prefixes};
+pub use prefixes::{PrefixMatch, Prefixes};
 pub use work::{Load, Prices, Work};
 
 /// A cache that holds this many times the prompts of its slots has other memory too.

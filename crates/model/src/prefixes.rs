@@ -53,7 +53,7 @@ struct Block {
 
 /// How much of a prompt's start is in use, how much should be cached, and how much has been sent before at all.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Found {
+pub struct PrefixMatch {
     pub held_tokens: f64,
     pub cached_tokens: f64,
     pub remembered_tokens: f64,
@@ -61,7 +61,7 @@ pub struct Found {
     depth: f64,
 }
 
-impl Found {
+impl PrefixMatch {
     /// The cached tokens of a miss and of a hit, for the larger of the two parts that are in doubt.
     pub fn miss_and_hit(&self) -> [f64; 2] {
         match self.is_mostly_evicted() {
@@ -89,7 +89,7 @@ impl Prefixes {
         )
     }
 
-    pub fn find(&self, prompt: &PromptShape, prompt_tokens: f64, kv_tokens: Option<f64>) -> Found {
+    pub fn find(&self, prompt: &PromptShape, prompt_tokens: f64, kv_tokens: Option<f64>) -> PrefixMatch {
         // Hashes are chained, so the blocks that pass a test are the first ones.
         let count_since = |oldest: f64| {
             let passes = |block: &Block| block.holders > 0 || block.released_at >= oldest;
@@ -97,7 +97,7 @@ impl Prefixes {
         };
         let remembered = count_since(self.forgotten_before);
         if remembered == 0 {
-            return Found::default();
+            return PrefixMatch::default();
         }
         let free_tokens = self.capacity(kv_tokens).unwrap_or(PRIOR_CAPACITY_TOKENS) - self.held_tokens();
         let cached = count_since(self.idle.time_at(free_tokens).max(self.forgotten_before));
@@ -108,7 +108,7 @@ impl Prefixes {
         });
         let depth =
             middle.filter(|it| it.holders == 0).map_or(self.held_tokens(), |it| self.depth(it.released_at));
-        Found { held_tokens, cached_tokens, remembered_tokens, depth }
+        PrefixMatch { held_tokens, cached_tokens, remembered_tokens, depth }
     }
 
     /// Returns the tokens that the prompt's marks cover.
@@ -205,7 +205,7 @@ impl Prefixes {
     }
 
     /// Whether no timing could make us doubt that this is cached.
-    pub fn is_sure_hit(&self, found: &Found, kv_tokens: Option<f64>) -> bool {
+    pub fn is_sure_hit(&self, found: &PrefixMatch, kv_tokens: Option<f64>) -> bool {
         match kv_tokens {
             Some(tokens) => found.depth < SURE_KV_SHARE * tokens && self.hits.are_as_expected(),
             None => self.hits.show_no_eviction(),
@@ -213,7 +213,13 @@ impl Prefixes {
     }
 
     /// `scale` is the engine's count of the prompt over ours.
-    pub fn handle_reported(&mut self, found: &Found, scale: f64, cached_tokens: f64, kv_tokens: Option<f64>) {
+    pub fn handle_reported(
+        &mut self,
+        found: &PrefixMatch,
+        scale: f64,
+        cached_tokens: f64,
+        kv_tokens: Option<f64>,
+    ) {
         self.engine_reports_hits = true;
         let ([miss, hit], expected_tokens) = (found.miss_and_hit(), scale * found.cached_tokens);
         let is_explained =
@@ -231,8 +237,8 @@ impl Prefixes {
         }
     }
 
-    /// The time to a first token was nearer to one of [`Found::miss_and_hit`].
-    pub fn handle_timed(&mut self, found: &Found, was_hit: bool, kv_tokens: Option<f64>) {
+    /// The time to a first token was nearer to one of [`PrefixMatch::miss_and_hit`].
+    pub fn handle_timed(&mut self, found: &PrefixMatch, was_hit: bool, kv_tokens: Option<f64>) {
         if !(self.engine_reports_hits || self.learn_capacity(found, was_hit, kv_tokens)) {
             // An engine with no cache shows with the first few.
             self.timed = self.timed.saturating_add(1);
@@ -245,7 +251,7 @@ impl Prefixes {
     }
 
     /// Returns whether the cache's size explains the result.
-    fn learn_capacity(&mut self, found: &Found, was_hit: bool, kv_tokens: Option<f64>) -> bool {
+    fn learn_capacity(&mut self, found: &PrefixMatch, was_hit: bool, kv_tokens: Option<f64>) -> bool {
         self.size.learn(found.depth, was_hit, kv_tokens);
         self.has_hit |= was_hit;
         let is_beyond = self.capacity(kv_tokens).is_some_and(|tokens| found.depth >= tokens);

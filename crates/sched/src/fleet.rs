@@ -3,7 +3,7 @@
 //! Each posts a [`Report`] a few times a second and reads the others', so no request waits for another
 //! gateway. No clocks are compared: a gateway is there for as long as its report keeps changing.
 
-mod regathering;
+mod rejoining;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -11,8 +11,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use weir_types::{Moment, Name};
 
-use self::regathering::Regathering;
-pub(crate) use self::regathering::even_share;
+use self::rejoining::Rejoining;
+pub(crate) use self::rejoining::even_share;
 
 pub const EXCHANGE_INTERVAL: Duration = Duration::from_millis(200);
 const SILENT_SECONDS: f64 = 3.0;
@@ -69,7 +69,7 @@ pub struct Peers {
     heard_at: Option<Moment>,
     /// Our last report has had no answer yet.
     is_unanswered: bool,
-    regathering: Option<Regathering>,
+    rejoining: Option<Rejoining>,
     /// By tenant, until the scheduler takes it.
     news: BTreeMap<Name, Allotment>,
     /// By tenant, as in our last report.
@@ -102,7 +102,7 @@ impl Peers {
             in_touch: false,
             heard_at: None,
             is_unanswered: false,
-            regathering: None,
+            rejoining: None,
             news: BTreeMap::new(),
             claims: BTreeMap::new(),
             sequences: VecDeque::new(),
@@ -119,7 +119,7 @@ impl Peers {
     }
 
     pub(crate) fn expected(&self) -> u32 {
-        self.regathering.as_ref().map_or(0, |regathering| regathering.gateways)
+        self.rejoining.as_ref().map_or(0, |rejoining| rejoining.gateways)
     }
 
     /// What was spent meanwhile came from each gateway's own share, so it is not charged again later.
@@ -137,16 +137,16 @@ impl Peers {
         }
         let at = self.heard_at.unwrap_or(Moment::START);
         let gateways = self.gateways(at);
-        let mut awaited = self.regathering.take().unwrap_or_default().awaited;
+        let mut awaited = self.rejoining.take().unwrap_or_default().awaited;
         let room = MAX_PEERS - awaited.len();
         awaited.extend(self.changes(at).map(|(id, _)| id.clone()).take(room));
         let held = self.claims.iter().map(|(name, claim)| (name.clone(), claim.granted));
         let before = self.heard_at.map(|at| (at, held.collect()));
-        self.regathering = Some(Regathering { gateways, awaited, before, back_at: None });
+        self.rejoining = Some(Rejoining { gateways, awaited, before, back_at: None });
     }
 
     fn is_cut_off(&self) -> bool {
-        self.regathering.as_ref().is_some_and(|regathering| regathering.back_at.is_none())
+        self.rejoining.as_ref().is_some_and(|rejoining| rejoining.back_at.is_none())
     }
 
     /// Takes every report that is posted, and returns the ids of those that should be deleted.
@@ -159,8 +159,8 @@ impl Peers {
         // A gateway that has just started learns of those that are away only from those that are not.
         let expected = reports.values().map(|report| report.expects.min(MAX_PEERS as u32)).max();
         if let (None, Some(gateways @ 1..)) = (self.heard_at, expected) {
-            let regathering = self.regathering.get_or_insert_default();
-            regathering.gateways = regathering.gateways.max(gateways);
+            let rejoining = self.rejoining.get_or_insert_default();
+            rejoining.gateways = rejoining.gateways.max(gateways);
         }
         (self.in_touch, self.heard_at, self.is_unanswered) = (true, Some(now), false);
         self.known.retain(|id, _| reports.contains_key(id));
@@ -173,9 +173,9 @@ impl Peers {
                 self.known.insert(id, Peer { report, changed_at: None, seen_at: now });
             }
         }
-        if let Some(mut regathering) = self.regathering.take() {
-            regathering.back_at.get_or_insert(now);
-            self.regathering = (!regathering.is_over(now, self.changes(now))).then_some(regathering);
+        if let Some(mut rejoining) = self.rejoining.take() {
+            rejoining.back_at.get_or_insert(now);
+            self.rejoining = (!rejoining.is_over(now, self.changes(now))).then_some(rejoining);
         }
         let mut sums = BTreeMap::<Name, u32>::new();
         for (backend, sequences) in self.live(now).flat_map(|(_, peer)| &peer.report.sequences) {
@@ -202,8 +202,8 @@ impl Peers {
         if std::mem::replace(&mut self.is_unanswered, true) {
             self.handle_break();
         }
-        if let Some(regathering) = &mut self.regathering {
-            regathering.gateways = regathering.gateways.max(gateways);
+        if let Some(rejoining) = &mut self.rejoining {
+            rejoining.gateways = rejoining.gateways.max(gateways);
         }
     }
 
@@ -224,8 +224,8 @@ impl Peers {
         let own_place = gateways.iter().position(|(id, _)| **id == self.own_id).unwrap_or(0);
         let claim = |(name, limit): (Name, u32)| {
             let calls = gateways.iter().map(|(_, tenants)| tenants.get(&name).map_or(0, |used| used.calls));
-            let places = match &self.regathering {
-                Some(regathering) => regathering.safe_places(now, &name, limit),
+            let places = match &self.rejoining {
+                Some(rejoining) => rejoining.safe_places(now, &name, limit),
                 // It does not know yet who else there is.
                 None if self.heard_at.is_none() => 0,
                 None => fair_part(limit, &Vec::from_iter(calls), own_place),
@@ -249,7 +249,7 @@ impl Peers {
         for (name, claim) in &mut claims {
             let taken = self.live(now).filter_map(|(_, peer)| peer.report.tenants.get(name));
             let free = taken.fold(claim.limit, |free, used| free.saturating_sub(used.places));
-            let safe = self.regathering.as_ref().map(|it| it.safe_places(now, name, claim.limit));
+            let safe = self.rejoining.as_ref().map(|it| it.safe_places(now, name, claim.limit));
             claim.granted = claim.places.min(free).min(safe.unwrap_or(free));
         }
         self.claims = claims;

@@ -3,17 +3,17 @@
 //! Flights and answers are type parameters, so that the gateway's sockets and bytes stay out of here.
 
 pub mod batching;
+mod cache;
 mod details;
 mod eligibility;
 mod repeats;
-mod shelf;
 mod similar;
 mod table;
 
+pub use cache::Occupancy;
 pub use details::details;
 pub use eligibility::{Alias, Directive, Eligibility, Key};
 pub use repeats::Repeats;
-pub use shelf::Occupancy;
 pub use similar::{Breaker, Question, SimilarAnswers};
 pub use table::{Table, Verdict};
 use weir_types::Map;

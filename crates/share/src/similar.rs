@@ -6,7 +6,7 @@ use weir_config::Sharing;
 use weir_types::Moment;
 
 use super::Key;
-use super::shelf::{Occupancy, Shelf};
+use super::cache::{ExpiringCache, Occupancy};
 
 /// A search compares with each, under a lock.
 const MAX_FOR_ONE_CONTEXT: usize = 1024;
@@ -40,20 +40,23 @@ fn dot(a: &[f32], b: &[f32]) -> f32 {
 
 pub struct SimilarAnswers<A> {
     threshold: f32,
-    shelf: Shelf<(Box<[f32]>, A)>,
+    cache: ExpiringCache<(Box<[f32]>, A)>,
 }
 
 impl<A: Clone> SimilarAnswers<A> {
     pub fn new(settings: &Sharing, threshold: f32) -> Self {
-        Self { threshold, shelf: Shelf::new(settings.cache_ttl, settings.cache_bytes, MAX_FOR_ONE_CONTEXT) }
+        Self {
+            threshold,
+            cache: ExpiringCache::new(settings.cache_ttl, settings.cache_bytes, MAX_FOR_ONE_CONTEXT),
+        }
     }
 
     /// The answer to the nearest question, if that is near enough. Of equals, the newest.
     pub fn find(&mut self, now: Moment, question: &Question) -> Option<A> {
-        self.shelf.expire(now);
+        self.cache.expire(now);
         // The endpoint may have changed its model.
         let comparable =
-            self.shelf.get(&question.context).filter(|(known, _)| known.len() == question.direction.len());
+            self.cache.get(&question.context).filter(|(known, _)| known.len() == question.direction.len());
         let scored = comparable.map(|(known, answer)| (dot(known, &question.direction), answer));
         let (similarity, answer) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
         (similarity >= self.threshold).then(|| answer.clone())
@@ -61,13 +64,13 @@ impl<A: Clone> SimilarAnswers<A> {
 
     pub fn keep(&mut self, now: Moment, question: Question, answer: A, bytes: usize) {
         let bytes = bytes.saturating_add(size_of_val(&*question.direction));
-        self.shelf.put(now, question.context, (question.direction, answer), bytes);
+        self.cache.put(now, question.context, (question.direction, answer), bytes);
     }
 
     /// Also frees what has expired.
     pub fn occupancy(&mut self, now: Moment) -> Occupancy {
-        self.shelf.expire(now);
-        self.shelf.occupancy()
+        self.cache.expire(now);
+        self.cache.occupancy()
     }
 }
 

@@ -3,7 +3,7 @@
 use weir_config::Sharing;
 use weir_types::Moment;
 
-use super::shelf::{Occupancy, Shelf};
+use super::cache::{ExpiringCache, Occupancy};
 use super::{Alias, Directive, Eligibility, Key};
 use crate::Map;
 
@@ -24,7 +24,7 @@ pub struct Table<F, A> {
     joins: bool,
     flying: Map<Key, (Key, F)>,
     /// With the answer's size.
-    kept: Shelf<(Key, A, usize)>,
+    kept: ExpiringCache<(Key, A, usize)>,
     pub hits: u64,
     /// Requests that the cache could have answered, and did not.
     pub misses: u64,
@@ -32,7 +32,7 @@ pub struct Table<F, A> {
 
 impl<F: Clone, A: Clone> Table<F, A> {
     pub fn new(settings: &Sharing) -> Self {
-        let kept = Shelf::new(settings.cache_ttl, settings.cache_bytes, 1);
+        let kept = ExpiringCache::new(settings.cache_ttl, settings.cache_bytes, 1);
         Self { joins: settings.join, flying: Map::default(), kept, hits: 0, misses: 0 }
     }
 

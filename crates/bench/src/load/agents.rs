@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use weir_sim::{AgentJob, Job, Sessions};
 use weir_types::{Moment, Outcome};
 
-use super::exchange::{Terms, exchange};
+use super::exchange::{ExchangeOptions, exchange};
 use super::prompt::Prompts;
 use super::{CONTEXT_MARGIN_TOKENS, Load, Percentiles, Sample};
 
@@ -77,7 +77,10 @@ impl Load {
             let (route, body) = prompts.request(&job);
             let sample =
                 Sample::new(format!("load-{:06x}-{number}-{}", salt >> 40, samples.len()), &job, false);
-            let terms = Terms { timeout: self.options.timeout.min(end - planned), ..(&self.options).into() };
+            let terms = ExchangeOptions {
+                timeout: self.options.timeout.min(end - planned),
+                ..(&self.options).into()
+            };
             sleep_until(planned).await;
             samples.push(exchange(self.client.clone(), terms, route, body, planned, sample).await);
         }

@@ -69,13 +69,13 @@ impl Sample {
 }
 
 /// The options that an exchange goes by.
-pub(super) struct Terms {
+pub(super) struct ExchangeOptions {
     pub streamed: bool,
     pub objective: Objective,
     pub timeout: Duration,
 }
 
-impl From<&LoadOptions> for Terms {
+impl From<&LoadOptions> for ExchangeOptions {
     fn from(options: &LoadOptions) -> Self {
         Self { streamed: options.streamed, objective: options.objective, timeout: options.timeout }
     }
@@ -85,7 +85,7 @@ type Failure = (Outcome, String);
 
 pub(super) async fn exchange(
     client: Arc<Client>,
-    terms: Terms,
+    terms: ExchangeOptions,
     route: Route,
     body: Bytes,
     planned: Instant,

@@ -30,6 +30,6 @@ pub async fn list(State(gateway): Shared, during: Result<Query<During>, QueryRej
     let [firing, recent, held_back] = gateway
         .alerts
         .list(|alert| alert.started_at < range.to && alert.resolved_at.is_none_or(|at| at >= range.from));
-    let receivers = gateway.alerts.outlets.iter().map(|outlet| outlet.delivery()).collect();
+    let receivers = gateway.alerts.destinations.iter().map(|destination| destination.delivery()).collect();
     Ok(Json(Listed { firing, recent, held_back, enabled: gateway.config().alerts.enabled, receivers }))
 }

@@ -13,7 +13,7 @@ use http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
 use weir_config::Config;
 
 use super::ApiError;
-use crate::credentials::{Keys, Right};
+use crate::credentials::{Keys, Permission};
 use crate::gateway::Gateway;
 use crate::ledger_options::host_name;
 
@@ -21,7 +21,7 @@ pub const NO_TOKEN: &str = "the admin port listens beyond loopback, so it answer
     until it has a token; set TOKENWEIR_ADMIN_TOKEN or access.admin_token";
 
 /// A browser gives the token as the password, under any name.
-fn right(tokens: &Keys<Right>, headers: &HeaderMap) -> Option<Right> {
+fn right(tokens: &Keys<Permission>, headers: &HeaderMap) -> Option<Permission> {
     let (scheme, given) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     let token = match scheme.to_ascii_lowercase().as_str() {
         "bearer" => given.into(),
@@ -66,7 +66,7 @@ fn judge(gateway: &Gateway, is_exposed: bool, request: &Request) -> Result<(), A
     }
     let tokens = &credentials.admins;
     match right(tokens, headers) {
-        Some(Right::Read) if is_write => {
+        Some(Permission::Read) if is_write => {
             refuse(StatusCode::FORBIDDEN, "read_only", "this token may only read")
         }
         Some(_) => Ok(()),

@@ -23,8 +23,8 @@ async fn order<T>(
     code: &'static str,
 ) -> Answer<T> {
     let (reply, result) = oneshot::channel();
-    if let Some(orders) = gateway.orders.get() {
-        let _ = orders.send(order(reply)).await;
+    if let Some(decisions) = gateway.decisions.get() {
+        let _ = decisions.send(order(reply)).await;
     } else {
         drop(reply);
     }

@@ -16,10 +16,10 @@ const MAX_ADDRESSES: usize = 4096;
 
 /// By the backend's URL.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Discovered(BTreeMap<String, Found>);
+pub struct Discovered(BTreeMap<String, Resolution>);
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-struct Found {
+struct Resolution {
     addresses: BTreeSet<SocketAddr>,
     is_failing: bool,
 }
@@ -32,11 +32,11 @@ impl Discovered {
         for Backend { url, name, .. } in file.backends.iter().filter(|backend| backend.discover) {
             let before = self.0.remove(url).unwrap_or_default();
             let found = match look_up(url).await {
-                Ok(addresses) => Found { addresses, is_failing: false },
+                Ok(addresses) => Resolution { addresses, is_failing: false },
                 Err(_) if before.is_failing => before,
                 Err(error) => {
                     tracing::warn!("{name}: {error}; keeping its {} addresses", before.addresses.len());
-                    Found { is_failing: true, ..before }
+                    Resolution { is_failing: true, ..before }
                 }
             };
             all.insert(url.clone(), found);

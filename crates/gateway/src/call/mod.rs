@@ -34,7 +34,7 @@ use crate::failure::Failure;
 use crate::net::upstream::Head;
 
 /// Where a call's events come from.
-pub trait Source: Send + Sync {
+pub trait AnswerSource: Send + Sync {
     /// The call wants no more. It is still owed its `End`.
     fn leave(&self, call: &Call, stop: Stop);
     fn account(&self, call: &Call) -> Option<Account>;
@@ -53,7 +53,7 @@ pub struct Finished {
     pub stopwatch: Stopwatch,
     pub ending: Box<Ending>,
     pub client_end: ClientEnd,
-    /// As in [`Traits`].
+    /// As in [`ClientOptions`].
     pub software: Option<u64>,
 }
 
@@ -67,7 +67,7 @@ pub struct Call {
 
 /// What the request says of how its client is to be treated.
 #[derive(Default)]
-pub struct Traits {
+pub struct ClientOptions {
     /// For a stream, unless it is only observed.
     pub keep_alive: Option<Bytes>,
     /// For an unstreamed request: a hash of its tenant, user agent, route and stated timeout, under which its patience is learned.
@@ -86,9 +86,9 @@ struct State {
     span: Option<Box<Span>>,
     stopwatch: Stopwatch,
     is_received: bool,
-    client: Traits,
+    client: ClientOptions,
     /// Kept after the end, since the source is charged for what the buffer still holds.
-    source: Option<Arc<dyn Source>>,
+    source: Option<Arc<dyn AnswerSource>>,
     timer: Option<AbortHandle>,
     form: Form,
     /// Until the client takes it.
@@ -144,7 +144,7 @@ impl Call {
             span,
             stopwatch: Stopwatch::start(arrived),
             is_received: false,
-            client: Traits::default(),
+            client: ClientOptions::default(),
             source: None,
             timer: None,
             form: Form::Undecided,
@@ -165,7 +165,7 @@ impl Call {
         self.state.lock().describe(fill)
     }
 
-    pub fn set_traits(&self, change: impl FnOnce(&mut Traits)) {
+    pub fn set_options(&self, change: impl FnOnce(&mut ClientOptions)) {
         change(&mut self.state.lock().client);
     }
 
@@ -186,7 +186,7 @@ impl Call {
     }
 
     /// The source then owes it one `End`. `false` for a call that has had one.
-    pub fn attach(&self, now: Moment, source: Arc<dyn Source>) -> bool {
+    pub fn attach(&self, now: Moment, source: Arc<dyn AnswerSource>) -> bool {
         let mut state = self.state.lock();
         let is_open = state.ending.is_none() && state.client_end.is_none();
         if is_open {

@@ -23,7 +23,7 @@ pub struct Keys<T> {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Right {
+pub enum Permission {
     Read,
     Write,
 }
@@ -76,10 +76,12 @@ impl Keys<Name> {
     }
 }
 
-impl Keys<Right> {
+impl Keys<Permission> {
     pub fn of_admins(access: &Access) -> Result<Self, StartError> {
         let mut tokens = Self::new()?;
-        for (source, right) in [(&access.admin_token, Right::Write), (&access.read_token, Right::Read)] {
+        for (source, right) in
+            [(&access.admin_token, Permission::Write), (&access.read_token, Permission::Read)]
+        {
             for token in source.as_ref().map(KeySource::read).transpose()?.unwrap_or_default() {
                 if tokens.add(&token, right).is_some() {
                     return Err(StartError::SharedToken);

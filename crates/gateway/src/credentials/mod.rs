@@ -10,11 +10,11 @@ use tokio_rustls::TlsAcceptor;
 use weir_config::{Config, KeySource};
 use weir_types::Name;
 
-pub use self::keys::{Keys, Right};
+pub use self::keys::{Keys, Permission};
 pub use self::secrets::Secrets;
 use crate::error::StartError;
 use crate::net::tls::{self, Connector};
-use crate::net::upstream::{Origin, Reach};
+use crate::net::upstream::{ConnectSettings, Origin};
 use crate::store::Secret;
 
 #[derive(Clone)]
@@ -22,7 +22,7 @@ pub struct Credentials {
     /// Those of the config.
     pub tenants: Keys<Name>,
     pub secret_of_keys: Option<Secret>,
-    pub admins: Keys<Right>,
+    pub admins: Keys<Permission>,
     pub acceptor: Option<TlsAcceptor>,
     pub connector: Connector,
     /// By URL, which the backends that DNS gives have in common.
@@ -48,13 +48,13 @@ impl Credentials {
     }
 
     pub fn origin(&self, backend: &weir_config::Backend, config: &Config) -> Arc<Origin> {
-        let reach = Reach {
+        let settings = ConnectSettings {
             address: backend.address,
             api_key: self.backend_keys.get(&backend.url).cloned(),
             connect_timeout: config.timeouts.connect,
             connector: self.connector.clone(),
         };
-        Origin::new(&backend.url, reach)
+        Origin::new(&backend.url, settings)
     }
 }
 

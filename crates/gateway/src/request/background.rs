@@ -58,7 +58,7 @@ async fn poll(permit: &Permit, backend: &Backend, request: Outbound) -> Result<R
         pause = (pause + pause / 10).min(PAUSES.1);
         match backend.origin().fetch(&request, MAX_POLL_BYTES, PATIENCE).await {
             Ok((head, body)) if head.status.is_success() => {
-                let mut reader = BodyReader::new(&permit.job.fields);
+                let mut reader = BodyReader::new(&permit.meta.fields);
                 reader.feed(&body);
                 match reader.finish() {
                     summary if summary.is_pending => last_heard = Instant::now(),

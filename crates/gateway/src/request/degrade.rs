@@ -27,6 +27,6 @@ pub fn degrade(
         degradation.model.map(|model| format!("model={model}")),
     ];
     let changes = HeaderValue::try_from(changes.into_iter().flatten().collect::<Vec<_>>().join(", "));
-    call.set_traits(|traits| traits.degraded = Some(changes.unwrap_or(HeaderValue::from_static("model"))));
+    call.set_options(|options| options.degraded = Some(changes.unwrap_or(HeaderValue::from_static("model"))));
     Some(())
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use weir_types::{Name, Reason};
 
-use super::identify::Standing;
+use super::identify::Identity;
 use crate::call::Call;
 use crate::failure::Failure;
 
@@ -73,11 +73,11 @@ impl Bodies {
         self.0.lock().bytes
     }
 
-    pub fn open(self: &Arc<Self>, request: &Arc<impl Refusable + 'static>, standing: &Standing) -> Held {
+    pub fn open(self: &Arc<Self>, request: &Arc<impl Refusable + 'static>, identity: &Identity) -> Held {
         Held {
             bodies: self.clone(),
-            tenant: standing.tenant.clone(),
-            rank: (Reverse(standing.priority), 0),
+            tenant: identity.tenant.clone(),
+            rank: (Reverse(identity.priority), 0),
             request: Arc::downgrade(request) as _,
         }
     }
@@ -85,10 +85,10 @@ impl Bodies {
 
 impl Held {
     /// For a request whose body has changed its tenant or class.
-    pub fn reassign(&mut self, standing: &Standing) {
+    pub fn reassign(&mut self, identity: &Identity) {
         let mut holders = self.bodies.0.lock();
         let bytes = holders.remove(&self.tenant, self.rank);
-        (self.tenant, self.rank.0) = (standing.tenant.clone(), Reverse(standing.priority));
+        (self.tenant, self.rank.0) = (identity.tenant.clone(), Reverse(identity.priority));
         holders.raise(self, bytes);
     }
 

@@ -39,7 +39,7 @@ pub struct Caller {
 }
 
 /// Whose a request is, and in which class.
-pub struct Standing {
+pub struct Identity {
     pub tenant: Name,
     pub class: Name,
     pub priority: i32,
@@ -51,7 +51,7 @@ pub struct Standing {
     unknown_class: Option<Name>,
 }
 
-impl Standing {
+impl Identity {
     /// `None` also where a proxy has named another tenant than its key's.
     pub fn own_key(&self) -> Option<&Key> {
         self.key.as_deref().filter(|key| key.tenant == self.tenant)
@@ -115,7 +115,7 @@ impl Caller {
         Ok(Self { key_holder: Some(tenant.clone()), key: None, pseudonym: None, is_trusted_proxy })
     }
 
-    /// Puts its standing in the record, first from the headers alone, so that a request whose body is bad is still
+    /// Puts its identity in the record, first from the headers alone, so that a request whose body is bad is still
     /// someone's.
     pub fn note(
         &self,
@@ -124,14 +124,14 @@ impl Caller {
         headers: &HeaderMap,
         fields: Option<&RequestFields>,
         config: &Config,
-    ) -> Result<Standing, Failure> {
-        let standing = self.standing(Some(route), headers, fields, config);
+    ) -> Result<Identity, Failure> {
+        let identity = self.identity(Some(route), headers, fields, config);
         let noted = call.describe(|record| {
-            (record.tenant, record.class) = (standing.tenant.clone(), standing.class.clone());
-            record.key = standing.own_key().map(|key| key.name.clone());
+            (record.tenant, record.class) = (identity.tenant.clone(), identity.class.clone());
+            record.key = identity.own_key().map(|key| key.name.clone());
             note_tags(record, headers)
         });
-        let Some(unknown) = &standing.unknown_class else { return noted.transpose().map(|_| standing) };
+        let Some(unknown) = &identity.unknown_class else { return noted.transpose().map(|_| identity) };
         let classes: Vec<_> = config.classes.keys().map(Name::as_str).collect();
         let message = format!("x-weir-class {unknown:?} is not one of: {}", classes.join(", "));
         Err(Failure::saying(Reason::UnknownClass, message))
@@ -151,13 +151,13 @@ impl Caller {
         self.is_trusted_proxy || (self.key_holder.is_none() && config.access.trusted_proxies.is_empty())
     }
 
-    pub fn standing(
+    pub fn identity(
         &self,
         route: Option<Route>,
         headers: &HeaderMap,
         fields: Option<&RequestFields>,
         config: &Config,
-    ) -> Standing {
+    ) -> Identity {
         let rule = config.rules.iter().find(|rule| matches(&rule.when, route, fields, headers));
         let by_rule = || match rule?.tenant.as_ref()? {
             _ if self.key_holder.is_some() && !self.is_trusted_proxy => None,
@@ -193,7 +193,7 @@ impl Caller {
         let is_capped = config.verifies_tenants() && highest.is_some_and(is_below_another);
         let (priority, unknown_class) =
             (priority(&class).unwrap_or_default(), asked.filter(|asked| !known(asked)));
-        Standing { tenant: name, class, priority, key: self.key.clone(), is_capped, unknown_class }
+        Identity { tenant: name, class, priority, key: self.key.clone(), is_capped, unknown_class }
     }
 }
 
@@ -268,9 +268,9 @@ mod tests {
         let headers = headers(pairs);
         let caller =
             Caller::new(keys.as_ref(), || *secret, &headers, config.access.trusts([10, 0, 0, 1].into()));
-        match caller.map(|caller| caller.standing(Some(Route::Chat), &headers, Some(&fields), config)) {
-            Ok(standing) if standing.unknown_class.is_some() => "unknown_class".into(),
-            Ok(standing) => format!("{}/{}", standing.tenant, standing.class),
+        match caller.map(|caller| caller.identity(Some(Route::Chat), &headers, Some(&fields), config)) {
+            Ok(identity) if identity.unknown_class.is_some() => "unknown_class".into(),
+            Ok(identity) => format!("{}/{}", identity.tenant, identity.class),
             Err(failure) => failure.reason.to_string(),
         }
     }

@@ -17,7 +17,7 @@ use weir_wire::{RequestFields, keep_alive};
 
 use super::catalog::{Catalog, may_use};
 use super::held::Held;
-use super::identify::Standing;
+use super::identify::Identity;
 use super::model::check_allowed;
 use super::notes;
 use super::session::named_session;
@@ -52,7 +52,7 @@ pub struct Upload {
 
 /// What it takes to read the answer, and to pass it on.
 #[derive(Clone)]
-pub struct Job {
+pub struct RequestMeta {
     pub fields: RequestFields,
     pub usage_added: bool,
     pub key: Option<Arc<Key>>,
@@ -62,10 +62,10 @@ pub struct Job {
     pub previous: Option<Box<(Name, Name)>>,
 }
 
-pub struct Work {
+pub struct Prepared {
     pub arrival: Arrival,
     pub upload: Upload,
-    pub job: Job,
+    pub meta: RequestMeta,
     /// Without the edit that asks for usage.
     pub body: Bytes,
     /// What it gives up, unless a full answer can be had for nothing.
@@ -76,19 +76,19 @@ impl Limiter {
     pub async fn limit(
         &self,
         call: &Call,
-        mut standing: Standing,
+        mut identity: Identity,
         mut fields: RequestFields,
         mut upload: Upload,
         config: &Config,
-    ) -> Result<Box<Work>, Failure> {
-        refuse_if_paused(&standing, config)?;
-        check_allowed(&self.catalog, fields.model.as_ref(), standing.key.as_deref(), config)?;
-        if self.is_past_budget(&standing.tenant, standing.own_key(), &standing.class, config)? {
-            demote(call, &mut standing, config);
+    ) -> Result<Box<Prepared>, Failure> {
+        refuse_if_paused(&identity, config)?;
+        check_allowed(&self.catalog, fields.model.as_ref(), identity.key.as_deref(), config)?;
+        if self.is_past_budget(&identity.tenant, identity.own_key(), &identity.class, config)? {
+            demote(call, &mut identity, config);
         }
         let request = &mut upload.request;
-        let (owner, asked_for) = (standing.owner(config), fields.previous_response_id.clone());
-        let holder = self.confine(&standing, &mut fields, request, config).await?;
+        let (owner, asked_for) = (identity.owner(config), fields.previous_response_id.clone());
+        let holder = self.confine(&identity, &mut fields, request, config).await?;
         let previous =
             fields.previous_response_id.clone().zip(asked_for).filter(|(bare, given)| bare != given);
         let (id, attempt) = call.describe(|record| (record.id.clone(), record.attempt)).unwrap_or_default();
@@ -97,11 +97,11 @@ impl Limiter {
         }
         let arrival = Arrival {
             arrived: call.arrived,
-            patience: self.patience(call, &standing, &fields, request, config)?,
-            session: named_session(&standing.tenant, &request.headers, fields.session.as_ref()),
-            key: standing.own_key().map(|key| key.name.clone()),
-            tenant: standing.tenant,
-            class: standing.class,
+            patience: self.patience(call, &identity, &fields, request, config)?,
+            session: named_session(&identity.tenant, &request.headers, fields.session.as_ref()),
+            key: identity.own_key().map(|key| key.name.clone()),
+            tenant: identity.tenant,
+            class: identity.class,
             model: fields.model.clone().or_else(|| self.catalog.model_for(fields.route)),
             route: fields.route,
             streamed: fields.streamed,
@@ -116,7 +116,7 @@ impl Limiter {
             .then(|| self.dispatcher.tell(|scheduler, now| scheduler.degradation(now, &arrival)))
             .flatten()
             .map(|it| Degradation {
-                model: it.model.filter(|it| may_use(standing.key.as_deref(), it, config)),
+                model: it.model.filter(|it| may_use(identity.key.as_deref(), it, config)),
                 ..it
             })
             .filter(|it| it.model.is_some() || it.max_tokens.is_some());
@@ -126,8 +126,9 @@ impl Limiter {
         if fields.streamed {
             request.leave_read_buffer();
         }
-        let job = Job { fields, usage_added, key: standing.key, owner, previous: previous.map(Box::new) };
-        Ok(Box::new(Work { arrival, upload, job, body, degradation }))
+        let meta =
+            RequestMeta { fields, usage_added, key: identity.key, owner, previous: previous.map(Box::new) };
+        Ok(Box::new(Prepared { arrival, upload, meta, body, degradation }))
     }
 
     /// `true` where the operator has chosen that it goes on as batch.
@@ -168,7 +169,7 @@ impl Limiter {
     /// Gives the backend that holds the response which it continues.
     pub async fn confine(
         &self,
-        standing: &Standing,
+        identity: &Identity,
         fields: &mut RequestFields,
         request: &mut Outbound,
         config: &Config,
@@ -176,7 +177,7 @@ impl Limiter {
         if let Some(model) = fields.model.as_ref().filter(|_| self.catalog.needs_callers_keys()) {
             Box::pin(self.catalog.learn(model, request)).await;
         }
-        let owner = standing.owner(config);
+        let owner = identity.owner(config);
         let previous = match &fields.previous_response_id {
             Some(id) => Some(Box::pin(self.stored.find(id, owner.as_ref(), request)).await?),
             None => None,
@@ -184,7 +185,7 @@ impl Limiter {
         let chosen =
             fields.request_id.as_ref().zip(owner).map(|(id, owner)| self.stored.chosen_id(id, &owner));
         let mut edits = Vec::new();
-        if standing.is_capped {
+        if identity.is_capped {
             PRIORITY_HEADERS.iter().for_each(|name| _ = request.headers.remove(*name));
             edits.extend(fields.has_priority.then_some(("priority", None)));
         }
@@ -206,7 +207,7 @@ impl Limiter {
     fn patience(
         &self,
         call: &Call,
-        standing: &Standing,
+        identity: &Identity,
         fields: &RequestFields,
         request: &Outbound,
         config: &Config,
@@ -214,13 +215,13 @@ impl Limiter {
         let stated = notes::patience(&request.headers)?;
         let agent = request.headers.get(header::USER_AGENT).map_or(&[][..], HeaderValue::as_bytes);
         let software = (!fields.streamed).then(|| {
-            foldhash::fast::FixedState::default().hash_one((&standing.tenant, agent, fields.route, stated))
+            foldhash::fast::FixedState::default().hash_one((&identity.tenant, agent, fields.route, stated))
         });
-        call.set_traits(|traits| {
+        call.set_options(|options| {
             let is_codex = || agent.starts_with(b"codex") || request.headers.contains_key("originator");
-            let is_kept_alive = fields.streamed && !config.observes(&standing.class);
-            traits.keep_alive = is_kept_alive.then(|| keep_alive(fields.route, is_codex()));
-            (traits.software, traits.is_background) = (software, fields.is_background);
+            let is_kept_alive = fields.streamed && !config.observes(&identity.class);
+            options.keep_alive = is_kept_alive.then(|| keep_alive(fields.route, is_codex()));
+            (options.software, options.is_background) = (software, fields.is_background);
         });
         let Some(software) = software else { return Ok(stated) };
         let is_node = request.headers.get("x-stainless-runtime").is_some_and(|runtime| runtime == "node")
@@ -230,17 +231,17 @@ impl Limiter {
     }
 }
 
-fn demote(call: &Call, standing: &mut Standing, config: &Config) {
+fn demote(call: &Call, identity: &mut Identity, config: &Config) {
     if let Some((name, batch)) =
-        config.classes.get_key_value("batch").filter(|(_, it)| it.priority < standing.priority)
+        config.classes.get_key_value("batch").filter(|(_, it)| it.priority < identity.priority)
     {
-        (standing.class, standing.priority) = (name.clone(), batch.priority);
+        (identity.class, identity.priority) = (name.clone(), batch.priority);
         call.describe(|record| record.class = name.clone());
     }
-    standing.is_capped = true;
+    identity.is_capped = true;
 }
 
-pub fn refuse_if_paused(standing: &Standing, config: &Config) -> Result<(), Failure> {
-    let is_paused = config.tenants.get(&standing.tenant).is_some_and(|tenant| tenant.paused);
+pub fn refuse_if_paused(identity: &Identity, config: &Config) -> Result<(), Failure> {
+    let is_paused = config.tenants.get(&identity.tenant).is_some_and(|tenant| tenant.paused);
     if is_paused { Err(Failure::of(Reason::Paused)) } else { Ok(()) }
 }

@@ -76,11 +76,11 @@ impl Lookups {
             request.set_body(resolve_alias(&self.limiter.catalog, fields, request.body[0].clone(), config));
             check_allowed(&self.limiter.catalog, fields.model.as_ref(), caller.key.as_deref(), config)?;
         }
-        let standing = caller.standing(None, &request.headers, fields.as_ref(), config);
-        refuse_if_paused(&standing, config)?;
+        let identity = caller.identity(None, &request.headers, fields.as_ref(), config);
+        refuse_if_paused(&identity, config)?;
         let mut backends = self.best_first();
         if let Some(fields) = &mut fields {
-            let holder = self.limiter.confine(&standing, fields, &mut request, config).await?;
+            let holder = self.limiter.confine(&identity, fields, &mut request, config).await?;
             let serves = |backend: &Arc<Backend>| match &holder {
                 Some(holder) => holder.server == backend.server,
                 None => fields.model.as_ref().is_some_and(|model| backend.serves(model)),
@@ -96,7 +96,7 @@ impl Lookups {
     }
 
     async fn stored(&self, id: Name, caller: &Caller, mut request: Outbound, config: &Config) -> Answer {
-        let owner = caller.standing(Some(Route::Responses), &request.headers, None, config).owner(config);
+        let owner = caller.identity(Some(Route::Responses), &request.headers, None, config).owner(config);
         let stored = &self.limiter.stored;
         let found = stored.find(&id, owner.as_ref(), &request).await?;
         request.set_path(&request.path().replacen(

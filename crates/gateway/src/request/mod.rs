@@ -82,7 +82,7 @@ pub use self::record::Recorder;
 use self::relay::Relay;
 use self::response::Body;
 use self::route::Target;
-use self::share::{Fresh, Permit};
+use self::share::{NewPermit, Permit};
 pub use self::share::{SemanticLookup, Sharing};
 pub use self::stored::StoredResponses;
 use crate::accounts::Accounts;
@@ -175,8 +175,8 @@ impl Pipeline {
         let caller =
             identify::identify(&self.current, &self.secrets, &self.accounts, &head.headers, peer, &config)
                 .inspect_err(|_| _ = call.describe(|record| record.tenant = identify::NO_TENANT))?;
-        let standing = caller.note(call, route, &head.headers, None, &config)?;
-        let held = self.bodies.open(call, &standing);
+        let identity = caller.note(call, route, &head.headers, None, &config)?;
+        let held = self.bodies.open(call, &identity);
         let (body, mut held) = read::read(body, &head.headers, held, &config).await?;
         let mut fields = read::parse(call, route, &body, &self.checkpoints)?;
         let body = model::resolve_alias(&self.limiter.catalog, &mut fields, body, &config);
@@ -184,24 +184,24 @@ impl Pipeline {
             call.describe(|record| record.model = fields.model.clone());
         }
         // Only a rule can go by the body.
-        let standing = match config.rules.is_empty() {
-            true => standing,
+        let identity = match config.rules.is_empty() {
+            true => identity,
             false => caller
                 .note(call, route, &head.headers, Some(&fields), &config)
                 .inspect(|it| held.reassign(it))?,
         };
         let upload = Upload { request: Outbound::new(head, body, !config.has_keys()), _held: Some(held) };
-        let work = self.limiter.limit(call, standing, fields, upload, &config).await?;
+        let prepared = self.limiter.limit(call, identity, fields, upload, &config).await?;
         let pipeline = self.clone();
-        self.sharing.share(call, work, &config, move |permit| pipeline.produce(permit)).await
+        self.sharing.share(call, prepared, &config, move |permit| pipeline.produce(permit)).await
     }
 
     /// It joins the queue before this returns, so that requests keep the order in which they came.
-    fn produce(self: &Arc<Self>, fresh: Box<Fresh>) {
-        let (pipeline, (permit, mut ticket)) = (self.clone(), self.queue.enter(*fresh));
+    fn produce(self: &Arc<Self>, new_permit: Box<NewPermit>) {
+        let (pipeline, (permit, mut ticket)) = (self.clone(), self.queue.enter(*new_permit));
         // Boxed, since spawning would copy it several times.
         tokio::spawn(Box::pin(async move {
-            let background = permit.job.fields.is_background.then(|| permit.upload()).flatten();
+            let background = permit.meta.fields.is_background.then(|| permit.upload()).flatten();
             let background = background.map(|upload| Box::new(upload.request.on_behalf(Method::GET, "")));
             let mut ending = loop {
                 let mut relay = Relay::new(&permit, &pipeline.limiter.stored);
@@ -254,15 +254,15 @@ impl Pipeline {
         let (Arriving { peer, head, body }, config) = (request, self.current.config());
         let caller =
             identify::identify(&self.current, &self.secrets, &self.accounts, &head.headers, peer, &config)?;
-        let standing = caller.standing(None, &head.headers, None, &config);
+        let identity = caller.identity(None, &head.headers, None, &config);
         if matches!(lookup, Lookup::OwnUsage | Lookup::OwnRequests | Lookup::OwnRequest) {
             let mut response =
-                self.own_view.clone().answer((lookup, name), head.uri.query(), standing, config).await;
+                self.own_view.clone().answer((lookup, name), head.uri.query(), identity, config).await;
             response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
             return Ok(response.map(Body::Whole));
         }
         let refused = Arc::new(Notify::new());
-        let held = self.bodies.open(&refused, &standing);
+        let held = self.bodies.open(&refused, &identity);
         let answer = async {
             let (body, _held) = read::read(body, &head.headers, held, &config).await?;
             let request = Outbound::new(head, body, !config.has_keys());
@@ -290,7 +290,7 @@ impl Pipeline {
         let is_unlisted = |model: &Name| !model.is_empty() && self.limiter.catalog.lacks(model);
         if head.status == StatusCode::NOT_FOUND
             && !self.current.config().observe
-            && permit.job.fields.model.as_ref().is_some_and(is_unlisted)
+            && permit.meta.fields.model.as_ref().is_some_and(is_unlisted)
         {
             return Err(self.unknown_model(permit));
         }
@@ -299,7 +299,7 @@ impl Pipeline {
     }
 
     fn unknown_model(&self, permit: &Permit) -> Failure {
-        let (fields, key) = (&permit.job.fields, permit.job.key.as_deref());
+        let (fields, key) = (&permit.meta.fields, permit.meta.key.as_deref());
         let model = fields.model.as_deref().unwrap_or_default();
         model::unknown_model(&self.limiter.catalog, model, fields.alias.as_ref(), key, &self.current.config())
     }

@@ -15,7 +15,7 @@ use weir_ledger::{Dimension, Error, Ledger, ListQuery, Order, Selection};
 use weir_types::{Lookup, Name, Record};
 
 use super::catalog::Catalog;
-use super::identify::Standing;
+use super::identify::Identity;
 use crate::accounts::Accounts;
 use crate::call::Calls;
 use crate::failure::{error_response, json_response};
@@ -46,7 +46,7 @@ impl OwnView {
         self: Arc<Self>,
         (lookup, id): (Lookup, Name),
         query: Option<&str>,
-        caller: Standing,
+        caller: Identity,
         config: Arc<Config>,
     ) -> Response<Bytes> {
         if !config.has_keys() {
@@ -82,7 +82,7 @@ impl OwnView {
         }
     }
 
-    fn usage(&self, caller: &Standing, month: Option<String>, config: &Config) -> Result<Value, Error> {
+    fn usage(&self, caller: &Identity, month: Option<String>, config: &Config) -> Result<Value, Error> {
         let query = StatementQuery {
             month,
             by: Some("model".into()),
@@ -108,7 +108,7 @@ impl OwnView {
         Ok(answer)
     }
 
-    fn requests(&self, caller: &Standing, order: Order) -> Result<Value, Error> {
+    fn requests(&self, caller: &Identity, order: Order) -> Result<Value, Error> {
         let selection = Selection { since: Some(LISTED_SPAN.into()), ..selection_of(caller) };
         let query = ListQuery { order, limit: Some(MAX_LISTED), thorough: false, selection };
         self.ledger.catch_up();
@@ -118,7 +118,7 @@ impl OwnView {
         Ok(json!({"open": shown(open), "requests": shown(ended)}))
     }
 
-    fn request(&self, caller: &Standing, id: &str) -> Result<Option<Value>, Error> {
+    fn request(&self, caller: &Identity, id: &str) -> Result<Option<Value>, Error> {
         let mut found = self.calls.find(id, |record| is_of(caller, record));
         if found.is_none() {
             self.ledger.catch_up();
@@ -129,12 +129,12 @@ impl OwnView {
 }
 
 /// A named key sees its own requests, and a key of the config all of its tenant's.
-fn selection_of(caller: &Standing) -> Selection {
+fn selection_of(caller: &Identity) -> Selection {
     let tenant = Selection::default().with(Dimension::Tenant, caller.tenant.as_str());
     caller.own_key().into_iter().fold(tenant, |tenant, key| tenant.with(Dimension::Key, key.name.as_str()))
 }
 
-fn is_of(caller: &Standing, record: &Record) -> bool {
+fn is_of(caller: &Identity, record: &Record) -> bool {
     record.tenant == caller.tenant
         && caller.own_key().is_none_or(|key| record.key.as_ref() == Some(&key.name))
 }

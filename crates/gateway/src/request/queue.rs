@@ -5,10 +5,10 @@ use std::sync::Arc;
 use weir_sched::{Account, CallId, Scheduler};
 use weir_types::{Moment, Reason};
 
-use super::share::{Fresh, Permit};
+use super::share::{NewPermit, Permit};
 use crate::backend::{Backend, Backends};
 use crate::call::Ending;
-use crate::dispatcher::{Dispatcher, Orders};
+use crate::dispatcher::{Decisions, Dispatcher};
 use crate::failure::Failure;
 
 pub struct Queue {
@@ -19,7 +19,7 @@ pub struct Queue {
 pub struct Ticket {
     queue: Arc<Queue>,
     id: CallId,
-    orders: Arc<Orders>,
+    decisions: Arc<Decisions>,
     /// `None` in the queue.
     backend: Option<Arc<Backend>>,
     sequences: u32,
@@ -27,16 +27,17 @@ pub struct Ticket {
 }
 
 impl Queue {
-    pub fn enter(self: &Arc<Self>, fresh: Fresh) -> (Permit, Ticket) {
-        let (permit, id, orders) = fresh.enter_queue(|arrival, since| self.dispatcher.arrive(arrival, since));
-        let sequences = permit.job.fields.choices;
-        (permit, Ticket { queue: self.clone(), id, orders, backend: None, sequences, is_freed: false })
+    pub fn enter(self: &Arc<Self>, new_permit: NewPermit) -> (Permit, Ticket) {
+        let (permit, id, decisions) =
+            new_permit.enter_queue(|arrival, since| self.dispatcher.arrive(arrival, since));
+        let sequences = permit.meta.fields.choices;
+        (permit, Ticket { queue: self.clone(), id, decisions, backend: None, sequences, is_freed: false })
     }
 }
 
 impl Ticket {
     pub async fn wait_for_turn(&mut self) -> Result<Arc<Backend>, Failure> {
-        let id = self.unless_aborted(self.orders.verdict()).await?.map_err(Failure::refusal)?;
+        let id = self.unless_aborted(self.decisions.verdict()).await?.map_err(Failure::refusal)?;
         let backend = self.queue.backends.get(id).ok_or_else(|| Failure::of(Reason::NoBackend))?;
         backend.take_on(self.queue.dispatcher.clock.now(), self.sequences);
         Ok(self.backend.insert(backend).clone())
@@ -51,7 +52,7 @@ impl Ticket {
         &self,
         work: impl Future<Output = T> + Unpin,
     ) -> impl Future<Output = Result<T, Failure>> {
-        self.orders.unless_aborted(work)
+        self.decisions.unless_aborted(work)
     }
 
     /// Tells the scheduler of the work's progress, or asks it.

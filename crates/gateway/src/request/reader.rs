@@ -5,7 +5,7 @@ use http::header;
 use weir_types::{Api, Name, Reason};
 use weir_wire::{BodyReader, Relayed, ReplySummary, StreamReader, blames_caller};
 
-use super::limit::Job;
+use super::limit::RequestMeta;
 use crate::call::{Data, Progress, Stop};
 use crate::failure::reason_for;
 use crate::net::upstream::Head;
@@ -23,7 +23,7 @@ pub enum Reader {
 }
 
 impl Reader {
-    pub fn new(head: &Head, Job { fields, usage_added, .. }: &Job) -> Self {
+    pub fn new(head: &Head, RequestMeta { fields, usage_added, .. }: &RequestMeta) -> Self {
         let is_stream = match fields.route.api() {
             Api::Ollama => fields.streamed,
             _ if head.headers.contains_key(header::CONTENT_TYPE) => {

@@ -62,8 +62,8 @@ impl<'a> Relay<'a> {
     }
 
     pub fn begin(&mut self, head: Head, ticket: &Ticket) {
-        let fields = &self.permit.job.fields;
-        let reader = self.reader.insert(Reader::new(&head, &self.permit.job));
+        let fields = &self.permit.meta.fields;
+        let reader = self.reader.insert(Reader::new(&head, &self.permit.meta));
         let may_fail_over =
             || !fields.is_background && ticket.tell(|scheduler, now, id| scheduler.may_fail_over(now, id));
         let holds = match reader {
@@ -71,7 +71,7 @@ impl<'a> Relay<'a> {
             Reader::Error(..) => true,
             // These come bit by bit, and the first bit is the first token.
             _ if fields.streamed || fields.route.api() == Api::Speech => false,
-            _ => self.awaits_id || self.permit.job.previous.is_some() || may_fail_over(),
+            _ => self.awaits_id || self.permit.meta.previous.is_some() || may_fail_over(),
         };
         self.has_declared_length = !reader.is_stream() && head.headers.contains_key(CONTENT_LENGTH);
         if holds {
@@ -143,7 +143,7 @@ impl<'a> Relay<'a> {
             return false;
         }
         self.act_on_id();
-        if self.signed.is_some() || self.permit.job.previous.is_some() {
+        if self.signed.is_some() || self.permit.meta.previous.is_some() {
             head.headers.remove(CONTENT_LENGTH);
         }
         self.permit.begin(head, is_stream);
@@ -159,7 +159,7 @@ impl<'a> Relay<'a> {
         }
         self.act_on_id();
         for (engines, callers) in
-            [&self.signed, &self.permit.job.previous].into_iter().flatten().map(|ids| &**ids)
+            [&self.signed, &self.permit.meta.previous].into_iter().flatten().map(|ids| &**ids)
         {
             data.bytes = replace_id(data.bytes, engines, callers);
         }
@@ -177,7 +177,7 @@ impl<'a> Relay<'a> {
         self.awaits_id = false;
         match self.backend.as_ref().filter(|_| is_stored(self.permit)) {
             Some(backend) => {
-                let signed = self.stored.issue(&id, &backend.server, self.permit.job.owner.as_ref());
+                let signed = self.stored.issue(&id, &backend.server, self.permit.meta.owner.as_ref());
                 self.signed = signed.map(|signed| Box::new((id, signed)));
             }
             None => self.permit.name(id),
@@ -186,7 +186,7 @@ impl<'a> Relay<'a> {
 }
 
 fn is_stored(permit: &Permit) -> bool {
-    permit.job.fields.route.api() == Api::Responses && permit.job.fields.has_side_effect
+    permit.meta.fields.route.api() == Api::Responses && permit.meta.fields.has_side_effect
 }
 
 fn has_own_ending(progress: &Progress) -> bool {

@@ -56,7 +56,7 @@ struct Recent {
 }
 
 /// A response as its engine knows it.
-pub struct Found {
+pub struct StoredResponse {
     pub id: Name,
     /// `None` where any backend may as well judge.
     pub backend: Option<Arc<Backend>>,
@@ -108,7 +108,12 @@ impl StoredResponses {
     }
 
     /// `caller` is `None` where tenants are not verified. `request` lends its credential to any search.
-    pub async fn find(&self, id: &Name, caller: Option<&Name>, request: &Outbound) -> Result<Found, Failure> {
+    pub async fn find(
+        &self,
+        id: &Name,
+        caller: Option<&Name>,
+        request: &Outbound,
+    ) -> Result<StoredResponse, Failure> {
         let unknown = || Failure::of(Reason::UnknownResponse);
         let backends = self.backends.servers();
         let named =
@@ -131,7 +136,7 @@ impl StoredResponses {
             _ => {}
         }
         let Some((backend, response)) = search(&backends, &id, request).await? else {
-            return is_owner.map(|_| Found { id, backend: None }).ok_or_else(unknown);
+            return is_owner.map(|_| StoredResponse { id, backend: None }).ok_or_else(unknown);
         };
         if is_owner.is_none() && self.owner_by_ledger(&response).await.as_ref() != caller {
             return Err(unknown());
@@ -141,10 +146,10 @@ impl StoredResponses {
     }
 
     /// A server holds its responses for all of its ranks, so a follow-up takes the one with the least to do.
-    fn found(&self, id: Name, holder: Option<Arc<Backend>>) -> Found {
+    fn found(&self, id: Name, holder: Option<Arc<Backend>>) -> StoredResponse {
         let parts = holder.iter().flat_map(|holder| self.backends.parts_of_server(holder));
         let best = parts.min_by_key(|part| (!part.is_ready(), part.sequences()));
-        Found { id, backend: best.or(holder) }
+        StoredResponse { id, backend: best.or(holder) }
     }
 
     /// For a response from before ids were signed: the one tenant whose request it can have answered.

@@ -21,9 +21,9 @@ pub async fn run(gateway: Arc<Gateway>, admin: SocketAddr) {
     let config = gateway.config();
     let (alerts, settings) = (&gateway.alerts, &config.alerts);
     let mut deliveries = JoinSet::new();
-    for outlet in &alerts.outlets {
+    for destination in &alerts.destinations {
         let (name, alerts) = (gateway.name.clone(), alerts.clone());
-        deliveries.spawn(Arc::clone(outlet).run(name, settings.clone(), move || alerts.firing()));
+        deliveries.spawn(Arc::clone(destination).run(name, settings.clone(), move || alerts.firing()));
     }
     let own_url = match admin.ip().is_unspecified() {
         true => format!("http://{}:{}", crate::ledger_options::host_name(), admin.port()),
@@ -61,7 +61,7 @@ pub async fn run(gateway: Arc<Gateway>, admin: SocketAddr) {
         alerts.post(changes.iter().cloned().chain(firing), watch.held_back().cloned().collect());
         for change in changes {
             gateway.events.note(change.to_event());
-            alerts.outlets.iter().for_each(|outlet| outlet.offer(change.clone()));
+            alerts.destinations.iter().for_each(|destination| destination.offer(change.clone()));
         }
         let state = to_save(&mut watch);
         drop(watch);
@@ -77,10 +77,10 @@ pub async fn run(gateway: Arc<Gateway>, admin: SocketAddr) {
 /// Saves what a restart needs, and gives the receivers a last chance, within a bound. [`run`] must still be running.
 pub async fn close(gateway: &Gateway) {
     let (alerts, deadline) = (&gateway.alerts, Instant::now() + FLUSH_TIME);
-    alerts.outlets.iter().for_each(|outlet| outlet.hurry());
+    alerts.destinations.iter().for_each(|destination| destination.hurry());
     save(gateway).await;
-    for outlet in &alerts.outlets {
-        outlet.flush(deadline).await;
+    for destination in &alerts.destinations {
+        destination.flush(deadline).await;
     }
 }
 

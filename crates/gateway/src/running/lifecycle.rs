@@ -27,7 +27,7 @@ use crate::fleet;
 use crate::gateway::Gateway;
 use crate::ledger_options::clickhouse;
 use crate::net::addresses::check_addresses;
-use crate::net::listen::{self, Listener, Phase, Terms};
+use crate::net::listen::{self, ListenSettings, Listener, Phase};
 
 const MAX_ADMIN_CONNECTIONS: u32 = 1024;
 /// After the drain, how long clients get to take their error events.
@@ -154,10 +154,10 @@ pub fn check_credentials(config: &Config) -> Result<(), StartError> {
     Credentials::read(config).map(drop)
 }
 
-fn terms(current: Arc<Current>, port: Port) -> impl Fn() -> Terms {
+fn settings(current: Arc<Current>, port: Port) -> impl Fn() -> ListenSettings {
     move || {
         let config = current.config();
-        Terms {
+        ListenSettings {
             tls: current.credentials().acceptor.clone().filter(|_| config.tls.ports.contains(&port)),
             max_connections: match port {
                 Port::Admin => MAX_ADMIN_CONNECTIONS,
@@ -189,7 +189,7 @@ impl Handle {
             let pipeline = pipeline.clone();
             service_fn(move |request| pipeline.clone().answer(peer, request))
         };
-        let listener = Listener { socket, terms: terms(self.gateway.current.clone(), Port::Gateway) };
+        let listener = Listener { socket, settings: settings(self.gateway.current.clone(), Port::Gateway) };
         self.relay.spawn(listener.serve(service_for, self.phase.subscribe()));
     }
 
@@ -197,16 +197,16 @@ impl Handle {
         let Some([_, socket]) = self.sockets.clone() else { return };
         let service =
             TowerToHyperService::new(admin::router(self.gateway.clone(), !self.admin.ip().is_loopback()));
-        let listener = Listener { socket, terms: terms(self.gateway.current.clone(), Port::Admin) };
+        let listener = Listener { socket, settings: settings(self.gateway.current.clone(), Port::Admin) };
         self.admin_phase = watch::Sender::new(Phase::Open);
         self.background.spawn(listener.serve(move |_| service.clone(), self.admin_phase.subscribe()));
     }
 
     /// The first caller gets what the admin API asks of the program.
-    pub fn orders(&self) -> mpsc::Receiver<Order> {
-        let (sender, orders) = mpsc::channel(1);
-        let _ = self.gateway.orders.set(sender);
-        orders
+    pub fn decisions(&self) -> mpsc::Receiver<Order> {
+        let (sender, decisions) = mpsc::channel(1);
+        let _ = self.gateway.decisions.set(sender);
+        decisions
     }
 
     pub fn reloader(&self) -> Reloader {

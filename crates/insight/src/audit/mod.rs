@@ -19,7 +19,7 @@ use weir_wire::{MetricsError, Scrape};
 use catalog::Catalog;
 use checks::Review;
 pub use exporter::Exporter;
-pub use report::{Audit, Finding, FindingKind, Place, Unknown, Unparsed};
+pub use report::{Audit, Finding, FindingKind, Location, Unknown, Unparsed};
 pub use sources::{Query, SourceError, read_queries};
 use variables::Parsed;
 

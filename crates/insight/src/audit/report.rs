@@ -18,11 +18,11 @@ pub struct Audit {
     pub unknown: Vec<Unknown>,
     pub unparsed: Vec<Unparsed>,
     /// Queries to a data source other than Prometheus.
-    pub skipped: Vec<Place>,
+    pub skipped: Vec<Location>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
-pub struct Place {
+pub struct Location {
     pub file: String,
     /// A panel's title, or the name of a rule or variable.
     pub panel: String,
@@ -68,7 +68,7 @@ impl From<FindingKind> for &str {
 pub struct Finding {
     pub kind: FindingKind,
     #[serde(flatten)]
-    pub place: Place,
+    pub place: Location,
     pub message: String,
     pub query: String,
     /// With every fix for this query. `None` where the engine has nothing to put in its place.
@@ -78,7 +78,7 @@ pub struct Finding {
 #[derive(Debug, PartialEq, Eq, Serialize)]
 pub struct Unknown {
     #[serde(flatten)]
-    pub place: Place,
+    pub place: Location,
     /// A series, or `series{label}`.
     pub name: String,
 }
@@ -86,7 +86,7 @@ pub struct Unknown {
 #[derive(Debug, Serialize)]
 pub struct Unparsed {
     #[serde(flatten)]
-    pub place: Place,
+    pub place: Location,
     pub query: String,
     pub error: String,
 }
@@ -98,7 +98,7 @@ impl Audit {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", one_line(&self.file), one_line(&self.panel))
     }

@@ -5,11 +5,11 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
-use super::report::Place;
+use super::report::Location;
 
 #[derive(Debug, Clone, Default)]
 pub struct Query {
-    pub(super) place: Place,
+    pub(super) place: Location,
     pub(super) text: String,
     /// What stands before and after the PromQL in a variable's query.
     pub(super) wrapper: [String; 2],
@@ -43,7 +43,7 @@ pub enum SourceError {
 
 pub fn read_queries(file: &str, text: &str) -> Result<Vec<Query>, SourceError> {
     let mut queries = Vec::new();
-    let around = Query { place: Place { file: file.into(), panel: String::new() }, ..Query::default() };
+    let around = Query { place: Location { file: file.into(), panel: String::new() }, ..Query::default() };
     for document in documents(text)? {
         collect(&document, &around, &mut queries)?;
     }

@@ -24,7 +24,7 @@ pub use self::latency::{Bucket, Figure, Measure, Share, ShareKind};
 pub use self::ranges::CompareQuery;
 pub use self::side::{Coverage, Side};
 pub use self::warnings::{Warning, WarningKind};
-pub use self::workload::{Check, Trait, Workload};
+pub use self::workload::{Check, Workload, WorkloadMeasure};
 
 const MAX_ROWS_A_SIDE: u32 = 20_000;
 const MAX_EVENTS: u32 = 10_000;

@@ -4,7 +4,9 @@ use std::fmt::{self, Display, Formatter};
 
 use weir_ledger::Range;
 
-use super::{Bucket, Comparison, Difference, Figure, Measure, SettingChange, ShareKind, Trait, Verdict};
+use super::{
+    Bucket, Comparison, Difference, Figure, Measure, SettingChange, ShareKind, Verdict, WorkloadMeasure,
+};
 use crate::text::{MISSING, Table, amount, count, counted, duration, or_missing, percent, printable, time};
 
 pub(super) fn range(range: Range) -> String {
@@ -241,7 +243,7 @@ impl ShareKind {
     }
 }
 
-impl Trait {
+impl WorkloadMeasure {
     pub(super) fn label(self) -> &'static str {
         match self {
             Self::RequestsPerSecond => "requests a second",

@@ -19,7 +19,7 @@ pub struct Workload {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Trait {
+pub enum WorkloadMeasure {
     RequestsPerSecond,
     MeanPromptTokens,
     MeanOutputTokens,
@@ -31,7 +31,7 @@ pub enum Trait {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Check {
-    pub name: Trait,
+    pub name: WorkloadMeasure,
     pub before: Option<f64>,
     pub after: Option<f64>,
     /// `None` if a side is unknown.
@@ -40,7 +40,7 @@ pub struct Check {
 
 impl Workload {
     pub(super) fn of(sides: &[Side; 2]) -> Self {
-        let check = |name: Trait| {
+        let check = |name: WorkloadMeasure| {
             let [before, after] = sides.each_ref().map(|side| name.measure(side));
             let matches = before.zip(after).map(|((before, before_variance), (after, after_variance))| {
                 let tolerated = if name.is_share() { TOLERATED_SHARE } else { TOLERATED_RATIO * before };
@@ -54,12 +54,12 @@ impl Workload {
                 matches,
             }
         };
-        let checks = Vec::from(Trait::ALL.map(check));
+        let checks = Vec::from(WorkloadMeasure::ALL.map(check));
         Self { matches: checks.iter().all(|check| check.matches != Some(false)), checks }
     }
 }
 
-impl Trait {
+impl WorkloadMeasure {
     const ALL: [Self; 5] = [
         Self::RequestsPerSecond,
         Self::MeanPromptTokens,

@@ -10,7 +10,7 @@ use weir_types::{EngineSample, Freshness, Name, Outcome, Reason, Record, Service
 use super::Severity;
 use super::batch::Batch;
 use super::harm::{Pace, Unloaded, Waits};
-use super::material::Material;
+use super::observations::Observations;
 use super::onset::Onset;
 use super::rows::{Rows, highest, is_retry, tenant};
 
@@ -20,7 +20,7 @@ const LASTING_SECONDS: f64 = 60.0;
 const FEWEST_CLASS_ROWS: usize = 20;
 
 pub struct Case<'a> {
-    pub material: &'a Material,
+    pub observations: &'a Observations,
     /// Without the invalid ones and those of a paused tenant, which say nothing of the service.
     pub rows: Rows<'a>,
     /// Harm is measured on these, and causes are sought in all `rows`.
@@ -39,16 +39,16 @@ pub struct Case<'a> {
 }
 
 impl<'a> Case<'a> {
-    pub fn new(material: &'a Material) -> Self {
+    pub fn new(observations: &'a Observations) -> Self {
         let valid = |rows: &'a [Record]| {
             rows.iter()
                 .filter(|row| row.outcome != Some(Outcome::Invalid) && row.reason != Some(Reason::Paused))
         };
-        let from = material.range.from;
-        let rows = Rows(valid(&material.rows).collect());
-        let chosen = Rows(valid(material.chosen()).collect());
-        let arrivals =
-            valid(&material.earlier).chain(valid(&material.rows).filter(|row| row.arrived_at >= from));
+        let from = observations.range.from;
+        let rows = Rows(valid(&observations.rows).collect());
+        let chosen = Rows(valid(observations.chosen()).collect());
+        let arrivals = valid(&observations.earlier)
+            .chain(valid(&observations.rows).filter(|row| row.arrived_at >= from));
         let all = Rows(arrivals.collect());
         let unloaded = Unloaded::of(&all);
         let timeline = all.only(|row| !is_retry(row));
@@ -72,10 +72,10 @@ impl<'a> Case<'a> {
             stretch.and_then(|onset| unloaded.pace(&chosen.only(|row| row.arrived_at >= onset.at)));
         let pace = slow_stretch.filter(Pace::is_harmed).or_else(|| unloaded.pace(&chosen));
         Self {
-            batch: waits.as_ref().and_then(|waits| Batch::of(waits, &rows, &material.samples)),
+            batch: waits.as_ref().and_then(|waits| Batch::of(waits, &rows, &observations.samples)),
             pace: pace.filter(Pace::is_harmed).or_else(pace_of_tenant).or(pace),
             chosen,
-            material,
+            observations,
             rows,
             timeline,
             unloaded,
@@ -103,11 +103,11 @@ impl<'a> Case<'a> {
 
     /// Those that were ejected for a third of the range or more, each with that share.
     pub fn lost_backends(&self) -> BTreeMap<&'a Name, f64> {
-        let range = self.material.range;
+        let range = self.observations.range;
         let (mut since, mut seconds) = (BTreeMap::new(), BTreeMap::<_, f64>::new());
         let mut note =
             |name, from, to| *seconds.entry(name).or_default() += range.within(Range { from, to }).seconds();
-        for event in &self.material.events {
+        for event in &self.observations.events {
             let Some(name) = &event.backend else { continue };
             match event.kind {
                 ServiceEventKind::Ejected => drop(since.entry(name).or_insert(event.at)),
@@ -119,7 +119,7 @@ impl<'a> Case<'a> {
         }
         since.into_iter().for_each(|(name, from)| note(name, from, range.to));
         let is_listed = |name: &Name| {
-            self.material
+            self.observations
                 .config
                 .as_ref()
                 .is_none_or(|it| it.backends.iter().any(|it| it.name == *name && !it.drain))
@@ -131,7 +131,7 @@ impl<'a> Case<'a> {
     /// Higher goes first.
     pub fn priority(&self, class: &Name) -> i32 {
         static BUILT_IN: LazyLock<Config> = LazyLock::new(Config::default);
-        self.material
+        self.observations
             .config
             .as_ref()
             .unwrap_or(&BUILT_IN)
@@ -143,7 +143,7 @@ impl<'a> Case<'a> {
     /// Each backend's samples in which its metrics could be read.
     pub fn fresh_samples(&self) -> BTreeMap<&'a Name, Vec<&'a EngineSample>> {
         let mut backends = BTreeMap::<_, Vec<_>>::new();
-        for sample in self.material.samples.iter().filter(|sample| sample.freshness == Freshness::Fresh) {
+        for sample in self.observations.samples.iter().filter(|sample| sample.freshness == Freshness::Fresh) {
             backends.entry(&sample.backend).or_default().push(sample);
         }
         backends

@@ -6,7 +6,7 @@ use weir_types::{Name, ServiceEventKind};
 use super::case::Case;
 use super::change::{Change, still_to_make};
 use super::harm::{Pace, Waits};
-use super::material::LOOK_BACK;
+use super::observations::LOOK_BACK;
 use super::{Finding, FindingId, Helps, Layer, Severity};
 use crate::text::{amount, counted, duration, percent, time};
 
@@ -148,8 +148,8 @@ impl Draft {
 
     /// The last thing that happened to a backend, to the gateway, or that an operator did or noted.
     pub fn shows_last_event(self, case: &Case<'_>, backend: Option<&Name>) -> Self {
-        let event = case.material.events.iter().rev().find(|event| {
-            event.at >= case.material.range.widened(LOOK_BACK).from
+        let event = case.observations.events.iter().rev().find(|event| {
+            event.at >= case.observations.range.widened(LOOK_BACK).from
                 && !matches!(event.kind, ServiceEventKind::Seen | ServiceEventKind::Recovered)
                 && event.backend.as_ref().zip(backend).is_none_or(|(named, wanted)| named == wanted)
         });

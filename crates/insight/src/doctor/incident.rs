@@ -38,7 +38,7 @@ pub fn find(case: &Case<'_>) -> Option<Incident> {
         &|row| row.phases.deliver_ms + row.phases.receive_ms + row.phases.prepare_ms > MATERIAL_MS,
         &|row| row.outcome == Some(Outcome::Truncated),
     ];
-    let asked = case.material.range;
+    let asked = case.observations.range;
     let arrivals = case.chosen.only(|row| row.arrived_at >= asked.from);
     // The harm to one tenant, or on one backend, is lost among many requests that fare well.
     let (tenants, backends) = (arrivals.by(tenant), arrivals.by(backend));

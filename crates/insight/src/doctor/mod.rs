@@ -11,7 +11,7 @@ mod diagnosis;
 mod draft;
 mod harm;
 mod incident;
-mod material;
+mod observations;
 mod onset;
 mod remedies;
 mod render;
@@ -28,7 +28,7 @@ pub use self::diagnosis::{
     Callers, Diagnosis, Finding, FindingId, HeavyPhase, Helps, Layer, NotChecked, Severity, Status,
 };
 use self::draft::Draft;
-use self::material::Source;
+use self::observations::Source;
 pub use self::remedies::{Advice, Outlook, Remedy, SideEffect, advise, stretch_to_replay};
 
 const DEFAULT_SPAN: &str = "5m";
@@ -81,7 +81,7 @@ fn read_and_diagnose(
     let stretch = stretch.map(|incident| source.read(incident.range)).transpose()?;
     let stretch = stretch.as_ref().map(Case::new);
 
-    let config = whole.material.config.as_ref();
+    let config = whole.observations.config.as_ref();
     let mut findings = draft::rank(stretch.as_ref().map(check).unwrap_or_default(), config);
     let incident = stretch.as_ref().filter(|_| !findings.is_empty());
     // What goes on all the time, and has no part in slowness, comes after the incident.
@@ -92,7 +92,7 @@ fn read_and_diagnose(
     let case = incident.unwrap_or(&whole);
     let last_request_at = reader.span().map(|span| span.to);
     let (status, verdict) = summary::verdict(case, &findings, last_request_at);
-    let chosen = whole.material.chosen();
+    let chosen = whole.observations.chosen();
     Ok(Diagnosis {
         status,
         verdict,
@@ -103,10 +103,10 @@ fn read_and_diagnose(
         advice: None,
         not_checked: summary::not_checked(&whole),
         range,
-        incident: incident.map(|case| case.material.range),
+        incident: incident.map(|case| case.observations.range),
         filters: selection.filters.clone(),
         requests: chosen.iter().map(|row| row.weight).sum::<f64>().round() as u64,
-        sampled: whole.material.is_sampled,
+        sampled: whole.observations.is_sampled,
         estimated_cache: case.rows.0.iter().any(|row| row.estimated_cached_tokens > Some(0)),
         last_request_at,
     })

@@ -31,7 +31,7 @@ pub fn verdict(
         let doubt = if first.hypothesis { " (a hypothesis)" } else { "" };
         return (Status::Findings, format!("{}{doubt}; more replicas {replicas}.", first.title));
     }
-    let all = Rows(case.material.chosen().iter().collect());
+    let all = Rows(case.observations.chosen().iter().collect());
     let rejected = requests(all.requests() - case.chosen.requests());
     let has_paused = all.only(|row| row.reason == Some(Reason::Paused)).len() > 0;
     let fate =
@@ -41,7 +41,7 @@ pub fn verdict(
             _ if all.len() > 0 => {
                 format!("this range has only {rejected} that {fate}; see `tokenweir report --by reason`")
             }
-            _ if case.material.is_cut_by_retention => {
+            _ if case.observations.is_cut_by_retention => {
                 "retention has removed this range's rows; `tokenweir report` has its totals".into()
             }
             Some(at) => format!(

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::client::ClickHouse;
 use super::parcel::{Parcel, TABLES, put_line};
-use super::terms::Terms;
+use super::terms::ReaderSettings;
 use super::{expiry, text};
 use crate::error::Result;
 use crate::rollup::arrays::Arrays;
@@ -82,7 +82,7 @@ pub struct UsageRow {
 }
 
 impl Shipment {
-    pub fn deliver(self, to: &ClickHouse, terms: &Terms) -> Result<()> {
+    pub fn deliver(self, to: &ClickHouse, terms: &ReaderSettings) -> Result<()> {
         let Seal { sender, sequence } = self.seal;
         let receipts = format!("{}.rollups WHERE width = 0 AND detail = 0 AND start = {sender}", to.database);
         if self.may_have_arrived && to.value::<i64>("max(shipment)", &receipts)? >= sequence {
@@ -98,7 +98,7 @@ impl Shipment {
         to.insert("rollups", &token, &self.rollups(terms))
     }
 
-    fn usage(&self, terms: &Terms) -> Vec<u8> {
+    fn usage(&self, terms: &ReaderSettings) -> Vec<u8> {
         let mut lines = Vec::new();
         for ((start, payer), &billed) in &self.parcel.usage.0 {
             let mut row = serde_json::json!(UsageRow { payer: payer.clone(), billed });
@@ -110,7 +110,7 @@ impl Shipment {
         lines
     }
 
-    fn rollups(self, terms: &Terms) -> Vec<u8> {
+    fn rollups(self, terms: &ReaderSettings) -> Vec<u8> {
         let (mut lines, mut total) = (Vec::new(), Cell::default());
         self.parcel.cells.values().for_each(|cell| total.merge(cell));
         let ages = tier_ages(terms.rollup_age);

@@ -10,14 +10,14 @@ use crate::{LengthEdges, Options};
 pub const FORMAT: u32 = 2;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Terms {
+pub struct ReaderSettings {
     pub format: u32,
     pub row_age: Duration,
     pub rollup_age: Duration,
     pub output_length_edges: LengthEdges,
 }
 
-impl Terms {
+impl ReaderSettings {
     pub fn of(options: &Options) -> Self {
         let output_length_edges = options.output_length_edges.clone();
         Self { format: FORMAT, row_age: options.row_age, rollup_age: options.rollup_age, output_length_edges }

@@ -8,7 +8,7 @@ use rusqlite::Connection;
 
 use super::health::{Reminder, SpoolHealth};
 use crate::clickhouse::shipment::{Seal, prepare};
-use crate::clickhouse::terms::Terms;
+use crate::clickhouse::terms::ReaderSettings;
 use crate::error::Result;
 use crate::store::spool;
 use crate::{Options, Shipping};
@@ -21,7 +21,7 @@ const LAST_TIME: Duration = Duration::from_secs(5);
 
 pub struct Shipper {
     shipping: Shipping,
-    terms: Terms,
+    terms: ReaderSettings,
     last_seal: Seal,
     under_way: Option<Receiver<Result<()>>>,
     /// Whether the last shipment arrived, so that the tables are known to exist.
@@ -40,7 +40,7 @@ impl Shipper {
         Some(Self {
             pause: shipping.interval,
             shipping,
-            terms: Terms::of(options),
+            terms: ReaderSettings::of(options),
             last_seal: Seal {
                 sender: getrandom::u64().unwrap_or_else(|_| fastrand::u64(..)).cast_signed(),
                 sequence: 0,

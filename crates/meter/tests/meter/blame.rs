@@ -1,4 +1,4 @@
-use weir_meter::{EngineTime, Harm, Work, WorkLog};
+use weir_meter::{Booking, EngineTime, Harm, WorkLog};
 use weir_types::{Blame, Name};
 
 use crate::at;
@@ -15,14 +15,14 @@ fn work(log: &mut WorkLog, tenants: &[(&str, f64)], from: f64, to: f64) {
         for &(tenant, seconds) in tenants {
             log.book(
                 now,
-                Work { tenant: &tenant.into(), time: added(seconds), prompt_tokens: 9000, last_booked },
+                Booking { tenant: &tenant.into(), time: added(seconds), prompt_tokens: 9000, last_booked },
             );
         }
         last_booked = Some(now);
     }
 }
 
-fn blame(log: &WorkLog, from: f64, to: f64, own: Option<Work>) -> Vec<Blame> {
+fn blame(log: &WorkLog, from: f64, to: f64, own: Option<Booking>) -> Vec<Blame> {
     WorkLog::blame([log].into_iter(), at(from), at(to), own, Harm::Waiting)
 }
 
@@ -45,7 +45,7 @@ fn only_work_done_during_the_wait_is_blamed_however_long_the_wait() {
 fn a_request_is_not_blamed_for_its_own_prompt() {
     let mut log = WorkLog::default();
     work(&mut log, &[("etl", 1.0)], 0.0, 2.0);
-    let own = Work { tenant: &"chat".into(), time: added(5000.0), prompt_tokens: 5000, last_booked: None };
+    let own = Booking { tenant: &"chat".into(), time: added(5000.0), prompt_tokens: 5000, last_booked: None };
     log.book(at(2.0), own);
     let found = blame(&log, 0.0, 2.0, Some(own));
     assert_eq!((found.len(), found[0].tenant.as_str(), found[0].share), (1, "etl", 1.0));
@@ -58,7 +58,7 @@ fn a_heavy_tenant_is_found_among_ten_thousand() {
         let tenant: Name = if number % 10 == 0 { "etl".into() } else { number.to_string().into() };
         log.book(
             at(f64::from(number) / 5000.0),
-            Work { tenant: &tenant, time: added(1.0), prompt_tokens: 1, last_booked: None },
+            Booking { tenant: &tenant, time: added(1.0), prompt_tokens: 1, last_booked: None },
         );
     }
     let found = blame(&log, 0.0, 2.0, None);
@@ -70,7 +70,7 @@ fn holding_a_place_is_blamed_for_waits_and_only_added_time_for_slow_decoding() {
     let mut log = WorkLog::default();
     let chat = EngineTime { added_seconds: 0.1, shared_seconds: 0.6 };
     for (tenant, time) in [("chat", chat), ("etl", added(0.3))] {
-        log.book(at(1.0), Work { tenant: &tenant.into(), time, prompt_tokens: 1, last_booked: None });
+        log.book(at(1.0), Booking { tenant: &tenant.into(), time, prompt_tokens: 1, last_booked: None });
     }
     let first = |harm| {
         let Blame { tenant, share, .. } =

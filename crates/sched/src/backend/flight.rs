@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use weir_meter::{EngineSplit, EngineTime, Harm, Slowing, WorkLog};
-use weir_model::{Found, Work};
+use weir_model::{PrefixMatch, Work};
 use weir_types::{Moment, Name, Objective, PromptShape, Source, Usage};
 
 use super::Backend;
@@ -41,7 +41,7 @@ pub(crate) struct Job {
     context_tokens: f64,
     /// With a prefix that is in use already left out.
     pub kv_tokens: f64,
-    pub found: Found,
+    pub found: PrefixMatch,
     /// The share of the cached prefix that `prefill` leaves out.
     pub hit_rate: f64,
     /// Whether we will see no sign of it until it has decoded its whole answer.
@@ -126,7 +126,7 @@ impl Flight {
     }
 
     /// What has been booked for its prompt, to leave out of its own blame.
-    pub fn own_work(&self) -> Option<weir_meter::Work<'_>> {
+    pub fn own_work(&self) -> Option<weir_meter::Booking<'_>> {
         self.last_booked.map(|_| self.work(self.booked_prefill))
     }
 
@@ -136,8 +136,8 @@ impl Flight {
         Work::decode(tokens / sequences, self.job.context_tokens + earlier / sequences) * sequences
     }
 
-    pub(super) fn work(&self, time: EngineTime) -> weir_meter::Work<'_> {
-        weir_meter::Work {
+    pub(super) fn work(&self, time: EngineTime) -> weir_meter::Booking<'_> {
+        weir_meter::Booking {
             tenant: &self.tenant,
             time,
             prompt_tokens: self.prompt_tokens,

@@ -16,7 +16,7 @@ const SERVING_SECONDS: f64 = 120.0;
 
 /// Better comes first.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Standing {
+pub(crate) enum Availability {
     #[default]
     Healthy,
     /// It holds work and shows nothing of it, so its replicas come first.
@@ -28,7 +28,7 @@ pub(crate) enum Standing {
     Withdrawn,
 }
 
-impl Standing {
+impl Availability {
     pub fn is_up(self) -> bool {
         self <= Self::Silent
     }
@@ -36,7 +36,7 @@ impl Standing {
 
 #[derive(Debug, Default)]
 pub(crate) struct Health {
-    standing: Standing,
+    availability: Availability,
     has_been_up: bool,
     ejected_at: Moment,
     /// Since its last success, and whose the last one was.
@@ -63,8 +63,8 @@ struct Ramp {
 }
 
 impl Health {
-    pub fn standing(&self) -> Standing {
-        self.standing
+    pub fn availability(&self) -> Availability {
+        self.availability
     }
 
     pub fn concurrency_limit(&self) -> Option<u32> {
@@ -96,7 +96,7 @@ impl Health {
     /// Returns whether this ends its trial.
     pub fn handle_whole_answer(&mut self) -> bool {
         self.failed_answers = 0;
-        std::mem::take(&mut self.is_on_trial) && self.standing == Standing::Healthy
+        std::mem::take(&mut self.is_on_trial) && self.availability == Availability::Healthy
     }
 
     /// Returns whether this ejects it.
@@ -107,9 +107,10 @@ impl Health {
         let is_other =
             |(served, at): &(TenantId, Moment)| *served != tenant && now.seconds_since(*at) < SERVING_SECONDS;
         let is_at_fault = self.errs_for_several || !self.served.iter().flatten().any(is_other);
-        let is_ejected = is_at_fault && self.errors >= ERRORS_TO_EJECT && self.standing == Standing::Healthy;
+        let is_ejected =
+            is_at_fault && self.errors >= ERRORS_TO_EJECT && self.availability == Availability::Healthy;
         if is_ejected {
-            self.rest(now, Standing::LastResort);
+            self.rest(now, Availability::LastResort);
         }
         is_ejected
     }
@@ -118,21 +119,21 @@ impl Health {
     pub fn handle_unreachable(&mut self, now: Moment) -> bool {
         // What comes back will be a new process.
         self.failed_answers = 0;
-        self.lower(now, if self.has_been_up { Standing::Down } else { Standing::LastResort })
+        self.lower(now, if self.has_been_up { Availability::Down } else { Availability::LastResort })
     }
 
-    fn lower(&mut self, now: Moment, standing: Standing) -> bool {
-        let is_lower = standing > self.standing;
+    fn lower(&mut self, now: Moment, availability: Availability) -> bool {
+        let is_lower = availability > self.availability;
         if is_lower {
-            (self.standing, self.ejected_at) = (standing, now);
+            (self.availability, self.ejected_at) = (availability, now);
         }
         is_lower
     }
 
     /// Returns whether this ejects it.
     pub fn handle_stall(&mut self, now: Moment) -> bool {
-        let was_up = self.standing != Standing::Down;
-        self.rest(now, Standing::Down);
+        let was_up = self.availability != Availability::Down;
+        self.rest(now, Availability::Down);
         was_up
     }
 
@@ -144,7 +145,7 @@ impl Health {
     pub fn handle_failed_check(&mut self, now: Moment, check: Check, is_busy: bool) -> bool {
         if check == Check::Declined {
             self.failing_since = None;
-            return self.lower(now, Standing::Down);
+            return self.lower(now, Availability::Down);
         }
         self.failing_since = (check != Check::Blocked).then(|| self.failing_since.unwrap_or(now));
         self.failed_checks = self.failed_checks.saturating_add((check == Check::Failed || !is_busy).into());
@@ -158,13 +159,14 @@ impl Health {
         let has_proved_itself = kept_its_traffic
             && self.rest_seconds == 0.0
             && now.seconds_since(self.ejected_at) >= REST_RANGE_SECONDS.0;
-        let recovers = self.standing != Standing::Healthy && (now >= self.rests_until || has_proved_itself);
+        let recovers =
+            self.availability != Availability::Healthy && (now >= self.rests_until || has_proved_itself);
         if recovers {
             // Its health check lied before, so one request has to prove it first.
             let limit = if self.rest_seconds > 0.0 { 1 } else { 8 };
             self.ramp = (self.has_been_up && !kept_its_traffic).then_some(Ramp { limit, doubled: now });
             self.errors = if self.rest_seconds > 0.0 { ERRORS_TO_EJECT - 1 } else { 0 };
-            (self.standing, self.is_on_trial) = (Standing::Healthy, self.is_failing());
+            (self.availability, self.is_on_trial) = (Availability::Healthy, self.is_failing());
         }
         self.has_been_up = true;
         recovers
@@ -180,8 +182,8 @@ impl Health {
         self.ramp.take_if(|ramp| ramp.limit >= RAMP_END);
     }
 
-    fn rest(&mut self, now: Moment, standing: Standing) {
-        (self.standing, self.ejected_at, self.ramp) = (standing, now, None);
+    fn rest(&mut self, now: Moment, availability: Availability) {
+        (self.availability, self.ejected_at, self.ramp) = (availability, now, None);
         self.rest_seconds = (2.0 * self.rest_seconds).clamp(REST_RANGE_SECONDS.0, REST_RANGE_SECONDS.1);
         self.rests_until = now.plus_seconds(self.rest_seconds);
     }

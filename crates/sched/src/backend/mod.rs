@@ -24,7 +24,7 @@ use weir_types::Moment;
 pub(crate) use flight::{Flight, FlightId, Job};
 pub(crate) use gates::{Demand, PRESENCE_SECONDS};
 
-pub(crate) use health::{Health, Standing};
+pub(crate) use health::{Availability, Health};
 pub(crate) use reserve::Urgent;
 
 use crate::Models;
@@ -148,11 +148,11 @@ impl Backend {
         self.membership == Membership::Removed && self.flights.is_empty()
     }
 
-    pub fn standing(&self) -> Standing {
-        match self.health.standing() {
-            _ if !self.is_member() || self.settings.drain => Standing::Withdrawn,
-            Standing::Healthy if self.avoided_until.is_some() => Standing::Silent,
-            standing => standing,
+    pub fn availability(&self) -> Availability {
+        match self.health.availability() {
+            _ if !self.is_member() || self.settings.drain => Availability::Withdrawn,
+            Availability::Healthy if self.avoided_until.is_some() => Availability::Silent,
+            availability => availability,
         }
     }
 

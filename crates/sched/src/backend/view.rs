@@ -2,7 +2,7 @@
 
 use weir_types::{Moment, OwnLoad};
 
-use super::{Backend, Demand, Flight, Membership, Standing};
+use super::{Availability, Backend, Demand, Flight, Membership};
 use crate::{BackendId, BackendSnapshot, Learned};
 
 impl Backend {
@@ -13,7 +13,8 @@ impl Backend {
         BackendSnapshot {
             id,
             name: self.settings.name.clone(),
-            healthy: self.health.standing() == Standing::Healthy && self.membership != Membership::Joining,
+            healthy: self.health.availability() == Availability::Healthy
+                && self.membership != Membership::Joining,
             failing: self.health.is_failing(),
             draining: self.settings.drain || self.membership == Membership::Removed,
             load: self.own_load(now),

@@ -21,12 +21,12 @@ pub(crate) struct Drain {
 
 impl Drain {
     pub fn set_occupied(&mut self, now: Moment, occupied: bool) {
-        self.standing_seconds = self.standing(now);
+        self.standing_seconds = self.availability(now);
         self.occupied_since = occupied.then_some(now);
     }
 
     pub fn handle_dispatch(&mut self, now: Moment, work: Work) {
-        let seconds = self.standing(now);
+        let seconds = self.availability(now);
         let kept = (-seconds / MEMORY_SECONDS).exp().max(1.0 - MEMORY_REQUESTS.recip());
         self.work = self.work * kept + work;
         self.requests = self.requests * kept + 1.0;
@@ -40,14 +40,14 @@ impl Drain {
     }
 
     pub fn seconds(&self, now: Moment) -> f64 {
-        self.seconds + self.standing(now)
+        self.seconds + self.availability(now)
     }
 
     pub fn mean_work(&self) -> Option<Work> {
         (self.requests > 0.0).then(|| self.work * self.requests.recip())
     }
 
-    fn standing(&self, now: Moment) -> f64 {
+    fn availability(&self, now: Moment) -> f64 {
         self.standing_seconds + self.occupied_since.map_or(0.0, |since| now.seconds_since(since))
     }
 }

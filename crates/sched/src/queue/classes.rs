@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use weir_config::{Class, Config, Pattern};
 use weir_types::{Moment, Name};
 
-use super::strain::Strain;
+use super::overload::Overload;
 
 /// More would let a class that was held by its own limits go first for long.
 const MOST_SPARE_CREDIT_TOKENS: f64 = 10_000.0;
@@ -26,27 +26,27 @@ pub(crate) struct ClassState {
     /// Tokens that it is owed under its minimum share.
     credit_tokens: f64,
     /// For each group of models that has been overloaded.
-    pub strain: BTreeMap<Name, Strain>,
+    pub overload: BTreeMap<Name, Overload>,
     /// The models that its fallback may answer for, as far as the config says.
     pub fallback_for: Vec<Pattern>,
 }
 
 impl ClassState {
     pub fn is_degraded(&self, now: Moment) -> bool {
-        self.strain.values().any(|strain| strain.is_degraded(now))
+        self.overload.values().any(|overload| overload.is_degraded(now))
     }
 
     pub fn may_degrade(&self) -> bool {
         self.settings.degrade.is_some() && !self.is_observed
     }
 
-    pub fn strain_of(&mut self, group: &Name) -> Option<&mut Strain> {
-        let has_room = self.strain.len() < MAX_MODEL_GROUPS || self.strain.contains_key(group);
+    pub fn strain_of(&mut self, group: &Name) -> Option<&mut Overload> {
+        let has_room = self.overload.len() < MAX_MODEL_GROUPS || self.overload.contains_key(group);
         let degrade = self.settings.degrade.as_ref().filter(|_| has_room)?;
         Some(
-            self.strain
+            self.overload
                 .entry(group.clone())
-                .or_insert_with(|| Strain::new(degrade, self.settings.objective.ttft)),
+                .or_insert_with(|| Overload::new(degrade, self.settings.objective.ttft)),
         )
     }
 }
@@ -65,14 +65,14 @@ impl Classes {
             .into_iter()
             .map(|(name, settings)| {
                 let is_observed = config.observes(&name);
-                let (strain, fallback_for) = (BTreeMap::new(), config.fallback_for(&name));
+                let (overload, fallback_for) = (BTreeMap::new(), config.fallback_for(&name));
                 ClassState {
                     name,
                     settings,
                     is_observed,
                     queued: 0,
                     credit_tokens: 0.0,
-                    strain,
+                    overload,
                     fallback_for,
                 }
             })
@@ -90,7 +90,7 @@ impl Classes {
                 (&new.name, &new.settings, new.is_observed) == (&old.name, &old.settings, old.is_observed)
             };
             if let Some(new) = self.by_urgency.iter_mut().find(is_same) {
-                (new.strain, new.credit_tokens) = (old.strain, old.credit_tokens);
+                (new.overload, new.credit_tokens) = (old.overload, old.credit_tokens);
             }
         }
     }

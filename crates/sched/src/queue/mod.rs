@@ -6,8 +6,8 @@ mod closed_loop;
 mod keys;
 mod lane;
 mod line;
+mod overload;
 mod pools;
-mod strain;
 mod tenants;
 mod turns;
 

@@ -17,7 +17,7 @@ impl Scheduler {
     pub fn degradation(&self, now: Moment, request: &Arrival) -> Option<Degradation> {
         let class = &self.classes[self.classes.find(&request.class)];
         let settings = class.settings.degrade.as_ref()?;
-        class.strain.get(&self.model_group(&request.model)).filter(|strain| strain.is_degraded(now))?;
+        class.overload.get(&self.model_group(&request.model)).filter(|overload| overload.is_degraded(now))?;
         // Another model's vectors and scores would be wrong, not just worse.
         if !request.route.api().is_standard_generation() {
             return None;
@@ -31,7 +31,7 @@ impl Scheduler {
 
         let lowered = request.max_tokens.map(|asked| asked.min(settings.max_tokens.unwrap_or(asked)));
         let is_ready = |model: &Name| {
-            let mut healthy = self.backends.iter().filter(|backend| backend.standing().is_up());
+            let mut healthy = self.backends.iter().filter(|backend| backend.availability().is_up());
             healthy.any(|backend| fits(backend, model, lowered.unwrap_or(1)) == Some(true))
         };
         let may_move = |fallback: &Name| {
@@ -87,14 +87,14 @@ impl Scheduler {
         listing.next().map(Models::main).unwrap_or_default()
     }
 
-    pub(super) fn watch_strain(&mut self, now: Moment) {
+    pub(super) fn watch_overload(&mut self, now: Moment) {
         for class in (0..self.classes.len()).map(ClassId) {
             if self.classes[class].may_degrade() {
                 let waits = self.head_waits(now, class);
                 let class = &mut self.classes[class];
                 waits.keys().for_each(|group| _ = class.strain_of(group));
-                for (group, strain) in &mut class.strain {
-                    strain.handle_wait(now, waits.get(group).copied().unwrap_or_default());
+                for (group, overload) in &mut class.overload {
+                    overload.handle_wait(now, waits.get(group).copied().unwrap_or_default());
                 }
             }
         }

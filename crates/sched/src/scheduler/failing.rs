@@ -3,7 +3,7 @@
 use weir_types::{Fault, Moment, Reason};
 
 use super::Scheduler;
-use crate::backend::{Membership, Standing};
+use crate::backend::{Availability, Membership};
 use crate::call::{CallState, Stage};
 use crate::queue::LaneKey;
 use crate::{Action, BackendId, CallId, Check};
@@ -12,7 +12,7 @@ impl Scheduler {
     /// Whether a call that is in an engine would go to a replica, should that engine fail before its first token.
     pub fn may_fail_over(&self, now: Moment, id: CallId) -> bool {
         self.calls.get(id).is_some_and(|call| {
-            let is_up = |other: &BackendId| self.backends[other.0].standing().is_up();
+            let is_up = |other: &BackendId| self.backends[other.0].availability().is_up();
             call.failovers == 0
                 && !self.is_observed(call)
                 && !self.has_lost_patience(now, call)
@@ -85,8 +85,8 @@ impl Scheduler {
     /// The result of a health check. An ejected backend comes back only through one that passes.
     pub fn handle_health(&mut self, now: Moment, id: BackendId, check: Check) {
         let Some(backend) = self.backends.get(id.0) else { return };
-        let standing = backend.health.standing();
-        let kept_its_traffic = standing == Standing::LastResort && !self.has_replica(id);
+        let availability = backend.health.availability();
+        let kept_its_traffic = availability == Availability::LastResort && !self.has_replica(id);
         let backend = &mut self.backends[id.0];
         backend.watch_silence(now);
         if check != Check::Passed {
@@ -101,7 +101,7 @@ impl Scheduler {
             (backend.membership, self.has_stale_lanes) = (Membership::Member, true);
         }
         if backend.health.handle_passed_check(now, kept_its_traffic) {
-            if standing == Standing::Down {
+            if availability == Availability::Down {
                 backend.model.handle_restart();
             }
             if !backend.health.is_failing() {
@@ -158,7 +158,7 @@ impl Scheduler {
         let models =
             |index: usize| self.backends[index].models.iter().flat_map(|models| models.context_limits.keys());
         (0..self.backends.len()).any(|other| {
-            other != id.0 && self.backends[other].standing().is_up() && models(other).eq(models(id.0))
+            other != id.0 && self.backends[other].availability().is_up() && models(other).eq(models(id.0))
         })
     }
 }

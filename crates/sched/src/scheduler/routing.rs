@@ -4,7 +4,7 @@ use weir_model::Work;
 use weir_types::{HeldBy, Moment, Name, Reason};
 
 use super::Scheduler;
-use crate::backend::{Backend, Demand, Job, Membership, PRESENCE_SECONDS, Standing, Urgent};
+use crate::backend::{Availability, Backend, Demand, Job, Membership, PRESENCE_SECONDS, Urgent};
 use crate::call::CallState;
 use crate::queue::{ClassId, LaneId, LaneKey};
 use crate::{BackendId, is_same_model};
@@ -113,13 +113,14 @@ impl Scheduler {
         Ok(eligible)
     }
 
-    /// The lane's backends that are in the best standing, if that is good enough.
+    /// The lane's backends that are the most available, if that is good enough.
     pub(super) fn usable_backends(&self, lane: LaneId) -> impl Iterator<Item = BackendId> {
         let LaneKey { backends, class, .. } = &self.lanes[lane].key;
-        let standing = |id: &BackendId| self.backends[id.0].standing();
-        let worst = if self.classes[*class].is_observed { Standing::Down } else { Standing::LastResort };
-        let best = backends.iter().map(standing).min().filter(|best| *best <= worst);
-        backends.iter().copied().filter(move |id| Some(standing(id)) == best)
+        let availability = |id: &BackendId| self.backends[id.0].availability();
+        let worst =
+            if self.classes[*class].is_observed { Availability::Down } else { Availability::LastResort };
+        let best = backends.iter().map(availability).min().filter(|best| *best <= worst);
+        backends.iter().copied().filter(move |id| Some(availability(id)) == best)
     }
 
     /// The backend where the call costs least, of those whose gates let the call through. Backends that hold it back are added

@@ -63,7 +63,7 @@ impl Scheduler {
         // The mix of the latest traffic, however long ago that was.
         let work = self.offered.0.get(&model).map(|rate| rate.last);
         let replicas = || (0..self.backends.len()).filter(|&id| main_model(&self.backends[id]) == model);
-        let serving = || replicas().filter(|&id| self.backends[id].standing().is_up());
+        let serving = || replicas().filter(|&id| self.backends[id].availability().is_up());
         let capacity_of = |id: usize| {
             let work = work.filter(|work| self.backends[id].model.cost.can_price(*work))?;
             Some(work.tokens() / self.engine_seconds(now, BackendId(id), work))

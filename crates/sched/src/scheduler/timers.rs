@@ -26,7 +26,7 @@ impl Scheduler {
                 self.regroup(now, |_| {});
             }
             self.fill_places(now);
-            self.watch_strain(now);
+            self.watch_overload(now);
             self.keep_sweeping(now);
         }
         while let Some(&(_, id)) = self.deadlines.first().filter(|(at, _)| *at <= now) {

@@ -125,7 +125,7 @@ impl Scheduler {
             let (prompt, hasher) = (&call.request.prompt, foldhash::quality::FixedState::default());
             let opening = prompt.message_ends.get(1).or(prompt.message_ends.first()).copied();
             let key = call.request.session.map(|session| session.id.0).or(opening)?;
-            let up = backends.iter().filter(|id| self.backends[id.0].standing().is_up());
+            let up = backends.iter().filter(|id| self.backends[id.0].availability().is_up());
             *up.max_by_key(|id| hasher.hash_one((key, &self.backends[id.0].settings.name)))?
         } else {
             self.threads[turn.thread].backend.filter(|id| backends.contains(id))?
@@ -138,7 +138,8 @@ impl Scheduler {
     pub(super) fn stays_home(&self, now: Moment, call: &CallState, lane: LaneId, other: BackendId) -> bool {
         let Some(home) = self.lanes[lane].key.home.filter(|home| *home != other) else { return false };
         let backend = &self.backends[home.0];
-        if backend.standing() > self.backends[other.0].standing() || !self.is_gated(call.class, home) {
+        if backend.availability() > self.backends[other.0].availability() || !self.is_gated(call.class, home)
+        {
             return false;
         }
         let is_unseen =

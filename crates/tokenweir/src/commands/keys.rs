@@ -21,11 +21,11 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Make a key and print it. It cannot be shown again
-    Add(Terms),
+    Add(KeyArgs),
     /// Show the keys, without their secrets
     List(Filter),
     /// Change a key's expiry, models or budget
-    Set(Terms),
+    Set(KeyArgs),
     /// End a key at once, on every gateway
     Revoke(Named),
 }
@@ -55,7 +55,7 @@ struct Filter {
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("budget"))]
-struct Terms {
+struct KeyArgs {
     #[command(flatten)]
     named: Named,
     /// After a span such as 90d, at a time such as 2027-01-01T00:00:00Z, or never
@@ -89,7 +89,7 @@ impl Named {
     }
 }
 
-impl Terms {
+impl KeyArgs {
     fn to_json(&self) -> Value {
         let mut terms = json!({});
         match self.expires.as_deref() {

@@ -17,7 +17,7 @@ use weir_sim::Profile;
 use weir_types::{Objective, Record, ServiceEvent};
 
 use super::load::trace;
-use super::reading::{Place, SelectionArgs, Source};
+use super::reading::{LedgerArgs, SelectionArgs, Source};
 use crate::output::show;
 use crate::usage::WrongUsage;
 
@@ -58,7 +58,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    place: Place,
+    place: LedgerArgs,
     #[command(flatten)]
     selection: SelectionArgs,
 }

@@ -7,9 +7,9 @@ mod ids;
 mod outline;
 mod own_events;
 mod sse;
-mod stencil;
 mod stream;
 mod tally;
+mod template;
 
 use weir_types::{Name, Outcome, Reason, Usage};
 

@@ -9,8 +9,8 @@ use weir_types::{Api, Name, Route};
 use super::facts::Facts;
 use super::outline::Outline;
 use super::sse::Framer;
-use super::stencil::Stencil;
 use super::tally::Tally;
+use super::template::EventTemplate;
 use super::{ReplySummary, error_event};
 use crate::RequestFields;
 use crate::json::Fault;
@@ -33,7 +33,7 @@ pub struct StreamReader {
     tally: Tally,
     hides_usage: bool,
     framer: Framer,
-    stencil: Stencil,
+    template: EventTemplate,
     /// The start of an event whose end has not come.
     held: Vec<u8>,
     /// Of the current event, if part of it has been sent on already.
@@ -54,7 +54,7 @@ impl StreamReader {
             tally: Tally::new(request),
             hides_usage: usage_added && !request.asked_for_usage,
             framer: Framer::new(request.route.api() == Api::Ollama),
-            stencil: Stencil::default(),
+            template: EventTemplate::default(),
             held: Vec::new(),
             oversized: None,
             is_past_first: false,
@@ -145,10 +145,10 @@ impl StreamReader {
         self.tally.summary()
     }
 
-    /// Returns the event's length, if `bytes` start with one that fits the stencil.
+    /// Returns the event's length, if `bytes` start with one that fits the template.
     fn count_plain_token(&mut self, bytes: &[u8]) -> Option<usize> {
         let is_between_events = self.held.is_empty() && !self.is_mid_event() && !self.is_past_done;
-        let (length, text_bytes) = self.stencil.fit(bytes).filter(|_| is_between_events)?;
+        let (length, text_bytes) = self.template.fit(bytes).filter(|_| is_between_events)?;
         self.tally.add_token(text_bytes);
         self.last_was_hidden = false;
         Some(length)
@@ -220,7 +220,7 @@ impl StreamReader {
             Ok(facts) => {
                 self.tally.add_event(facts);
                 if let Some(text) = facts.lone_text() {
-                    self.stencil.cut(bytes, text);
+                    self.template.cut(bytes, text);
                 }
                 self.last_was_hidden = self.hides_usage && facts.is_only_usage();
             }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use weir_types::Generations;
 
-use super::shape::{Progress, Shaper, chain};
+use super::shape::{SavedShaper, Shaper, chain};
 use crate::json::{Json, Read};
 
 pub(super) const SHORTEST_LIST_BYTES: usize = 4 * CHUNK_BYTES;
@@ -30,7 +30,7 @@ struct Checkpoint {
     message: Range<usize>,
     /// Of the list up to that message's end.
     hash: u64,
-    progress: Progress,
+    progress: SavedShaper,
 }
 
 impl Checkpoints {

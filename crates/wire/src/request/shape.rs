@@ -24,7 +24,7 @@ pub(super) struct Shaper {
 }
 
 /// A shaper at the end of a message, without the text of its last block.
-pub(super) struct Progress {
+pub(super) struct SavedShaper {
     shaper: Shaper,
     text_bytes: usize,
 }
@@ -88,12 +88,12 @@ impl Shaper {
     }
 
     /// `None` unless the last message holds all the text that would be left out.
-    pub fn progress(&self) -> Option<Progress> {
+    pub fn progress(&self) -> Option<SavedShaper> {
         (self.shape.last_message_offset <= self.shape.length)
-            .then(|| Progress { shaper: self.with_block(Vec::new()), text_bytes: self.block.len() })
+            .then(|| SavedShaper { shaper: self.with_block(Vec::new()), text_bytes: self.block.len() })
     }
 
-    pub fn resume(&mut self, progress: &Progress, last_message: impl FnOnce(&mut Self) -> Read) -> Read {
+    pub fn resume(&mut self, progress: &SavedShaper, last_message: impl FnOnce(&mut Self) -> Read) -> Read {
         let mut text = Self { block_bytes: usize::MAX, ..Self::new(false) };
         last_message(&mut text)?;
         text.block.drain(..text.block.len().saturating_sub(progress.text_bytes));

@@ -19,7 +19,7 @@ pub fn write(gateway: &Gateway, page: &mut Page) {
         labels.extend(alert.subject.backend.as_deref().map(|backend| ("backend", backend)));
         page.gauge("alert_firing", FIRING, &labels, 1.0);
     }
-    for delivery in gateway.alerts.outlets.iter().map(|outlet| outlet.delivery()) {
+    for delivery in gateway.alerts.destinations.iter().map(|destination| destination.delivery()) {
         let is_failing = f64::from(u8::from(delivery.error.is_some()));
         let help = "1 from a failed delivery until a message gets through";
         page.gauge("alert_receiver_failing", help, &[("receiver", &delivery.origin)], is_failing);

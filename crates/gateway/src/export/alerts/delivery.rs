@@ -24,7 +24,7 @@ const MAX_TRIES: u32 = 8;
 const LONGEST_PAUSE_INTERVALS: u32 = 6;
 const ALERTMANAGER_ROUTE: &str = "/api/v2/alerts";
 
-pub struct Outlet {
+pub struct Destination {
     client: HttpExporter,
     queue: Mutex<VecDeque<Alert>>,
     offered: Notify,
@@ -46,7 +46,7 @@ pub struct Delivery {
     pub error: Option<String>,
 }
 
-impl Outlet {
+impl Destination {
     pub fn new(receiver: &Receiver) -> Result<Self, String> {
         let mut headers = HeaderMap::new();
         let keys =

@@ -17,7 +17,7 @@ use weir_insight::alerts::{Alert, Requests, State, Watch};
 use weir_ledger::Ledger;
 use weir_types::Record;
 
-pub use self::delivery::{Delivery, Outlet};
+pub use self::delivery::{Delivery, Destination};
 use crate::error::StartError;
 
 const MAX_RECENT: usize = 1000;
@@ -27,12 +27,12 @@ pub struct Alerts {
     requests: Mutex<Requests>,
     /// Held until an interval's changes are in the receivers' queues, so that a shutdown waits for them.
     pub watch: tokio::sync::Mutex<Watch>,
-    board: Mutex<Board>,
-    pub outlets: Vec<Arc<Outlet>>,
+    lists: Mutex<AlertLists>,
+    pub destinations: Vec<Arc<Destination>>,
 }
 
 #[derive(Default)]
-struct Board {
+struct AlertLists {
     firing: Vec<Alert>,
     /// The last to end comes first.
     recent: VecDeque<Alert>,
@@ -42,21 +42,22 @@ struct Board {
 impl Alerts {
     /// Reads keys and the ledger, so it blocks.
     pub fn new(config: &Arc<Config>, ledger: &Ledger) -> Result<Self, StartError> {
-        let outlets = config.alerts.receivers.iter().map(|receiver| Outlet::new(receiver).map(Arc::new));
-        let outlets = outlets.collect::<Result<_, _>>().map_err(StartError::Receiver)?;
+        let destinations =
+            config.alerts.receivers.iter().map(|receiver| Destination::new(receiver).map(Arc::new));
+        let destinations = destinations.collect::<Result<_, _>>().map_err(StartError::Receiver)?;
 
         let events = ledger.reader().and_then(|reader| reader.alert_events(2 * MAX_RECENT as u32));
-        let mut board = Board::default();
-        events.unwrap_or_default().iter().filter_map(Alert::from_event).for_each(|alert| board.note(alert));
+        let mut lists = AlertLists::default();
+        events.unwrap_or_default().iter().filter_map(Alert::from_event).for_each(|alert| lists.note(alert));
         let saved = saved::read(&config.data_dir, Timestamp::now());
-        for alert in &mut board.firing {
+        for alert in &mut lists.firing {
             saved.firing.iter().find(|later| later.id == alert.id).inspect(|later| alert.clone_from(later));
         }
-        let mut watch = Watch::new(Arc::clone(config), String::new(), board.firing.clone());
+        let mut watch = Watch::new(Arc::clone(config), String::new(), lists.firing.clone());
         watch.recall(&saved.baselines);
         watch.recall_held_back(saved.held_back, saved.at);
-        board.held_back = watch.held_back().cloned().collect();
-        Ok(Self { requests: Mutex::default(), watch: watch.into(), board: Mutex::new(board), outlets })
+        lists.held_back = watch.held_back().cloned().collect();
+        Ok(Self { requests: Mutex::default(), watch: watch.into(), lists: Mutex::new(lists), destinations })
     }
 
     /// Takes a request that has ended.
@@ -72,19 +73,19 @@ impl Alerts {
     }
 
     pub fn post(&self, alerts: impl Iterator<Item = Alert>, held_back: Vec<Alert>) {
-        let mut board = self.board.lock();
-        board.held_back = held_back;
-        alerts.for_each(|alert| board.note(alert));
+        let mut lists = self.lists.lock();
+        lists.held_back = held_back;
+        alerts.for_each(|alert| lists.note(alert));
     }
 
     /// The most severe first.
     pub fn firing(&self) -> Vec<Alert> {
-        self.board.lock().firing.clone()
+        self.lists.lock().firing.clone()
     }
 
     /// Those that are firing, those that ended and those that were held back, as of one moment.
     pub fn list(&self, keep: impl Fn(&&Alert) -> bool + Copy) -> [Vec<Alert>; 3] {
-        let Board { firing, recent, held_back } = &*self.board.lock();
+        let AlertLists { firing, recent, held_back } = &*self.lists.lock();
         [
             firing.clone(),
             recent.iter().filter(keep).cloned().collect(),
@@ -93,7 +94,7 @@ impl Alerts {
     }
 }
 
-impl Board {
+impl AlertLists {
     fn note(&mut self, alert: Alert) {
         self.firing.retain(|known| (known.rule, &known.subject) != (alert.rule, &alert.subject));
         match alert.state {

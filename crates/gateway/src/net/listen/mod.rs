@@ -55,7 +55,7 @@ type BoxError = Box<dyn Error + Send + Sync>;
 pub struct Listener<F> {
     pub socket: Arc<TcpListener>,
     /// Asked for each connection.
-    pub terms: F,
+    pub settings: F,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,7 +67,7 @@ pub enum Phase {
     Closing,
 }
 
-pub struct Terms {
+pub struct ListenSettings {
     pub tls: Option<TlsAcceptor>,
     pub max_connections: u32,
     /// How long a peer may take nothing of what is written to it.
@@ -94,7 +94,7 @@ pub async fn bind(address: &str, inherited: Option<OwnedFd>) -> io::Result<TcpLi
     socket.listen(BACKLOG)
 }
 
-impl<F: Fn() -> Terms> Listener<F> {
+impl<F: Fn() -> ListenSettings> Listener<F> {
     /// After `Phase::Open` it ends when its connections have. Dropping it cuts them.
     pub async fn serve<S, B>(self, service_for: impl Fn(IpAddr) -> S, mut closing: watch::Receiver<Phase>)
     where
@@ -125,7 +125,7 @@ impl<F: Fn() -> Terms> Listener<F> {
                     continue;
                 }
             };
-            let Terms { tls, max_connections, write_timeout } = (self.terms)();
+            let ListenSettings { tls, max_connections, write_timeout } = (self.settings)();
             if connections.len() < max_connections as usize {
                 connections.spawn(serve_connection(
                     socket,

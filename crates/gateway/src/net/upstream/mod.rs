@@ -65,7 +65,7 @@ impl SendError {
 
 /// How to reach a server, beyond its URL.
 #[derive(Clone)]
-pub struct Reach {
+pub struct ConnectSettings {
     /// In place of looking its host up.
     pub address: Option<IpAddr>,
     /// Replaces the caller's credential.
@@ -80,7 +80,7 @@ pub struct Origin {
     uri: Uri,
     /// Comes before every request's path.
     base_path: String,
-    reach: Reach,
+    settings: ConnectSettings,
     /// Oldest first.
     idle: Mutex<VecDeque<(Socket, Instant)>>,
 }
@@ -93,18 +93,18 @@ pub fn host_and_port(uri: &Uri) -> (&str, u16) {
 
 impl Origin {
     /// The config has checked `url`. One with no host would fail to connect.
-    pub fn new(url: &str, reach: Reach) -> Arc<Self> {
+    pub fn new(url: &str, settings: ConnectSettings) -> Arc<Self> {
         let uri: Uri = url.parse().unwrap_or_default();
         let base_path =
             uri.path_and_query().map_or("", |path| path.as_str()).trim_end_matches('/').to_owned();
-        Arc::new(Self { resends: AtomicU64::new(0), uri, base_path, reach, idle: Mutex::default() })
+        Arc::new(Self { resends: AtomicU64::new(0), uri, base_path, settings, idle: Mutex::default() })
     }
 
     /// Another URL of the same backend, such as that of its metrics. It is sent no key.
     pub fn sibling(&self, url: &str) -> Arc<Self> {
         let is_same_host = url.parse::<Uri>().is_ok_and(|uri| uri.host() == self.uri.host());
-        let address = self.reach.address.filter(|_| is_same_host);
-        Self::new(url, Reach { address, api_key: None, ..self.reach.clone() })
+        let address = self.settings.address.filter(|_| is_same_host);
+        Self::new(url, ConnectSettings { address, api_key: None, ..self.settings.clone() })
     }
 
     pub async fn send(self: &Arc<Self>, request: &Outbound) -> Result<(Head, Reply), SendError> {
@@ -170,18 +170,18 @@ impl Origin {
     async fn connect(&self) -> io::Result<Socket> {
         let (host, port) = host_and_port(&self.uri);
         let connect = async {
-            let socket = match self.reach.address {
+            let socket = match self.settings.address {
                 Some(address) => TcpStream::connect((address, port)).await?,
                 None => TcpStream::connect((host, port)).await?,
             };
             socket.set_nodelay(true)?;
             SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
             match self.uri.scheme_str() {
-                Some("https") => Box::pin(self.reach.connector.secure(host, socket)).await,
+                Some("https") => Box::pin(self.settings.connector.secure(host, socket)).await,
                 _ => Ok(Socket::Plain(socket)),
             }
         };
-        tokio::time::timeout(self.reach.connect_timeout, connect).await?
+        tokio::time::timeout(self.settings.connect_timeout, connect).await?
     }
 
     async fn exchange(

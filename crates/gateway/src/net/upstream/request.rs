@@ -111,13 +111,13 @@ impl Origin {
         let target = request.target.as_ref().map_or(no_target, PathAndQuery::as_str);
         put(&[request.method.as_str().as_bytes(), b" ", self.base_path.as_bytes(), target.as_bytes()]);
         put(&[b" HTTP/1.1\r\nhost: ", authority.as_bytes(), b"\r\naccept-encoding: identity\r\n"]);
-        if let Some(key) = &self.reach.api_key {
+        if let Some(key) = &self.settings.api_key {
             put(&[b"authorization: Bearer ", key.as_bytes(), b"\r\n"]);
         }
         if let Some(rank) = request.rank {
             put(&[RANK.as_str().as_bytes(), b": ", itoa::Buffer::new().format(rank).as_bytes(), b"\r\n"]);
         }
-        let forwards_credential = request.forwards_credential && self.reach.api_key.is_none();
+        let forwards_credential = request.forwards_credential && self.settings.api_key.is_none();
         let connection = request.headers.get_all(http::header::CONNECTION);
         for (name, value) in &request.headers {
             let name = name.as_str();

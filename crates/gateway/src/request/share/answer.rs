@@ -17,11 +17,11 @@ use weir_wire::{Mergeable, ReplySummary};
 use super::buffered::Buffered;
 use super::recording::{Author, Recording};
 use super::semantic::Asked;
-use crate::call::{Call, Data, Ending, Event, Progress, Source, Stop};
+use crate::call::{AnswerSource, Call, Data, Ending, Event, Progress, Stop};
 use crate::clock::wake;
 use crate::current::Current;
 use crate::dispatcher::Dispatcher;
-use crate::request::limit::Work;
+use crate::request::limit::Prepared;
 
 /// Past this many callers, or idempotency keys, the next caller has an answer made for itself.
 const MAX_READERS: usize = 10_000;
@@ -88,7 +88,7 @@ pub(super) struct Reader {
     pub joined: Moment,
     pub role: Role,
     /// Its own request, in case it must have an answer made after all. Kept until one begins.
-    pub work: Option<Box<Work>>,
+    pub prepared: Option<Box<Prepared>>,
 }
 
 pub(super) enum Role {
@@ -132,7 +132,7 @@ impl Answer {
         self: &Arc<Self>,
         call: &Arc<Call>,
         eligibility: &Eligibility,
-        work: &mut Option<Box<Work>>,
+        prepared: &mut Option<Box<Prepared>>,
     ) -> bool {
         let (state, now) = (&mut *self.state.lock(), self.now());
         let silence = self.context.current.config.load().timeouts.idle.unwrap_or(LONGEST_SILENCE);
@@ -169,14 +169,14 @@ impl Answer {
             };
             recording.play(now, call, recording.head.clone(), last);
         }
-        let work = work.take().filter(|_| state.begun.is_none());
+        let prepared = prepared.take().filter(|_| state.begun.is_none());
         self.add(
             state,
             Reader {
                 call: call.clone(),
                 joined: now,
                 role: Role::Joiner(eligibility.idempotency_key()),
-                work,
+                prepared,
             },
         );
         if let Some(id) = state.scheduled {
@@ -202,8 +202,8 @@ impl Answer {
             reader.call.describe(|record| record.work_saved = record.backend.is_some());
         }
         // The scheduler has not heard of it, and its client may well try again.
-        if let (Some(work), Some(failure)) = (&reader.work, &ending.failure) {
-            let (attempt, hint) = (work.arrival.attempt, failure.hint.map(|hint| hint.retry_after));
+        if let (Some(prepared), Some(failure)) = (&reader.prepared, &ending.failure) {
+            let (attempt, hint) = (prepared.arrival.attempt, failure.hint.map(|hint| hint.retry_after));
             self.context.dispatcher.tell(|scheduler, now| scheduler.expect_repeat(now, attempt, hint));
         }
         reader.call.apply(now, Event::End(ending.into()));
@@ -214,7 +214,7 @@ impl Answer {
     }
 }
 
-impl Source for Answer {
+impl AnswerSource for Answer {
     /// The last reader stays until the work has stopped, since its record must bear that work.
     fn leave(&self, call: &Call, stop: Stop) {
         let mut state = self.state.lock();
@@ -245,7 +245,7 @@ impl Source for Answer {
         else {
             return Moment::NEVER;
         };
-        match reader.work.as_ref().map(|work| work.arrival.patience) {
+        match reader.prepared.as_ref().map(|prepared| prepared.arrival.patience) {
             Some(patience) => patience.map_or(Moment::NEVER, |patience| call.arrived + patience),
             None => self.context.dispatcher.tell(|scheduler, now| scheduler.review_wait(now, id)),
         }

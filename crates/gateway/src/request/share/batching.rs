@@ -14,9 +14,9 @@ use weir_wire::{EmbeddingSettings, Mergeable};
 use super::answer::{Answer, Context, Part, Reader, Role};
 use super::key::Scope;
 use super::merged::{BatchCounts, Merged};
-use super::permit::{Fresh, Kind};
+use super::permit::{Kind, NewPermit};
 use crate::call::Call;
-use crate::request::limit::{Upload, Work};
+use crate::request::limit::{Prepared, Upload};
 
 /// A larger request gains nothing from company.
 const MAX_BODY_BYTES: usize = 16 << 10;
@@ -62,20 +62,24 @@ impl Batcher {
     pub(super) fn add(
         self: &Arc<Self>,
         call: &Arc<Call>,
-        work: Box<Work>,
+        prepared: Box<Prepared>,
         scope: &Scope,
         config: &Config,
-        produce: &(impl Fn(Box<Fresh>) + Clone + Send + 'static),
-    ) -> Option<Box<Work>> {
-        let Some((window, part)) = self.part(&work, config) else { return Some(work) };
+        produce: &(impl Fn(Box<NewPermit>) + Clone + Send + 'static),
+    ) -> Option<Box<Prepared>> {
+        let Some((window, part)) = self.part(&prepared, config) else { return Some(prepared) };
         let (clock, count) = (self.context.dispatcher.clock, part.inputs.count);
         let now = clock.now();
         call.mark_prepared(now);
         // The estimate stands if it leaves before the batch goes.
         call.describe(|record| record.prompt_tokens = Some(part.prompt_tokens));
-        let key = (scope.key(), work.arrival.patience, part.inputs.settings.clone());
-        let reader =
-            Reader { call: call.clone(), joined: now, role: Role::Part(part.into()), work: Some(work) };
+        let key = (scope.key(), prepared.arrival.patience, part.inputs.settings.clone());
+        let reader = Reader {
+            call: call.clone(),
+            joined: now,
+            role: Role::Part(part.into()),
+            prepared: Some(prepared),
+        };
         let added = self.open.lock().add(&key, reader, count, now + window);
         self.permits(added.ready.unwrap_or_default()).into_iter().for_each(produce);
         if let Some(closes) = added.closes {
@@ -89,7 +93,7 @@ impl Batcher {
         None
     }
 
-    fn part(&self, Work { arrival, body, .. }: &Work, config: &Config) -> Option<(Duration, Part)> {
+    fn part(&self, Prepared { arrival, body, .. }: &Prepared, config: &Config) -> Option<(Duration, Part)> {
         if arrival.route != Route::Embeddings || body.len() > MAX_BODY_BYTES {
             return None;
         }
@@ -107,10 +111,10 @@ impl Batcher {
 
     /// One for them all, or else one for each.
     #[expect(clippy::vec_box, reason = "each goes on in its box")]
-    fn permits(&self, mut readers: Vec<Reader>) -> Vec<Box<Fresh>> {
+    fn permits(&self, mut readers: Vec<Reader>) -> Vec<Box<NewPermit>> {
         readers.retain(|reader| reader.call.is_waiting());
-        let Some(work) = self.merged_work(&readers) else {
-            let alone = |reader: Reader| Fresh::alone(&self.context, reader.call, *reader.work?);
+        let Some(prepared) = self.merged_work(&readers) else {
+            let alone = |reader: Reader| NewPermit::alone(&self.context, reader.call, *reader.prepared?);
             return readers.into_iter().filter_map(alone).collect();
         };
         let merged =
@@ -120,15 +124,15 @@ impl Batcher {
         readers.into_iter().for_each(|reader| _ = answer.add(&mut state, reader));
         let has_readers = !state.readers.is_empty();
         drop(state);
-        Vec::from_iter(has_readers.then(|| Fresh::new(answer, work, Kind::Merged(merged.into()))))
+        Vec::from_iter(has_readers.then(|| NewPermit::new(answer, prepared, Kind::Merged(merged.into()))))
     }
 
     /// `None` for fewer than two.
-    fn merged_work(&self, readers: &[Reader]) -> Option<Work> {
-        let mut works = readers.iter().filter_map(|reader| reader.work.as_deref());
+    fn merged_work(&self, readers: &[Reader]) -> Option<Prepared> {
+        let mut works = readers.iter().filter_map(|reader| reader.prepared.as_deref());
         let first = works.next().filter(|_| readers.len() > 1)?;
         let mut arrival = weir_sched::Arrival { attempt: Attempt::default(), ..first.arrival.clone() };
-        for other in works.map(|work| &work.arrival.prompt) {
+        for other in works.map(|prepared| &prepared.arrival.prompt) {
             let sum = &mut arrival.prompt;
             for (sum, more) in [
                 (&mut sum.word_bytes, other.word_bytes),
@@ -142,10 +146,10 @@ impl Batcher {
             }
         }
         // A full allowance covers one request of any size, and a batch must not pass for one.
-        self.context.dispatcher.tell(|scheduler, _| scheduler.fits_a_minute(&arrival)).then(|| Work {
+        self.context.dispatcher.tell(|scheduler, _| scheduler.fits_a_minute(&arrival)).then(|| Prepared {
             arrival,
             upload: Upload { request: first.upload.request.clone(), _held: None },
-            job: first.job.clone(),
+            meta: first.meta.clone(),
             body: Default::default(),
             degradation: None,
         })

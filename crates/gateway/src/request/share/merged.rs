@@ -15,7 +15,7 @@ use super::answer::{Answer, Begun, Role};
 use super::recording::Author;
 use crate::call::{Call, Data, Ending, Event};
 use crate::net::upstream::Head;
-use crate::request::limit::{Upload, Work};
+use crate::request::limit::{Prepared, Upload};
 
 /// Merged requests that were answered, the requests in them, and those that were sent and then split.
 #[derive(Default)]
@@ -71,7 +71,7 @@ impl Merged {
         for reader in &mut state.readers {
             let Role::Part(part) = &mut reader.role else { continue };
             let Some(share) = shares.get(part.index) else { continue };
-            (part.prompt_tokens, reader.work) = (share.prompt_tokens.unwrap_or(part.prompt_tokens), None);
+            (part.prompt_tokens, reader.prepared) = (share.prompt_tokens.unwrap_or(part.prompt_tokens), None);
             let mut head = head.for_another_client();
             head.headers.insert(CONTENT_LENGTH, share.body.len().into());
             author.rename_for(now, &reader.call, None);
@@ -84,7 +84,7 @@ impl Merged {
     }
 
     /// Takes the readers out if each is to try alone: the failure may be one input's, or of their sum.
-    pub fn split(&self, answer: &Answer, ending: &Ending) -> Vec<(Arc<Call>, Box<Work>)> {
+    pub fn split(&self, answer: &Answer, ending: &Ending) -> Vec<(Arc<Call>, Box<Prepared>)> {
         let (mut state, now) = (answer.state.lock(), answer.now());
         let holds_for_all = ending
             .reason
@@ -96,7 +96,7 @@ impl Merged {
         let failovers =
             ending.account.as_ref().map_or(0, |account| account.failovers) + u32::from(ending.was_sent);
         let readers = std::mem::take(&mut state.readers).into_iter();
-        let parts: Vec<_> = readers.filter_map(|reader| Some((reader.call, reader.work?))).collect();
+        let parts: Vec<_> = readers.filter_map(|reader| Some((reader.call, reader.prepared?))).collect();
         for (call, _) in &parts {
             call.apply(now, Event::Requeued);
             call.describe(|record| record.failovers += failovers);

@@ -29,13 +29,13 @@ use self::buffered::Buffered;
 use self::key::Scope;
 use self::merged::BatchCounts;
 use self::permit::Kind;
-pub use self::permit::{Fresh, Permit};
+pub use self::permit::{NewPermit, Permit};
 use self::recording::Author;
 pub use self::semantic::Lookup as SemanticLookup;
 use self::semantic::{Asked, Query, SemanticCache};
 use self::table::Answers;
 use super::degrade::degrade;
-use super::limit::Work;
+use super::limit::Prepared;
 use crate::call::Call;
 use crate::current::Current;
 use crate::dispatcher::Dispatcher;
@@ -52,17 +52,17 @@ pub struct Sharing {
 }
 
 /// What a request that finds no answer to read does next.
-enum Otherwise {
+enum OnMiss {
     /// It has one made that others may join, and that the semantic cache may keep under this question.
     Lead(Option<Asked>),
     GoOn,
 }
 
-enum Found {
+enum Resolved {
     /// It reads another's answer.
     Answer,
-    Permit(Option<Box<Fresh>>),
-    Nothing(Box<Work>),
+    Permit(Option<Box<NewPermit>>),
+    Nothing(Box<Prepared>),
 }
 
 impl Sharing {
@@ -84,42 +84,45 @@ impl Sharing {
     pub async fn share(
         &self,
         call: &Arc<Call>,
-        mut work: Box<Work>,
+        mut prepared: Box<Prepared>,
         config: &Config,
-        produce: impl Fn(Box<Fresh>) + Clone + Send + 'static,
+        produce: impl Fn(Box<NewPermit>) + Clone + Send + 'static,
     ) -> Result<(), Failure> {
-        let scope = Scope::new(self.secret, &work.arrival, &work.upload.request, &config.sharing.vary);
-        let fingerprint = scope.fingerprint(&work.body);
-        work.arrival.attempt.fingerprint = Some(fingerprint);
+        let scope =
+            Scope::new(self.secret, &prepared.arrival, &prepared.upload.request, &config.sharing.vary);
+        let fingerprint = scope.fingerprint(&prepared.body);
+        prepared.arrival.attempt.fingerprint = Some(fingerprint);
         let is_repeat = self.repeats.lock().note(call.arrived, fingerprint);
         call.describe(|record| record.repeated = is_repeat);
 
-        let (eligibility, query) = self.eligibility(&scope, &work, config).unzip();
+        let (eligibility, query) = self.eligibility(&scope, &prepared, config).unzip();
         // Only an answer of its own can fill the cache.
         if !eligibility.is_some_and(|eligibility| eligibility.aliases().any(|alias| alias.is_kept)) {
-            let Some(alone) = self.batcher.add(call, work, &scope, config, &produce) else { return Ok(()) };
-            work = alone;
+            let Some(alone) = self.batcher.add(call, prepared, &scope, config, &produce) else {
+                return Ok(());
+            };
+            prepared = alone;
         }
         // A degraded answer must not pass for a full one, so such a request only reads.
-        let may_lead = work.degradation.is_none();
+        let may_lead = prepared.degradation.is_none();
         let found = match (eligibility, query.flatten().filter(|_| may_lead)) {
-            (None, _) => Found::Nothing(work),
+            (None, _) => Resolved::Nothing(prepared),
             (Some(eligibility), Some(query)) => {
-                Box::pin(self.find_similar(call, work, &eligibility, query, config)).await?
+                Box::pin(self.find_similar(call, prepared, &eligibility, query, config)).await?
             }
             (Some(eligibility), None) if may_lead => {
-                self.find(call, work, &eligibility, Otherwise::Lead(None), config)?
+                self.find(call, prepared, &eligibility, OnMiss::Lead(None), config)?
             }
-            (Some(eligibility), None) => self.find(call, work, &eligibility, Otherwise::GoOn, config)?,
+            (Some(eligibility), None) => self.find(call, prepared, &eligibility, OnMiss::GoOn, config)?,
         };
         let permit = match found {
-            Found::Answer => None,
-            Found::Permit(permit) => permit,
-            Found::Nothing(mut work) => {
-                if let Some(degradation) = work.degradation.take() {
-                    degrade(call, &mut work.arrival, &mut work.upload.request, degradation);
+            Resolved::Answer => None,
+            Resolved::Permit(permit) => permit,
+            Resolved::Nothing(mut prepared) => {
+                if let Some(degradation) = prepared.degradation.take() {
+                    degrade(call, &mut prepared.arrival, &mut prepared.upload.request, degradation);
                 }
-                Fresh::alone(&self.context, call.clone(), *work)
+                NewPermit::alone(&self.context, call.clone(), *prepared)
             }
         };
         permit.into_iter().for_each(produce);
@@ -130,11 +133,11 @@ impl Sharing {
     fn eligibility(
         &self,
         scope: &Scope,
-        work: &Work,
+        prepared: &Prepared,
         config: &Config,
     ) -> Option<(Eligibility, Option<Query>)> {
-        let (fields, headers) = (&work.job.fields, &work.upload.request.headers);
-        if config.observes(&work.arrival.class) {
+        let (fields, headers) = (&prepared.meta.fields, &prepared.upload.request.headers);
+        if config.observes(&prepared.arrival.class) {
             return None;
         }
         let directive = key::directive(headers);
@@ -143,15 +146,15 @@ impl Sharing {
             .semantic
             .as_ref()
             .filter(|_| !fields.has_side_effect && directive != Directive::NoStore);
-        let query =
-            semantic.and_then(|semantic| semantic.query(scope, &work.arrival.tenant, fields, &work.body));
+        let query = semantic
+            .and_then(|semantic| semantic.query(scope, &prepared.arrival.tenant, fields, &prepared.body));
         let eligibility = Eligibility::new(
             &config.sharing,
             fields.is_deterministic && !fields.has_side_effect,
             query.is_some(),
             scope.idempotency_key(headers),
             directive,
-            || scope.digest(&work.body),
+            || scope.digest(&prepared.body),
         );
         Some((eligibility?, query))
     }
@@ -160,31 +163,31 @@ impl Sharing {
     fn find(
         &self,
         call: &Arc<Call>,
-        work: Box<Work>,
+        prepared: Box<Prepared>,
         eligibility: &Eligibility,
-        otherwise: Otherwise,
+        on_miss: OnMiss,
         config: &Config,
-    ) -> Result<Found, Failure> {
-        let patience = [work.arrival.patience, config.timeouts.client].into_iter().flatten().min();
-        let (now, mut work) = (self.context.dispatcher.clock.now(), Some(work));
+    ) -> Result<Resolved, Failure> {
+        let patience = [prepared.arrival.patience, config.timeouts.client].into_iter().flatten().min();
+        let (now, mut prepared) = (self.context.dispatcher.clock.now(), Some(prepared));
         // One hold of the lock, so that of two that come together only one leads.
         let mut table = self.answers.table.lock();
         let verdict = table.decide(now, eligibility, |answer| {
-            let has_joined = answer.join(call, eligibility, &mut work);
+            let has_joined = answer.join(call, eligibility, &mut prepared);
             if has_joined {
                 deadlines::watch(answer.clone(), call, patience, &config.timeouts);
             }
             has_joined
         });
-        Ok(match (verdict, work, otherwise) {
+        Ok(match (verdict, prepared, on_miss) {
             (Verdict::Conflict, ..) => return Err(Failure::of(Reason::IdempotencyKeyReused)),
             (Verdict::Hit(cached), ..) => {
                 drop(table);
                 cached.play(now, call, eligibility.idempotency_key(), CacheUse::Hit);
-                Found::Answer
+                Resolved::Answer
             }
-            (_, None, _) => Found::Answer,
-            (Verdict::Lead, Some(work), Otherwise::Lead(question)) => {
+            (_, None, _) => Resolved::Answer,
+            (Verdict::Lead, Some(prepared), OnMiss::Lead(question)) => {
                 let listing = Listing {
                     digest: eligibility.digest,
                     aliases: eligibility.aliases().collect(),
@@ -193,36 +196,36 @@ impl Sharing {
                 let answer = self.new_shared(now, call, eligibility, listing);
                 answer.iter().for_each(|answer| table.announce(eligibility, answer));
                 drop(table);
-                Found::Permit(answer.map(|answer| {
+                Resolved::Permit(answer.map(|answer| {
                     deadlines::watch(answer.clone(), call, None, &config.timeouts);
-                    Fresh::new(answer, *work, Kind::Listed(self.answers.clone()))
+                    NewPermit::new(answer, *prepared, Kind::Listed(self.answers.clone()))
                 }))
             }
-            (_, Some(work), _) => Found::Nothing(work),
+            (_, Some(prepared), _) => Resolved::Nothing(prepared),
         })
     }
 
     async fn find_similar(
         &self,
         call: &Arc<Call>,
-        work: Box<Work>,
+        prepared: Box<Prepared>,
         eligibility: &Eligibility,
         query: Query,
         config: &Config,
-    ) -> Result<Found, Failure> {
+    ) -> Result<Resolved, Failure> {
         // The very same request needs no embedding.
-        let (work, semantic) =
-            match (self.find(call, work, eligibility, Otherwise::GoOn, config)?, &self.answers.semantic) {
-                (Found::Nothing(work), Some(semantic)) => (work, semantic),
+        let (prepared, semantic) =
+            match (self.find(call, prepared, eligibility, OnMiss::GoOn, config)?, &self.answers.semantic) {
+                (Resolved::Nothing(prepared), Some(semantic)) => (prepared, semantic),
                 (found, _) => return Ok(found),
             };
         let clock = self.context.dispatcher.clock;
         match semantic.look_up(clock, query, eligibility.directive).await {
             Ok(cached) => {
                 cached.play(clock.now(), call, eligibility.idempotency_key(), CacheUse::Similar);
-                Ok(Found::Answer)
+                Ok(Resolved::Answer)
             }
-            Err(question) => self.find(call, work, eligibility, Otherwise::Lead(question), config),
+            Err(question) => self.find(call, prepared, eligibility, OnMiss::Lead(question), config),
         }
     }
 
@@ -240,7 +243,7 @@ impl Sharing {
         state.shared =
             Some(Box::new(Shared { author, listing: Some(listing), recording: None, charged_bytes: 0 }));
         let is_open = answer
-            .add(&mut state, Reader { call: call.clone(), joined: now, role: Role::Leader, work: None });
+            .add(&mut state, Reader { call: call.clone(), joined: now, role: Role::Leader, prepared: None });
         drop(state);
         is_open.then_some(answer)
     }

@@ -16,10 +16,10 @@ use super::table::Answers;
 use crate::call::{Call, Ending, Event, Stop};
 use crate::clock::remember;
 use crate::net::upstream::Head;
-use crate::request::limit::{Job, Upload, Work};
+use crate::request::limit::{Prepared, RequestMeta, Upload};
 
 pub struct Permit {
-    pub job: Job,
+    pub meta: RequestMeta,
     answer: Arc<Answer>,
     /// Until an answer has begun.
     upload: Mutex<Option<Arc<Upload>>>,
@@ -29,7 +29,7 @@ pub struct Permit {
 }
 
 /// A permit that has yet to join the queue.
-pub struct Fresh {
+pub struct NewPermit {
     permit: Permit,
     arrival: Arrival,
     /// For a request that has waited as a joiner.
@@ -43,19 +43,23 @@ pub(super) enum Kind {
     Merged(Box<Merged>),
 }
 
-impl Fresh {
-    pub(super) fn new(answer: Arc<Answer>, Work { arrival, upload, job, .. }: Work, kind: Kind) -> Box<Self> {
+impl NewPermit {
+    pub(super) fn new(
+        answer: Arc<Answer>,
+        Prepared { arrival, upload, meta, .. }: Prepared,
+        kind: Kind,
+    ) -> Box<Self> {
         let permit =
-            Permit { job, answer, upload: Mutex::new(Some(Arc::new(upload))), kind, is_spent: false };
+            Permit { meta, answer, upload: Mutex::new(Some(Arc::new(upload))), kind, is_spent: false };
         Box::new(Self { permit, arrival, waiting_since: None })
     }
 
     /// For an answer that nobody else reads. `None` for a call that has ended.
-    pub(super) fn alone(context: &Arc<Context>, call: Arc<Call>, work: Work) -> Option<Box<Self>> {
+    pub(super) fn alone(context: &Arc<Context>, call: Arc<Call>, prepared: Prepared) -> Option<Box<Self>> {
         let answer = Answer::new(context);
-        let reader = Reader { call, joined: answer.now(), role: Role::Leader, work: None };
+        let reader = Reader { call, joined: answer.now(), role: Role::Leader, prepared: None };
         let is_open = answer.add(&mut answer.state.lock(), reader);
-        is_open.then(|| Self::new(answer, work, Kind::Alone))
+        is_open.then(|| Self::new(answer, prepared, Kind::Alone))
     }
 
     /// `enter` gives the arrival to the scheduler.
@@ -157,7 +161,7 @@ impl Permit {
         poll_fn(|cx| {
             let mut state = self.answer.state.lock();
             remember(&mut state.producer_waker, cx.waker());
-            let goes_on = self.job.fields.is_background && state.dispatched.is_some();
+            let goes_on = self.meta.fields.is_background && state.dispatched.is_some();
             state
                 .stop
                 .clone()
@@ -168,14 +172,16 @@ impl Permit {
 
     /// Gives the permits of those readers that this ending does not settle.
     #[expect(clippy::vec_box, reason = "each goes on in its box")]
-    pub fn end(mut self, ending: Ending) -> Vec<Box<Fresh>> {
+    pub fn end(mut self, ending: Ending) -> Vec<Box<NewPermit>> {
         self.is_spent = true;
         let successors = match &self.kind {
             Kind::Alone => Vec::new(),
             Kind::Listed(answers) => Vec::from_iter(self.hand_over(answers, &ending)),
             Kind::Merged(merged) => {
                 let parts = merged.split(&self.answer, &ending).into_iter();
-                parts.filter_map(|(call, work)| Fresh::alone(&self.answer.context, call, *work)).collect()
+                parts
+                    .filter_map(|(call, prepared)| NewPermit::alone(&self.answer.context, call, *prepared))
+                    .collect()
             }
         };
         if successors.is_empty() {
@@ -198,16 +204,17 @@ impl Permit {
     }
 
     /// A refusal is the leader's alone. The earliest joiner asks next, as if it had never joined.
-    fn hand_over(&self, answers: &Arc<Answers>, ending: &Ending) -> Option<Box<Fresh>> {
+    fn hand_over(&self, answers: &Arc<Answers>, ending: &Ending) -> Option<Box<NewPermit>> {
         let mut guard = self.answer.state.lock();
         let state = &mut *guard;
         let is_refusal =
             !ending.was_sent && ending.reason != Some(Reason::ShuttingDown) && state.stop.is_none();
         // Whoever came now would get this ending, unless there is an heir.
         state.stop.get_or_insert(Stop::Left);
-        let heir = state.readers.iter_mut().find(|reader| reader.work.is_some()).filter(|_| is_refusal)?;
-        let (mut work, Role::Joiner(key)) =
-            (heir.work.take()?, std::mem::replace(&mut heir.role, Role::Leader))
+        let heir =
+            state.readers.iter_mut().find(|reader| reader.prepared.is_some()).filter(|_| is_refusal)?;
+        let (mut prepared, Role::Joiner(key)) =
+            (heir.prepared.take()?, std::mem::replace(&mut heir.role, Role::Leader))
         else {
             return None;
         };
@@ -227,10 +234,10 @@ impl Permit {
         state.stop = None;
         drop(guard);
         // It came before the refusal, so it is no retry of it.
-        work.arrival.attempt.fingerprint = None;
-        let mut fresh = Fresh::new(self.answer.clone(), *work, Kind::Listed(answers.clone()));
-        fresh.waiting_since = Some(waiting_since);
-        Some(fresh)
+        prepared.arrival.attempt.fingerprint = None;
+        let mut new_permit = NewPermit::new(self.answer.clone(), *prepared, Kind::Listed(answers.clone()));
+        new_permit.waiting_since = Some(waiting_since);
+        Some(new_permit)
     }
 }
 

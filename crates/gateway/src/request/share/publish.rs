@@ -58,7 +58,7 @@ impl Answer {
             shared.recording = is_wanted.then(|| Recording::new(head.for_another_client(), is_stream));
         }
         for reader in state.readers.iter_mut().filter(|reader| !matches!(reader.role, Role::Leader)) {
-            reader.work = None;
+            reader.prepared = None;
             reader.call.apply(now, Event::Head { head: head.for_another_client(), is_stream });
         }
         if let Some(leader) = state.readers.front().filter(|reader| matches!(reader.role, Role::Leader)) {

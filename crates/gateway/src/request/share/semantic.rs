@@ -22,7 +22,7 @@ use crate::clock::Clock;
 use crate::credentials::first_key;
 use crate::error::StartError;
 use crate::net::tls::Connector;
-use crate::net::upstream::{Origin, Outbound, Reach};
+use crate::net::upstream::{ConnectSettings, Origin, Outbound};
 
 const MAX_AT_ONCE: usize = 64;
 const MAX_REPLY_BYTES: usize = 1 << 20;
@@ -91,7 +91,7 @@ impl SemanticCache {
             let (api_key, connector) = (first_key(key.as_ref())?, connector.clone());
             Ok(Origin::new(
                 url,
-                Reach { address: None, api_key, connect_timeout: settings.timeout, connector },
+                ConnectSettings { address: None, api_key, connect_timeout: settings.timeout, connector },
             ))
         };
         let checker = settings.check.as_ref().map(|check| origin(&check.url, &check.api_key)).transpose()?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use crate::clickhouse::terms::{FORMAT, Terms};
+use crate::clickhouse::terms::{FORMAT, ReaderSettings};
 use crate::error::Result;
 use crate::rollup::arrays::Arrays;
 use crate::rollup::cover::Tier;
@@ -34,7 +34,7 @@ pub fn read(server: &ClickHouse, now: Timestamp) -> Result<(Head, Vec<Tier>)> {
     let (mut head, mut total) = (Head::default(), Cell::default());
     let mut tiers = TIERS.map(|width| Tier { width, kept_from: 0, size_bytes: 0 });
     for Sent { terms, first, last, counts } in server.all(&sql)? {
-        let terms: Terms = serde_json::from_str(&terms)
+        let terms: ReaderSettings = serde_json::from_str(&terms)
             .map_err(|error| server.fault(format!("a receipt is damaged: {error}")))?;
         if terms.format > FORMAT {
             return Err(Error::Newer { found: terms.format, known: FORMAT });

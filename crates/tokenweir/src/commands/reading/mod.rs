@@ -17,14 +17,14 @@ use crate::admin_api;
 #[derive(clap::Args)]
 pub struct Source {
     #[command(flatten)]
-    pub place: Place,
+    pub place: LedgerArgs,
     /// The config that `serve` uses, to find its data_dir or its [clickhouse]
     #[arg(long, value_name = "FILE", env = "TOKENWEIR_CONFIG")]
     pub config: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
-pub struct Place {
+pub struct LedgerArgs {
     /// The ledger's directory; `serve` need not be running [default: the config's data_dir, or ./tokenweir-data]
     #[arg(long, value_name = "DIR", env = "TOKENWEIR_DATA_DIR")]
     data_dir: Option<PathBuf>,

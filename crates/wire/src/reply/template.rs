@@ -6,13 +6,13 @@ const MAX_EVENT_BYTES: usize = 1024;
 
 /// An event that held a token and nothing else, with its text cut out.
 #[derive(Debug, Default)]
-pub(super) struct Stencil {
+pub(super) struct EventTemplate {
     frame: Vec<u8>,
-    /// Where the text goes; 0 while there is no stencil.
+    /// Where the text goes; 0 while there is no template.
     gap: usize,
 }
 
-impl Stencil {
+impl EventTemplate {
     /// It learns nothing unless `text` is a part of `event`.
     pub fn cut(&mut self, event: &[u8], text: &[u8]) {
         let start = text.as_ptr().addr().checked_sub(event.as_ptr().addr());

@@ -18,7 +18,7 @@ const MAX_SAMPLES: u32 = 10_000;
 const MAX_EVENTS: u32 = 1000;
 
 /// Every list is oldest first.
-pub struct Material {
+pub struct Observations {
     pub range: Range,
     /// The requests that were open at any time in the range, on the engines that the chosen ones use.
     pub rows: Vec<Record>,
@@ -64,7 +64,7 @@ fn chooses_callers(dimension: &Dimension) -> bool {
 }
 
 impl Source<'_> {
-    pub fn read(&self, range: Range) -> Result<Material, Error> {
+    pub fn read(&self, range: Range) -> Result<Observations, Error> {
         let (reader, everyone) = (self.reader, Selection::default());
         let before = Range { from: range.widened(LOOK_BACK).from, to: range.from };
         let whole = Range { from: before.from, to: range.to };
@@ -84,7 +84,7 @@ impl Source<'_> {
             reader.events(Range { from: Timestamp::UNIX_EPOCH, to: Timestamp::MAX }, None, MAX_EVENTS)?;
         let config = running_config(&events);
         events.retain(|event| event.at < range.to);
-        let mut material = Material {
+        let mut observations = Observations {
             range,
             rows: rows_of(&everyone)?,
             chosen: (!callers.filters.is_empty()).then(|| rows_of(&callers)).transpose()?,
@@ -95,13 +95,13 @@ impl Source<'_> {
             is_cut_by_retention: reader.has_removed_rows(range),
             is_sampled: reader.is_sampled(range)?,
         };
-        material.is_sampled |= material.rows.iter().any(|row| row.weight > 1.0);
-        material.leave_out_other_engines();
-        Ok(material)
+        observations.is_sampled |= observations.rows.iter().any(|row| row.weight > 1.0);
+        observations.leave_out_other_engines();
+        Ok(observations)
     }
 }
 
-impl Material {
+impl Observations {
     pub fn chosen(&self) -> &[Record] {
         self.chosen.as_ref().unwrap_or(&self.rows)
     }

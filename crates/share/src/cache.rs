@@ -19,7 +19,7 @@ pub struct Occupancy {
     pub evictions: u64,
 }
 
-pub(super) struct Shelf<V> {
+pub(super) struct ExpiringCache<V> {
     ttl: Duration,
     max_bytes: usize,
     max_for_one_key: usize,
@@ -38,7 +38,7 @@ struct Item<V> {
     value: V,
 }
 
-impl<V> Shelf<V> {
+impl<V> ExpiringCache<V> {
     pub fn new(ttl: Duration, max_bytes: usize, max_for_one_key: usize) -> Self {
         let (items, order) = Default::default();
         Self { ttl, max_bytes, max_for_one_key, items, order, last_serial: 0, bytes: 0, evictions: 0 }

@@ -12,7 +12,7 @@ const DRAIN_SECONDS: f64 = 60.0;
 const PATIENCE_SECONDS: f64 = 60.0;
 
 #[derive(Debug, Default)]
-pub(super) struct Regathering {
+pub(super) struct Rejoining {
     /// With this one.
     pub gateways: u32,
     /// Those known by name. `gateways` may count more.
@@ -23,7 +23,7 @@ pub(super) struct Regathering {
     pub back_at: Option<Moment>,
 }
 
-impl Regathering {
+impl Rejoining {
     pub fn safe_places(&self, now: Moment, tenant: &Name, limit: u32) -> u32 {
         let draining = self.before.as_ref().filter(|(at, _)| now.seconds_since(*at) < DRAIN_SECONDS);
         let held = draining.and_then(|(_, places)| places.get(tenant).copied());

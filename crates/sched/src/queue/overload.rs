@@ -19,7 +19,7 @@ const SHARE_OF_TTFT: f64 = 0.25;
 const WAIT_WITHOUT_TTFT: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
-pub(crate) struct Strain {
+pub(crate) struct Overload {
     wait: Duration,
     least_hold_seconds: f64,
     hold_seconds: f64,
@@ -30,7 +30,7 @@ pub(crate) struct Strain {
     degraded_until: Option<Moment>,
 }
 
-impl Strain {
+impl Overload {
     pub fn new(settings: &Degrade, ttft: Option<Duration>) -> Self {
         let hold_seconds = settings.hold.as_secs_f64();
         Self {
