@@ -6,7 +6,7 @@ use fastrand::Rng;
 use tempfile::TempDir;
 use weir_config::{Config, Overrides};
 use weir_insight::compare::{
-    CompareQuery, Comparison, Measure, ShareKind, Side, Trait, Verdict, WarningKind, compare,
+    CompareQuery, Comparison, Measure, ShareKind, Side, WorkloadMeasure, Verdict, WarningKind, compare,
 };
 use weir_ledger::{Ledger, LengthEdges, Options, Range, Reader};
 use weir_sim::{Fault, FaultKind, Profile, Workload};
@@ -268,7 +268,7 @@ fn longer_answers_are_a_change_of_workload_and_not_of_speed() {
     let comparison =
         compared(&USUAL.records(0, 1), &Traffic { longest_answer: 600, ..USUAL }.records(SECONDS, 2));
     let differing = comparison.workload.checks.iter().filter(|check| check.matches == Some(false));
-    assert_eq!(differing.map(|check| check.name).collect::<Vec<_>>(), [Trait::MeanOutputTokens]);
+    assert_eq!(differing.map(|check| check.name).collect::<Vec<_>>(), [WorkloadMeasure::MeanOutputTokens]);
     assert_eq!(warnings(&comparison), [WarningKind::WorkloadDiffers]);
     assert_eq!(comparison.verdict, Verdict::NoClearDifference, "{comparison}");
 }
