@@ -10,7 +10,7 @@ use crate::urls::BackendUrl;
 use crate::values::{FromValue, Key, Size, Valid, bytes_or, given, number, or};
 use crate::{KeySource, Pattern};
 
-/// Each key is described in `docs/sharing.md`.
+/// Each key is described in `docs/config.md`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Sharing {
     pub join: bool,

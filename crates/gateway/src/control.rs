@@ -44,7 +44,7 @@ pub struct Layers {
 }
 
 /// What the admin API asks of the program that runs the gateway, with where the result goes.
-pub enum Order {
+pub enum ProcessCommand {
     Reload(oneshot::Sender<Result<Reloaded, String>>),
     Upgrade(oneshot::Sender<Result<Upgraded, String>>),
 }

@@ -1,4 +1,4 @@
-//! The pure scheduler behind one lock and one timer, and the orders that it gives for each call.
+//! The pure scheduler behind one lock and one timer, and what it decides for each call.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -79,9 +79,9 @@ impl Decisions {
         })
     }
 
-    fn give(&self, order: impl FnOnce(&mut Pending)) {
+    fn give(&self, decide: impl FnOnce(&mut Pending)) {
         let mut pending = self.0.lock();
-        order(&mut pending);
+        decide(&mut pending);
         wake(&pending.waker);
     }
 }
@@ -221,15 +221,15 @@ impl Dispatcher {
     }
 
     fn carry_out(&self, core: &mut Core, action: Action) {
-        let order = |call, order: &dyn Fn(&mut Pending)| {
+        let give = |call, decide: &dyn Fn(&mut Pending)| {
             if let Some(decisions) = core.decisions.get(call) {
-                decisions.give(order);
+                decisions.give(decide);
             }
         };
         let change = match action {
-            Action::Dispatch { call, backend } => return order(call, &|to| to.verdict = Some(Ok(backend))),
-            Action::Refuse { call, refusal } => return order(call, &|to| to.verdict = Some(Err(refusal))),
-            Action::Abort { call, reason } => return order(call, &|to| to.abort = Some(reason)),
+            Action::Dispatch { call, backend } => return give(call, &|to| to.verdict = Some(Ok(backend))),
+            Action::Refuse { call, refusal } => return give(call, &|to| to.verdict = Some(Err(refusal))),
+            Action::Abort { call, reason } => return give(call, &|to| to.abort = Some(reason)),
             Action::Ejected { backend, reason } => (backend, Some(reason)),
             Action::Recovered { backend } => (backend, None),
         };

@@ -14,7 +14,7 @@ use crate::accounts::Accounts;
 use crate::backend::{Backends, Discovered, Watcher};
 use crate::call::Calls;
 use crate::clock::Clock;
-use crate::control::{self, Control, Layers, Order};
+use crate::control::{self, Control, Layers, ProcessCommand};
 use crate::credentials::{Credentials, Secrets};
 use crate::current::Current;
 use crate::data_dir;
@@ -40,7 +40,7 @@ pub struct Gateway {
     pub current: Arc<Current>,
     pub control: Arc<Control>,
     /// Unset unless the program that runs it takes them.
-    pub decisions: OnceLock<mpsc::Sender<Order>>,
+    pub commands: OnceLock<mpsc::Sender<ProcessCommand>>,
     pub store: Arc<Store>,
     pub accounts: Arc<Accounts>,
     pub fleet: Arc<Fleet>,
@@ -152,7 +152,7 @@ impl Gateway {
             started_at: Timestamp::now(),
             control: Arc::new(control),
             pipeline: Arc::new(pipeline),
-            decisions: OnceLock::new(),
+            commands: OnceLock::new(),
             accounts,
             listen,
             name,

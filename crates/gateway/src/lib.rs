@@ -49,7 +49,7 @@ mod admin;
 
 mod running;
 
-pub use control::{Order, Reloaded, Reloader, Upgraded};
+pub use control::{ProcessCommand, Reloaded, Reloader, Upgraded};
 pub use error::StartError;
 pub use ledger_options::clickhouse;
 pub use net::addresses::check_addresses;

@@ -6,25 +6,25 @@ use http::StatusCode;
 use tokio::sync::oneshot;
 
 use super::{Answer, ApiError, Shared};
-use crate::control::{Order, Reloaded, Upgraded};
+use crate::control::{ProcessCommand, Reloaded, Upgraded};
 use crate::gateway::Gateway;
 
 pub async fn reload(State(gateway): Shared) -> Answer<Reloaded> {
-    order(&gateway, Order::Reload, "reload_refused").await
+    send(&gateway, ProcessCommand::Reload, "reload_refused").await
 }
 
 pub async fn upgrade(State(gateway): Shared) -> Answer<Upgraded> {
-    order(&gateway, Order::Upgrade, "upgrade_failed").await
+    send(&gateway, ProcessCommand::Upgrade, "upgrade_failed").await
 }
 
-async fn order<T>(
+async fn send<T>(
     gateway: &Gateway,
-    order: fn(oneshot::Sender<Result<T, String>>) -> Order,
+    command: fn(oneshot::Sender<Result<T, String>>) -> ProcessCommand,
     code: &'static str,
 ) -> Answer<T> {
     let (reply, result) = oneshot::channel();
-    if let Some(decisions) = gateway.decisions.get() {
-        let _ = decisions.send(order(reply)).await;
+    if let Some(commands) = gateway.commands.get() {
+        let _ = commands.send(command(reply)).await;
     } else {
         drop(reply);
     }

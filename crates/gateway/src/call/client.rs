@@ -52,6 +52,7 @@ impl Client {
     pub fn respond(&self, status: StatusCode, headers: &mut HeaderMap) {
         let mut state = self.call.state.lock();
         let phases = state.stopwatch.read(self.call.clock.now(), EngineSplit::NONE, 0).phases;
+        let is_class_lowered = state.client.is_class_lowered;
         let Some(record) = &mut state.record else { return };
         record.status = Some(status.as_u16());
         if let Ok(id) = HeaderValue::from_bytes(record.id.as_bytes()) {
@@ -62,6 +63,9 @@ impl Client {
         }
         if let Some(cache) = record.cache {
             headers.insert("x-weir-cache", HeaderValue::from_static(cache.as_str()));
+        }
+        if is_class_lowered && let Ok(class) = HeaderValue::from_bytes(record.class.as_bytes()) {
+            headers.insert("x-weir-class", class);
         }
         drop(state);
         let queue_ms = phases.queue_ms.round() as u64;

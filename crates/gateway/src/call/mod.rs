@@ -74,6 +74,8 @@ pub struct ClientOptions {
     pub software: Option<u64>,
     /// Its work goes on after its answer.
     pub is_background: bool,
+    /// It is told the class that it got.
+    pub is_class_lowered: bool,
     /// The value of `x-weir-degraded`.
     pub degraded: Option<HeaderValue>,
 }

@@ -17,8 +17,8 @@ use crate::failure::error_response;
 use crate::net::upstream::Outbound;
 
 /// The SDKs need the last three to obey a refusal.
-const EXPOSED: &str = "x-request-id, request-id, x-weir-queue-ms, x-weir-cache, x-weir-degraded, server-timing, \
-    retry-after, retry-after-ms, x-should-retry";
+const EXPOSED: &str = "x-request-id, request-id, x-weir-queue-ms, x-weir-cache, x-weir-class, x-weir-degraded, \
+    server-timing, retry-after, retry-after-ms, x-should-retry";
 const PATIENCE: Duration = Duration::from_secs(1);
 const REMEMBERED_FOR: Duration = Duration::from_secs(60);
 const MAX_ORIGINS: usize = 256;

@@ -43,6 +43,8 @@ pub struct Identity {
     pub tenant: Name,
     pub class: Name,
     pub priority: i32,
+    /// Whether its class is below the one that it asked for, or would have had.
+    pub is_lowered: bool,
     /// The named key that it came with.
     pub key: Option<Arc<Key>>,
     /// Whether there is a more urgent class than its tenant may have, and that tenant is not its own claim.
@@ -186,14 +188,22 @@ impl Caller {
         let highest = (tenant.and_then(|tenant| tenant.max_class.as_ref().or(tenant.class.as_ref())))
             .or(self.key_holder.is_some().then_some(&config.default_class));
         let priority = |class: &Name| config.classes.get(class).map(|class| class.priority);
-        let class =
-            highest.filter(|highest| priority(&wanted) > priority(highest)).cloned().unwrap_or(wanted);
+        let lowered = highest.filter(|highest| priority(&wanted) > priority(highest));
+        let (is_lowered, class) = (lowered.is_some(), lowered.cloned().unwrap_or(wanted));
         let is_below_another =
             |highest| config.classes.values().any(|other| Some(other.priority) > priority(highest));
         let is_capped = config.verifies_tenants() && highest.is_some_and(is_below_another);
         let (priority, unknown_class) =
             (priority(&class).unwrap_or_default(), asked.filter(|asked| !known(asked)));
-        Identity { tenant: name, class, priority, key: self.key.clone(), is_capped, unknown_class }
+        Identity {
+            tenant: name,
+            class,
+            priority,
+            is_lowered,
+            key: self.key.clone(),
+            is_capped,
+            unknown_class,
+        }
     }
 }
 

@@ -86,6 +86,9 @@ impl Limiter {
         if self.is_past_budget(&identity.tenant, identity.own_key(), &identity.class, config)? {
             demote(call, &mut identity, config);
         }
+        if identity.is_lowered {
+            call.set_options(|options| options.is_class_lowered = true);
+        }
         let request = &mut upload.request;
         let (owner, asked_for) = (identity.owner(config), fields.previous_response_id.clone());
         let holder = self.confine(&identity, &mut fields, request, config).await?;
@@ -235,7 +238,7 @@ fn demote(call: &Call, identity: &mut Identity, config: &Config) {
     if let Some((name, batch)) =
         config.classes.get_key_value("batch").filter(|(_, it)| it.priority < identity.priority)
     {
-        (identity.class, identity.priority) = (name.clone(), batch.priority);
+        (identity.class, identity.priority, identity.is_lowered) = (name.clone(), batch.priority, true);
         call.describe(|record| record.class = name.clone());
     }
     identity.is_capped = true;

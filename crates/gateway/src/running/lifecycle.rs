@@ -19,7 +19,7 @@ use super::handover::{Message, Predecessor};
 use super::{alerting, upkeep};
 use crate::admin;
 use crate::backend::{Discovered, Watcher, watch_all};
-use crate::control::{Order, Reloader};
+use crate::control::{ProcessCommand, Reloader};
 use crate::credentials::{Credentials, first_key};
 use crate::current::Current;
 use crate::error::StartError;
@@ -203,10 +203,10 @@ impl Handle {
     }
 
     /// The first caller gets what the admin API asks of the program.
-    pub fn decisions(&self) -> mpsc::Receiver<Order> {
-        let (sender, decisions) = mpsc::channel(1);
-        let _ = self.gateway.decisions.set(sender);
-        decisions
+    pub fn commands(&self) -> mpsc::Receiver<ProcessCommand> {
+        let (sender, commands) = mpsc::channel(1);
+        let _ = self.gateway.commands.set(sender);
+        commands
     }
 
     pub fn reloader(&self) -> Reloader {

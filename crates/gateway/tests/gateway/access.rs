@@ -66,6 +66,25 @@ async fn a_tenant_cannot_take_a_place_in_the_engines_queue_above_its_class() {
 }
 
 #[tokio::test]
+async fn a_caller_whose_class_is_lowered_is_told_which_it_got() {
+    let (weir, mut engine) = setup(&format!("{KEYS}max_class = 'interactive'")).await;
+    for (key, asked, told) in [
+        ("key-of-a", "interactive", Some("standard")),
+        ("key-of-a", "batch", None),
+        ("key-of-b", "interactive", None),
+    ] {
+        let sent = weir.send(
+            "POST /v1/chat/completions",
+            &[("x-api-key", key), ("x-weir-class", asked)],
+            CHAT.to_owned(),
+        );
+        engine.next().await.reply(200, REPLY).await;
+        let answer = sent.answer().await;
+        assert_eq!(answer.headers.get("x-weir-class").map(|class| class.to_str().unwrap()), told);
+    }
+}
+
+#[tokio::test]
 async fn a_key_stops_working_however_it_is_taken_out_and_the_gateway_stays_closed() {
     let (directory, engine) = (tempfile::tempdir().unwrap(), Engine::serving("m").await);
     let (path, backend) =

@@ -30,7 +30,7 @@ const MAX_ROWS_A_SIDE: u32 = 20_000;
 const MAX_EVENTS: u32 = 10_000;
 const MAX_LISTED_EVENTS: usize = 50;
 
-/// Each field is described in `docs/compare.md`. Its `Display` is the page for a terminal.
+/// Each field is described in `docs/output.md`. Its `Display` is the page for a terminal.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Comparison {
     /// The verdict with its size, in a sentence or two.

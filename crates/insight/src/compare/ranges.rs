@@ -11,7 +11,7 @@ use super::changes::{self, Step};
 
 const DEFAULT_WINDOW: Duration = Duration::from_hours(1);
 
-/// As a query string: `event=upgrade&window=30m&tenant=chat`. The forms are in `docs/compare.md`.
+/// As a query string: `event=upgrade&window=30m&tenant=chat`. The forms are in `docs/api.md`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct CompareQuery {
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -1,4 +1,4 @@
-//! What the doctor answers. Each field is described in `docs/doctor.md`.
+//! What the doctor answers. Each field is described in `docs/output.md`.
 
 use std::collections::BTreeMap;
 

@@ -27,7 +27,7 @@ const REPLICA_COST: f64 = 0.1;
 const SETTING_COST: f64 = 0.01;
 const MOST_REMEDIES: usize = 4;
 
-/// Each field is described in `docs/doctor.md`.
+/// Each field is described in `docs/output.md`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Advice {
     /// How those who were harmed really fared.

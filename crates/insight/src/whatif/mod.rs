@@ -105,7 +105,7 @@ impl Default for Question {
     }
 }
 
-/// Each field is described in `docs/whatif.md`. Its `Display` is the page for a terminal.
+/// Each field is described in `docs/output.md`. Its `Display` is the page for a terminal.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct WhatIf {
     /// Always true, for whoever reads only the JSON.

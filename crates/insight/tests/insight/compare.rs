@@ -6,7 +6,7 @@ use fastrand::Rng;
 use tempfile::TempDir;
 use weir_config::{Config, Overrides};
 use weir_insight::compare::{
-    CompareQuery, Comparison, Measure, ShareKind, Side, WorkloadMeasure, Verdict, WarningKind, compare,
+    CompareQuery, Comparison, Measure, ShareKind, Side, Verdict, WarningKind, WorkloadMeasure, compare,
 };
 use weir_ledger::{Ledger, LengthEdges, Options, Range, Reader};
 use weir_sim::{Fault, FaultKind, Profile, Workload};

@@ -6,7 +6,7 @@ use clap::builder::BoolishValueParser;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use weir_config::{Config, ConfigError, Overrides, Port, parse_address, parse_backend_url};
-use weir_gateway::{Order, Predecessor};
+use weir_gateway::{Predecessor, ProcessCommand};
 
 use crate::usage::WrongUsage;
 
@@ -96,16 +96,16 @@ async fn serve(
         io::stdout(),
         "gateway  {scheme}://{listen}/v1{mode}\nadmin    {admin_scheme}://{admin}\nledger   {data_dir}"
     );
-    let mut orders = gateway.orders();
+    let mut commands = gateway.commands();
     let is_replaced = loop {
-        let order = tokio::select! {
+        let command = tokio::select! {
             () = stop() => break false,
-            Some(order) = orders.recv() => order,
-            _ = hangup.recv() => Order::Reload(oneshot::channel().0),
-            _ = upgrade.recv() => Order::Upgrade(oneshot::channel().0),
+            Some(command) = commands.recv() => command,
+            _ = hangup.recv() => ProcessCommand::Reload(oneshot::channel().0),
+            _ = upgrade.recv() => ProcessCommand::Upgrade(oneshot::channel().0),
         };
-        match order {
-            Order::Reload(reply) => {
+        match command {
+            ProcessCommand::Reload(reply) => {
                 let (reloader, load) = (gateway.reloader(), load.clone());
                 let reload = tokio::task::spawn_blocking(move || reply.send(reloader.reload(load())));
                 // A config on a disk that hangs must not keep the gateway from stopping.
@@ -114,7 +114,7 @@ async fn serve(
                     _ = reload => {}
                 }
             }
-            Order::Upgrade(reply) => {
+            ProcessCommand::Upgrade(reply) => {
                 let result = gateway.upgrade().await;
                 let is_replaced = result.is_ok();
                 let _ = reply.send(result);
@@ -124,7 +124,7 @@ async fn serve(
             }
         }
     };
-    drop(orders);
+    drop(commands);
     if is_replaced {
         tokio::select! {
             () = stop() => {}

@@ -1,4 +1,4 @@
-//! One function for each finding. Thresholds stand beside the check that uses them, and in `docs/doctor.md`.
+//! One function for each finding. Thresholds stand beside the check that uses them.
 
 mod backends;
 mod callers;
