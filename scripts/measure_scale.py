@@ -6,8 +6,8 @@ import json
 import os
 import socket
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -41,12 +41,6 @@ def with_keys(proxy: Proxy, count: int) -> Plan:
 
 def with_sessions(_: Proxy, count: int) -> Plan:
     return replace(TURNS, connections=count)
-
-
-@contextmanager
-def gateway(binary: Path, rig: Rig, core: int) -> Iterator[Proxy]:
-    with contenders.start(contenders.tokenweir("tokenweir", binary, None), core, rig.mock, 0) as proxy:
-        yield proxy
 
 
 def compare(rig: Rig, proxies: list[Proxy], counts: list[int], set_up: Callable[[Proxy, int], Plan]) -> str:
@@ -112,13 +106,16 @@ def main() -> None:
     *_, proxy_core = cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, {cores[0]})
     with start_rig(arguments.rig, cores[0]) as rig:
-        for name, counts, set_up in [
-            ("Keys", [1, 10_000], with_keys),
-            ("Sessions", [36, 360], with_sessions),
+        ours = contenders.tokenweir("tokenweir", arguments.binary, None)
+        for name, contender, counts, set_up in [
+            ("Keys", ours, [1, 10_000], with_keys),
+            ("Sessions", ours, [36, 360], with_sessions),
+            # It knows no sessions, so this is what the connections and their bytes cost.
+            ("Sessions through nginx", contenders.peer("nginx"), [36, 360], with_sessions),
         ]:
             with (
-                gateway(arguments.binary, rig, proxy_core) as one,
-                gateway(arguments.binary, rig, proxy_core) as other,
+                contenders.start(contender, proxy_core, rig.mock, WAITING_TURNS) as one,
+                contenders.start(contender, proxy_core, rig.mock, WAITING_TURNS) as other,
             ):
                 print(f"{name}, CPU a request: {compare(rig, [one, other], counts, set_up)}", flush=True)
     print(f"Waiting turns of 1 MiB: {waiting_turns(arguments.binary, proxy_core)}")
