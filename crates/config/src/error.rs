@@ -76,6 +76,12 @@ impl<'a> Problems<'a> {
             {
                 format!("write [[{table}]], with two brackets, since there can be several")
             }
+            (None, None)
+                if error.message() == "duplicate key"
+                    && let Some(key) = error.span().and_then(|span| self.text.get(span)) =>
+            {
+                format!("{key} is given twice; put what the two say in one place")
+            }
             (None, Some(key)) => format!("{key}: {}", without_value(error.message())),
             (None, None) => without_value(error.message()),
         };

@@ -1,5 +1,6 @@
 //! What changes the config of a running gateway: a reload, DNS, an operator, and a server's ranks.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -54,6 +55,8 @@ pub struct Reloaded {
     pub changed: Vec<Difference>,
     /// The keys that differ in the file, and are read only at the start.
     pub needs_restart: Vec<String>,
+    /// What is valid, and likely a mistake.
+    pub warnings: Vec<String>,
 }
 
 /// The new process.
@@ -153,7 +156,20 @@ impl Control {
         if !waiting.is_empty() {
             tracing::warn!("these changes need a restart: {}", waiting.join(", "));
         }
-        Ok(Reloaded { changed, needs_restart: waiting.into_iter().map(Into::into).collect() })
+        let warnings = self.unserved_models(&config);
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        Ok(Reloaded { changed, needs_restart: waiting.into_iter().map(Into::into).collect(), warnings })
+    }
+
+    fn unserved_models(&self, config: &Config) -> Vec<String> {
+        let aliased = config.aliases.iter().map(|(_, model)| ("aliases", model));
+        let priced = config.prices.keys().map(|model| ("prices", model));
+        let unserved: BTreeSet<_> =
+            aliased.chain(priced).filter(|(_, model)| self.backends.lack(model)).collect();
+        unserved
+            .iter()
+            .map(|(table, model)| format!("[{table}] names the model {model:?}, which no backend serves"))
+            .collect()
     }
 
     /// From the first named key on, every caller needs a key.

@@ -184,6 +184,8 @@ pub struct Account {
     pub session: Option<(Session, u32)>,
     /// `None` unless it has a session and has reached an engine.
     pub recomputed_tokens: Option<u32>,
+    /// The share of the prompt that its engine should not have reached yet.
+    pub unread_share: f64,
     /// From its stream events; for an unstreamed call, from the time that it has run.
     pub output_tokens: u32,
     /// Already corrected by the usage that `handle_end` was given.

@@ -95,6 +95,8 @@ pub struct Record {
     pub estimated_cached_tokens: Option<u32>,
     /// Of its session's earlier prompt. An estimate, and a closer one where the engine gives `cached_tokens`.
     pub recomputed_tokens: Option<u32>,
+    /// An estimate of what the engine had yet to read when the request was cut short.
+    pub unread_prompt_tokens: Option<u32>,
     pub reasoning_tokens: Option<u32>,
     /// `None` without a price for the model.
     pub cost: Option<f64>,
@@ -176,6 +178,7 @@ impl Record {
             cached_tokens: None,
             estimated_cached_tokens: None,
             recomputed_tokens: None,
+            unread_prompt_tokens: None,
             reasoning_tokens: None,
             cost: None,
             cost_source: None,
@@ -219,7 +222,8 @@ impl Record {
         if cut_short && self.reached_engine() { self.tokens() } else { (0, 0) }
     }
 
-    /// Prompt and output tokens that count against a budget and stand on a statement. Hanging up avoids neither.
+    /// Prompt and output tokens that count against a budget and stand on a statement. Hanging up avoids only
+    /// what the engine had not done yet.
     pub fn billed_tokens(&self) -> (u64, u64) {
         self.received_tokens().max(self.wasted_tokens())
     }
@@ -238,6 +242,11 @@ impl Record {
     /// Prompt and output tokens that the client received, and that no engine had to make again.
     pub fn saved_tokens(&self) -> (u64, u64) {
         if self.work_saved { self.received_tokens() } else { (0, 0) }
+    }
+
+    /// The part of its prompt that the engine got through, from its cache or not.
+    pub fn read_prompt_tokens(&self) -> u32 {
+        self.prompt_tokens.unwrap_or(0).saturating_sub(self.unread_prompt_tokens.unwrap_or(0))
     }
 
     /// Prompt tokens that the engine did not have to read: as it reported, or else as we estimated.
@@ -269,6 +278,6 @@ impl Record {
     }
 
     fn tokens(&self) -> (u64, u64) {
-        (self.prompt_tokens.unwrap_or(0).into(), self.output_tokens.into())
+        (self.read_prompt_tokens().into(), self.output_tokens.into())
     }
 }

@@ -43,7 +43,10 @@ export const FINDINGS: Record<string, [string, string]> = {
   "head_of_line.prefill": HEAD_OF_LINE,
   "workload_shift.prompts": ["每秒请求数持平，但输入变长了", ASK_CALLERS],
   "workload_shift.answers": ["每秒请求数持平，但回答变长了", ASK_CALLERS],
-  "noisy_tenant.crowds_out": ["租户 {tenant} 正在挤占其他租户", "询问该租户的负责人，这些工作能否分散进行。"],
+  "noisy_tenant.crowds_out": [
+    "租户 {tenant} 正在挤占其他租户",
+    "先用 tokenweir control throttle 限制它，再请其负责人把这些工作分散进行。",
+  ],
   "noisy_tenant.over_its_limit": [
     "租户 {tenant} 的流量超出了自身限额",
     "让它放慢速度，或调高它的 tokens_per_minute 或 max_concurrency。",

@@ -77,7 +77,9 @@ pub enum LoadError {
     Certificates(String),
     #[error("cannot reach {url}: {cause}")]
     Unreachable { url: String, cause: String },
-    #[error("cannot find a model at {url} ({cause}); name one with --model")]
+    #[error(
+        "cannot find a model at {url} ({cause}); name one with --model, or give --api-key if it needs one"
+    )]
     NoModel { url: String, cause: String },
 }
 

@@ -87,6 +87,8 @@ fn each_mistake_is_named_with_its_line() {
     for (text, expected) in [
         ("\n[timeouts]\ntotl = '1s'", "line 3: unknown key \"totl\"; did you mean \"total\"?"),
         ("[tenants.a]\ntime_zone = 'UTC'", "line 2: \"time_zone\" belongs to no table; put it above"),
+        ("[tenants.etl]\n[tenants.etl]", "line 2: etl is given twice"),
+        ("observe = true\nobserve = false", "line 2: observe is given twice"),
         ("[backend]", "line 1: unknown key \"backend\"; did you mean \"backends\"?"),
         ("[backends]\nurl = 'a:1'", "line 1: write [[backends]], with two brackets"),
         ("\n [ rules ] # one\nclass = 'batch'", "line 2: write [[rules]], with two brackets"),

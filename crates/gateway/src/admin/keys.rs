@@ -191,11 +191,12 @@ fn describe(gateway: &Gateway, key: &Key) -> Value {
         (None, false) => "expired",
         (None, true) => "active",
     };
-    let budget =
-        gateway.accounts.budgets(tenant, Some(key), &gateway.config()).find(|it| it.account.key.is_some());
+    let budgets: Vec<_> = gateway.accounts.budgets(tenant, Some(key), &gateway.config()).collect();
+    let [budget, tenant_budget] =
+        [true, false].map(|is_own| budgets.iter().find(|it| it.account.key.is_some() == is_own));
     json!({
         "tenant": tenant, "name": name, "state": state, "created_at": created_at, "expires_at": expires_at,
-        "revoked_at": revoked_at, "models": models, "budget": budget,
+        "revoked_at": revoked_at, "models": models, "budget": budget, "tenant_budget": tenant_budget,
     })
 }
 

@@ -30,6 +30,11 @@ impl Backends {
         self.by_id.read().get(id.0).cloned()
     }
 
+    /// Whether every backend has listed its models, and none has this one.
+    pub fn lack(&self, model: &str) -> bool {
+        self.all().iter().all(|backend| backend.models().is_some() && !backend.serves(model))
+    }
+
     /// Those in the config.
     pub fn all(&self) -> Vec<Arc<Backend>> {
         self.by_id.read().iter().filter(|backend| *backend.is_listed.borrow()).cloned().collect()

@@ -18,7 +18,8 @@ pub fn connections_that_fit(wanted: u32, backends: usize) -> u32 {
     let fitting = u32::try_from(free / 2).unwrap_or(u32::MAX).max(1);
     if fitting < wanted {
         tracing::warn!(
-            "the limit on open files, {limit}, allows {fitting} of the {wanted} in limits.max_connections"
+            "the limit on open files, {limit}, allows {fitting} of the {wanted} in limits.max_connections; \
+             raise it only if more clients than that connect at once"
         );
     }
     fitting.min(wanted)

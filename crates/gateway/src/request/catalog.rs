@@ -47,7 +47,7 @@ impl Catalog {
 
     /// Whether every backend has listed its models, and none has this one.
     pub fn lacks(&self, model: &str) -> bool {
-        self.backends.all().iter().all(|backend| backend.models().is_some() && !backend.serves(model))
+        self.backends.lack(model)
     }
 
     /// The models and aliases that work with this key.

@@ -127,13 +127,18 @@ fn complete(record: &mut Record, stopwatch: &Stopwatch, ended: Moment, ending: E
     let estimate = account.zip(record.prompt_tokens).filter(|_| is_unknown);
     record.estimated_cached_tokens =
         estimate.map(|(account, prompt)| (account.cached_share.min(1.0) * f64::from(prompt)) as u32);
+    let has_no_sign_of_work =
+        record.output_tokens == 0 && usage.prompt_tokens.is_none() && !outcome.is_whole();
+    let cut_short = account.zip(record.prompt_tokens).filter(|_| was_worked_on && has_no_sign_of_work);
+    record.unread_prompt_tokens =
+        cut_short.map(|(account, prompt)| (account.unread_share * f64::from(prompt)) as u32);
     record.finish_reason = ending.reply.and_then(|reply| reply.finish_reason);
     note_account(record, stopwatch, ended, ending.account);
     record.failovers *= u32::from(!record.work_saved);
 
     if let Some(price) = record.model.as_ref().and_then(|model| config.prices.get(model)) {
-        let cached = record.cached_tokens.or(record.estimated_cached_tokens).unwrap_or(0);
-        let prompt = record.prompt_tokens.filter(|_| was_worked_on);
+        let cached = record.likely_cached_tokens().min(record.read_prompt_tokens());
+        let prompt = record.prompt_tokens.filter(|_| was_worked_on).map(|_| record.read_prompt_tokens());
         record.cost = Some(prompt.map_or(0.0, |prompt| price.cost(prompt, cached, record.output_tokens)));
         let is_estimate = was_worked_on && (!is_reported || (is_unknown && price.cached != price.prompt));
         record.cost_source = Some(if is_estimate { Source::Estimated } else { Source::Reported });

@@ -127,6 +127,8 @@ async fn a_spent_budget_refuses_the_new_and_the_waiting_but_cuts_no_answer_and_o
     assert!(
         body["error"]["message"].as_str().unwrap().contains("acme has spent its budget of 20 tokens a month")
     );
+    let listed = weir.admin("/api/v1/keys").await.json().await;
+    assert_eq!(listed["keys"][0]["tenant_budget"]["left"], 0.0, "{listed}");
 }
 
 #[tokio::test]
@@ -148,6 +150,44 @@ async fn a_keys_budget_in_cost_prices_cached_tokens_and_can_lower_its_class() {
         weir.use_key(&mut engine, key, id).await;
         assert_eq!(weir.record(id).await.class, class);
     }
+}
+
+#[tokio::test]
+async fn a_caller_who_leaves_pays_only_for_the_prompt_that_the_engine_has_read() {
+    let long =
+        format!(r#"{{"model":"m","stream":true,"messages":[{{"content":"{}"}}]}}"#, "word ".repeat(200_000));
+    for has_first_token in [false, true] {
+        let (weir, mut engine) = setup(PRICES).await;
+        let sent = weir.chat("left", long.clone());
+        let mut exchange = engine.next().await.begin_stream().await;
+        let mut answer = sent.answer().await;
+        if has_first_token {
+            exchange.chunk(token("first")).await;
+            answer.until("first").await;
+        }
+        drop(answer);
+        let record = weir.record("left").await;
+        let (prompt, billed) = (u64::from(record.prompt_tokens.unwrap()), record.billed_tokens().0);
+        assert!(if has_first_token { billed == prompt } else { billed < prompt / 2 }, "{billed} of {prompt}");
+        assert_eq!((record.wasted_tokens().0, record.engine_tokens().0), (billed, billed));
+        let cost = (1000.0 * billed as f64 + 2000.0 * f64::from(record.output_tokens)) / 1e6;
+        assert!((record.cost.unwrap() - cost).abs() < 1e-9);
+    }
+}
+
+#[tokio::test]
+async fn a_reload_warns_of_an_alias_or_a_price_for_a_model_that_nobody_serves() {
+    let (weir, engine) = setup("").await;
+    let config = format!(
+        "aliases = {{ a = 'm', b = 'typo', c = 'typo' }}\n{PRICES}prices.a = {{ prompt = 1, output = 1 }}\n[[backends]]\nurl = '{}'",
+        engine.address
+    );
+    let reloaded = weir.handle.reloader().reload(weir_config::Config::parse(&config, &Default::default()));
+    let warnings = reloaded.unwrap().warnings;
+    assert!(
+        matches!(&warnings[..], [alias, price] if alias.contains("\"typo\"") && price.contains("\"a\"")),
+        "{warnings:?}"
+    );
 }
 
 #[tokio::test]

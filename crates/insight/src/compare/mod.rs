@@ -66,7 +66,11 @@ pub fn compare(reader: &Reader, query: &CompareQuery, now: Timestamp) -> Result<
         let (basis, records) = reader.excerpt(&selection, now, MAX_ROWS_A_SIDE)?;
         records.iter().for_each(|record| side.add(record));
         if side.rows.is_empty() {
-            let cause = if basis.cut_by_retention { "; retention has removed its rows" } else { "" };
+            let cause = match query.skip {
+                _ if basis.cut_by_retention => "; retention has removed its rows",
+                Some(_) => "; try a shorter --skip",
+                None => "",
+            };
             let range = render::range(Range { to: range.to.min(now).max(range.from), ..range });
             return Err(Error::BadQuery(format!("the {name} range, {range}, has no requests{cause}")));
         }

@@ -47,7 +47,8 @@ pub(super) fn of_recording(recording: &Recording) -> Vec<String> {
         ),
         (
             share_of(|outcome| outcome == Outcome::ClientGone),
-            "of the clients left. Each leaves after the same time in the replay.",
+            "of the clients left. Each leaves after the same time in the replay. \"Within objective\" leaves out \
+             those whose answer had begun in time, so it can be higher than in a report.",
         ),
         (
             recording.retries / requests,

@@ -8,8 +8,9 @@ use crate::text::percent;
 
 const SHOWN: &str = "id uid arrived_at tenant key class session turn route streamed model requested_model max_tokens \
     outcome reason finish_reason status within_objective prompt_tokens output_tokens cached_tokens \
-    estimated_cached_tokens recomputed_tokens reasoning_tokens tokens_source cost cost_source total_ms split_source \
-    engine_wait_known decode_lost_ms ttft_ms tpot_ms max_gap_ms held_by place_in_line cache degraded";
+    estimated_cached_tokens recomputed_tokens unread_prompt_tokens reasoning_tokens tokens_source cost cost_source \
+    total_ms split_source engine_wait_known decode_lost_ms ttft_ms tpot_ms max_gap_ms \
+    held_by place_in_line cache degraded";
 
 /// Other tenants are one share, with no names, counts or sizes.
 pub fn for_its_caller(record: &Record) -> Value {

@@ -121,7 +121,7 @@ impl Why {
             "Asked",
             &[
                 Some(record.route.to_string()),
-                named("model", record.model.as_ref()),
+                named("model", record.requested_model.as_ref().or(record.model.as_ref())),
                 Some(if record.streamed { "streamed" } else { "unstreamed" }.into()),
                 named("max_tokens", record.max_tokens.map(count)),
             ],
@@ -131,6 +131,13 @@ impl Why {
             &[
                 named("by", record.backend.as_ref()),
                 named("version", record.engine_version.as_ref()),
+                named(
+                    "with model",
+                    record
+                        .model
+                        .as_ref()
+                        .filter(|model| record.requested_model.as_ref().is_some_and(|asked| asked != *model)),
+                ),
                 (record.failovers > 0)
                     .then(|| format!("after {}", counted(record.failovers, "failed attempt"))),
                 record.cache.map(|cache| cache_use(cache).into()),

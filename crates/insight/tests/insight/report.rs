@@ -28,6 +28,24 @@ fn a_request_at_the_very_end_of_the_first_step_is_no_peak() {
 }
 
 #[test]
+fn the_phases_shares_add_up_however_long_the_unanswered_waited() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut records: Vec<_> = (0..30).map(|second| chat(&second.to_string(), second, 500.0, 100.0)).collect();
+    for record in &mut records[10..] {
+        record.outcome = Some(weir_types::Outcome::ClientGone);
+        record.phases.queue_ms += 20_000.0;
+        record.total_ms += 20_000.0;
+    }
+    write_ledger(directory.path(), records);
+    let page = ask(&Reader::open(directory.path()).unwrap(), "since=1h").unwrap().to_string();
+    let rows =
+        page.lines().skip_while(|line| !line.starts_with("    receive")).take(weir_types::Phase::ALL.len());
+    let shares =
+        rows.map(|row| row.rsplit([' ', '<']).next().unwrap().trim_end_matches('%').parse::<f64>().unwrap());
+    assert!((shares.sum::<f64>() - 100.0).abs() < 2.0 && page.contains("also count 20 requests"), "{page}");
+}
+
+#[test]
 fn a_report_survives_the_trip_through_json() {
     let (_dir, reader) = ledger(1000);
     let sent = ask(&reader, "by=tenant,tag:app&step=30s&limit=2&outcome=complete,truncated").unwrap();

@@ -18,7 +18,7 @@ use crate::{Billed, Payer, Range};
 
 const OLDEST_VERSION: u32 = 25;
 /// What `requests` has gained since format 1. ClickHouse would drop a field that has no column, and say nothing.
-const ADDED_COLUMNS: [(&str, &str); 13] = [
+const ADDED_COLUMNS: [(&str, &str); 14] = [
     ("estimated_cached_tokens", "Nullable(UInt32) AFTER cached_tokens"),
     ("cost_source", "LowCardinality(Nullable(String)) AFTER cost"),
     ("session", "Nullable(String) AFTER retry"),
@@ -35,6 +35,7 @@ const ADDED_COLUMNS: [(&str, &str); 13] = [
         "Array(Tuple(tenant String, share Float64, requests UInt32, mean_prompt_tokens UInt32)) AFTER decode_lost_ms",
     ),
     ("decode_progress", "Array(UInt32) AFTER decode_blame"),
+    ("unread_prompt_tokens", "Nullable(UInt32) AFTER recomputed_tokens"),
 ];
 
 /// No two shipments have the same.

@@ -19,8 +19,12 @@ use crate::{Error, Options};
 /// "WEIR", in SQLite's header.
 const APPLICATION_ID: i32 = 0x5745_4952;
 /// Step N takes a ledger from format N to N + 1. The format is SQLite's `user_version`.
-const MIGRATIONS: &[&str] =
-    &[include_str!("format_1.sql"), include_str!("format_2.sql"), include_str!("format_3.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("format_1.sql"),
+    include_str!("format_2.sql"),
+    include_str!("format_3.sql"),
+    include_str!("format_4.sql"),
+];
 
 /// The only connection that writes.
 pub struct Writable {

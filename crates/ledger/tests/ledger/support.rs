@@ -78,6 +78,7 @@ pub fn with_every_field() -> Record {
         cached_tokens: Some(64),
         estimated_cached_tokens: Some(48),
         recomputed_tokens: Some(500),
+        unread_prompt_tokens: Some(0),
         reasoning_tokens: Some(7),
         cost: Some(0.0123),
         cost_source: Some(Source::Estimated),

@@ -46,12 +46,12 @@ fn assert_left_alone(dir: &Path, state: State) {
 
 #[test]
 fn a_newer_ledger_is_left_untouched_even_when_only_its_log_says_so() {
-    let dir = crashed_after("PRAGMA user_version = 4");
+    let dir = crashed_after("PRAGMA user_version = 5");
     assert_left_alone(dir.path(), State::Newer);
     drop(Connection::open(dir.path().join("ledger.db")).unwrap().prepare("SELECT * FROM ledger"));
     assert_eq!(files(dir.path()).len(), 1);
     assert_left_alone(dir.path(), State::Newer);
-    assert!(matches!(Reader::open(dir.path()), Err(Error::Newer { found: 4, known: 3 })));
+    assert!(matches!(Reader::open(dir.path()), Err(Error::Newer { found: 5, known: 4 })));
 }
 
 #[test]

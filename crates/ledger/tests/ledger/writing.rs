@@ -60,6 +60,7 @@ fn every_field_of_the_record_is_a_column_of_the_same_name() {
         "decode_lost_ms",
         "decode_blame",
         "decode_progress",
+        "unread_prompt_tokens",
     ];
     let fields = record.as_object().unwrap().keys().map(String::as_str);
     let (later, first): (Vec<_>, Vec<_>) = fields.partition(|field| added.contains(field));
@@ -112,6 +113,7 @@ fn a_ledger_of_format_1_is_read_and_written_on() {
         parent_session: None,
         turn: None,
         recomputed_tokens: None,
+        unread_prompt_tokens: None,
         key: None,
         requested_model: None,
         engine_wait_known: None,

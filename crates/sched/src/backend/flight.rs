@@ -125,6 +125,14 @@ impl Flight {
         self.stream.map(|stream| stream.prefill_start)
     }
 
+    /// Of its prompt. Even the cached part is not taken up until its turn in the engine has come.
+    pub fn unread_share(&self) -> f64 {
+        match self.booked_share {
+            0.0 => 1.0,
+            read => (1.0 - read) * self.job.prefill.prompt_tokens / f64::from(self.prompt_tokens),
+        }
+    }
+
     /// What has been booked for its prompt, to leave out of its own blame.
     pub fn own_work(&self) -> Option<weir_meter::Booking<'_>> {
         self.last_booked.map(|_| self.work(self.booked_prefill))

@@ -188,6 +188,7 @@ impl Scheduler {
                     turn.repeated_share * tokens - usage.cached_tokens.map_or_else(estimate, f64::from);
                 if missed > MARK_ERROR_SHARE * tokens { missed as u32 } else { 0 }
             }),
+            unread_share: flight.map_or(0.0, Flight::unread_share),
             output_tokens: flight.map_or(0, |flight| flight.output_tokens.round() as u32),
             split,
             held_by: self.longest_hold(now, call),

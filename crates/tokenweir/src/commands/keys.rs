@@ -153,26 +153,30 @@ fn table(keys: &[Value]) -> String {
         return "There are no such keys. `tokenweir keys add` makes one.\n".into();
     }
     let mut table = Table::new("<");
-    table.row(["tenant", "name", "state", "made", "expires", "models", "budget"]);
+    table.row(["tenant", "name", "state", "made", "expires", "models", "budget", "tenant's budget"]);
     for key in keys {
         let minute = |at: &Value| text(at).parse().map(|at: Timestamp| at.strftime("%F %R UTC").to_string());
         let models: Vec<_> = key["models"].as_array().into_iter().flatten().map(text).collect();
-        let (budget, per) = (&key["budget"], text(&key["budget"]["per"]));
-        let budget = match (budget["spent"].as_f64(), budget["tokens"].as_u64(), budget["cost"].as_f64()) {
-            (Some(spent), Some(limit), _) => {
-                format!("{} of {} tokens this {per}", count(spent as u64), count(limit))
-            }
-            (Some(spent), _, Some(limit)) => format!("{spent:.2} of {limit:.2} this {per}"),
-            _ => "none".into(),
-        };
         table.row(
             [&key["tenant"], &key["name"], &key["state"]].map(|it| text(it).to_owned()).into_iter().chain([
                 minute(&key["created_at"]).unwrap_or_default(),
                 minute(&key["expires_at"]).unwrap_or("never".into()),
                 if models.is_empty() { "all".into() } else { models.join(", ") },
-                budget,
+                budget_use(&key["budget"]),
+                budget_use(&key["tenant_budget"]),
             ]),
         );
     }
     table.to_string()
+}
+
+fn budget_use(budget: &Value) -> String {
+    let per = text(&budget["per"]);
+    match (budget["spent"].as_f64(), budget["tokens"].as_u64(), budget["cost"].as_f64()) {
+        (Some(spent), Some(limit), _) => {
+            format!("{} of {} tokens this {per}", count(spent as u64), count(limit))
+        }
+        (Some(spent), _, Some(limit)) => format!("{spent:.2} of {limit:.2} this {per}"),
+        _ => "none".into(),
+    }
 }

@@ -15,15 +15,17 @@ use crate::output::print_json;
 pub fn reload(target: Target) -> anyhow::Result<ExitCode> {
     let reloaded: Reloaded =
         admin_api::post(&target.admin, "reload", &json!({})).context("the config was not reloaded")?;
+    reloaded.warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
     if target.json {
         return print_json(&reloaded).map(|()| ExitCode::SUCCESS);
     }
     let mut out = io::stdout().lock();
-    writeln!(
-        out,
-        "Reloaded{}",
-        if reloaded.changed.is_empty() { ", and nothing has changed." } else { ":" }
-    )?;
+    let heading = match (reloaded.changed.is_empty(), reloaded.needs_restart.is_empty()) {
+        (false, _) => "Reloaded:",
+        (true, true) => "Reloaded, and nothing has changed.",
+        (true, false) => "Reloaded, but no change is in force yet.",
+    };
+    writeln!(out, "{heading}")?;
     for Difference { key, from, to } in &reloaded.changed {
         let change = match (from, to) {
             (Some(from), Some(to)) => format!("{key}: {from} -> {to}"),

@@ -270,7 +270,8 @@ impl State {
         match &reader.role {
             Role::Leader => return account,
             Role::Joiner(_) => (account.expected_wait, account.is_retry) = (None, false),
-            Role::Part(part) => account.prompt_tokens = part.prompt_tokens,
+            // A batch is read whole, whoever leaves.
+            Role::Part(part) => (account.prompt_tokens, account.unread_share) = (part.prompt_tokens, 0.0),
         }
         if self.dispatched.as_ref().is_some_and(|(.., at)| *at < reader.joined) {
             account.held_by = None;

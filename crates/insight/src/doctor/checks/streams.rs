@@ -35,7 +35,7 @@ pub fn slow_decode(case: &Case<'_>) -> Option<Draft> {
             FindingId::SlowDecode,
             "crowded",
             Layer::RunningBatch,
-            "The batch is so full that answers run at under half their speed",
+            "The engine runs so much at once that answers run at under half their speed",
         )
         .ranked(Rank::Symptom, case.severity())
         .shows_pace("Answers", pace)

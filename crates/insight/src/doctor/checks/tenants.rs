@@ -129,7 +129,10 @@ fn crowding_out(case: &Case<'_>) -> Option<Draft> {
     .examples(beside.worst(|row| wait_ms(row) + case.unloaded.lost_ms(row)))
     .given((class != "batch").then(|| Change::BatchClass { tenant: name.clone() }), Draft::change)
     .change(Change::TenantLimit { tenant: name.clone(), requests: (at_once / 2.0).ceil().max(1.0) as u32 })
-    .next_step(Helps::Partly, "Ask its owner whether that work can be spread out.");
+    .next_step(
+        Helps::Partly,
+        "Cap it now with `tokenweir control throttle`, and ask its owner to spread that work out.",
+    );
     Some(draft.tenant(Some(name)))
 }
 
