@@ -127,8 +127,15 @@ async fn a_spent_budget_refuses_the_new_and_the_waiting_but_cuts_no_answer_and_o
     assert!(
         body["error"]["message"].as_str().unwrap().contains("acme has spent its budget of 20 tokens a month")
     );
-    let listed = weir.admin("/api/v1/keys").await.json().await;
-    assert_eq!(listed["keys"][0]["tenant_budget"]["left"], 0.0, "{listed}");
+}
+
+#[tokio::test]
+async fn the_list_of_keys_shows_what_their_tenant_has_spent() {
+    let (weir, mut engine) = setup("tenants.acme.budget = { tokens = 100, per = 'day' }").await;
+    let ann = weir.add_key("acme", "ann", json!({})).await;
+    weir.use_key(&mut engine, &ann, "used").await;
+    let listed = &weir.admin("/api/v1/keys").await.json().await["keys"][0];
+    assert_eq!((&listed["budget"], &listed["tenant_budget"]["left"]), (&Value::Null, &json!(90.0)));
 }
 
 #[tokio::test]
