@@ -49,8 +49,7 @@ impl Billed {
         (record.is_whole() || prompt_tokens + output_tokens > 0).then(|| Self {
             requests: 1,
             prompt_tokens,
-            cached_tokens: u64::from(record.cached_tokens.or(record.estimated_cached_tokens).unwrap_or(0))
-                .min(prompt_tokens),
+            cached_tokens: u64::from(record.likely_cached_tokens()).min(prompt_tokens),
             output_tokens,
             cost: record.cost.filter(|cost| cost.is_finite()).unwrap_or(0.0),
             estimated_requests: (record.tokens_source == Source::Estimated).into(),

@@ -45,11 +45,6 @@ impl Catalog {
         self.backends.all().iter().any(|backend| backend.serves(model))
     }
 
-    /// Whether every backend has listed its models, and none has this one.
-    pub fn lacks(&self, model: &str) -> bool {
-        self.backends.lack(model)
-    }
-
     /// The models and aliases that work with this key.
     pub fn names(&self, key: Option<&Key>, config: &Config) -> Vec<Name> {
         let lists: Vec<_> = self.backends.all().iter().filter_map(|backend| backend.models()).collect();

@@ -287,7 +287,7 @@ impl Pipeline {
             .map_err(|it| if it.reason == Reason::UnknownModel { self.unknown_model(permit) } else { it })?;
         relay.mark_sent(&backend);
         let (head, mut reply) = ticket.unless_aborted(Box::pin(send::send(permit, &backend))).await??;
-        let is_unlisted = |model: &Name| !model.is_empty() && self.limiter.catalog.lacks(model);
+        let is_unlisted = |model: &Name| !model.is_empty() && self.queue.backends.lack(model);
         if head.status == StatusCode::NOT_FOUND
             && !self.current.config().observe
             && permit.meta.fields.model.as_ref().is_some_and(is_unlisted)

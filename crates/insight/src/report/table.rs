@@ -155,6 +155,8 @@ impl Report {
         row("TPOT", total.tpot_ms.as_ref(), String::new());
         row("total", Some(&whole), String::new());
         // The queue's row also has the requests that got no answer, so its share is what the other phases leave.
+        let unanswered =
+            total.phases_ms.get(&Phase::Queue).map_or(0, |it| it.count.saturating_sub(whole.count));
         let share_of =
             |measure: &Percentiles| measure.mean * measure.count as f64 / (whole.mean * whole.count as f64);
         let others = total.phases_ms.iter().filter(|(phase, _)| **phase != Phase::Queue);
@@ -163,16 +165,15 @@ impl Report {
             let is_split = matches!(phase, Phase::EngineWait | Phase::Prefill);
             let mark = if is_split && total.requests_with_estimated_split > 0 { " ~" } else { "" };
             let share = match phase {
-                Phase::Queue if measure.count > whole.count => queue_share,
+                Phase::Queue if unanswered > 0 => queue_share,
                 _ => share_of(measure),
             };
             let share = or_missing((whole.mean > 0.0).then_some(share), percent);
             row(&format!("  {phase}{mark}"), Some(measure), share);
         }
         write!(f, "\n{table}")?;
-        let waits = total.phases_ms.get(&Phase::Queue).map_or(0, |queue| queue.count);
-        if waits > whole.count {
-            let unanswered = counted(waits - whole.count, "request");
+        if unanswered > 0 {
+            let unanswered = counted(unanswered, "request");
             writeln!(f, "  The queue's percentiles also count {unanswered} with no whole answer.")?;
         }
         self.by_length(f, "Output tokens", &self.by_output_length, "total", |stats| stats.total_ms)?;
